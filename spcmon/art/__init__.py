@@ -1,0 +1,1 @@
+"""Adaptive resonance networks. They know nothing of process control."""

@@ -1,0 +1,23 @@
+"""The `spcmon` command. Each command imports its work when it runs, which keeps `--help` quick."""
+
+import sys
+
+import typer
+
+from spcmon.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def spcmon() -> None:
+    """Streaming statistical process control that names what went wrong."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="spcmon")
+    except* InputError as errors:
+        for error in errors.exceptions:
+            print(error, file=sys.stderr)
+        raise SystemExit(2) from None

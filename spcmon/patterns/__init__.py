@@ -1,0 +1,1 @@
+"""From a channel's points to named pattern alarms."""

@@ -1,0 +1,110 @@
+"""What passes between the layers. Every time is in microseconds since 1970, UTC."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Indexes: TypeAlias = NDArray[np.int32]
+Flags: TypeAlias = NDArray[np.bool_]
+
+SECOND = 1_000_000
+NO_TIME = int(np.iinfo(np.int64).min)  # numpy's NaT, in arrays; records use None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Samples of any channels, as columns, in the order in which they arrived.
+
+    Pass the same `names` object from batch to batch where you can: it is then looked up once.
+    """
+
+    names: tuple[str, ...]
+    channel: Indexes  # into `names`
+    time: Ints
+    value: Floats  # NaN for an empty cell or text
+    good: Flags  # False where the source calls the value bad
+    words: Mapping[int, str] = field(default_factory=dict)  # text values, by position
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+
+@dataclass(frozen=True)
+class Tick:
+    """The time of day. The engine has no clock, so this is how it learns of silence."""
+
+    time: int
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """One episode on one channel. Rows count the channel's samples from 0, bad ones too."""
+
+    channel: str
+    detector: str  # "art1", "data", or a chart, rule or limit
+    row: int
+    time: int | None
+    onset_row: int
+    onset_time: int | None
+    pattern: str
+    explanation: str  # what was seen, since when and how large, in the plant's units
+    end_row: int | None = None  # the last row on which it stood
+    end_time: int | None = None
+    category: str | None = None  # None until a new pattern is mature enough to form one
+    second_pattern: str | None = None  # another name that resonates
+    size: float | None = None  # in baseline standard deviations
+    match: float | None = None
+    judged_row: int | None = None  # the last row of the window behind `pattern`
+    bits: bytes = b""  # that window's code
+    template: bytes = b""  # the winning template
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """Stays the same while the alarm is revised."""
+        return self.channel, self.detector, self.row
+
+
+@dataclass(frozen=True)
+class AlarmEvent:
+    """A change to an alarm, with the whole alarm as it stands afterwards."""
+
+    change: Literal["raised", "revised", "cleared"]
+    alarm: Alarm
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A channel's in-control reference, from `row` until its next version."""
+
+    channel: str
+    context: str  # the product being made, or ""
+    version: int
+    row: int
+    time: int | None
+    points: int
+    centre: float
+    sigma: float  # the standard deviation of the baseline's values
+    arl0: float  # the false-alarm budget, in points per false alarm
+    frozen: bool  # False while it still grows
+    problem: str | None = None  # why the channel cannot be watched yet; sigma is then 0
+    caution: str | None = None  # why the baseline deserves a look, though it is in use
+
+
+@dataclass(frozen=True)
+class Category:
+    """A kind of abnormal window. Its id never comes to mean another."""
+
+    id: str
+    name: str | None  # None until someone names a formed category; its alarms then say "new"
+    origin: Literal["built_in", "taught", "formed"]
+    frozen: bool
+    count: int = 0  # episodes or examples that it has taken
+    channels: tuple[str, ...] = ()
+    first_time: int | None = None
+    shape: tuple[float, ...] = ()  # a typical window, in baseline standard deviations
+    dropped: bool = False

@@ -1,0 +1,1 @@
+"""The streamz graph, and what drives it: replay and the live loop."""
