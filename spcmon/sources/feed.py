@@ -1,0 +1,129 @@
+"""Keeps a source connected, on a thread of its own, and hands its deliveries to a bounded queue."""
+
+import logging
+import queue
+import random
+import threading
+from collections import deque
+from typing import Any, Literal
+
+from spcmon.sources.protocol import (
+    WAIT,
+    Delivery,
+    EndOfInputError,
+    Notice,
+    Positions,
+    Source,
+    Stored,
+    now,
+)
+from spcmon.sources.settings import SourceSettings
+from spcmon.sources.table import connector
+
+FIRST_PAUSE = 0.25
+LONGEST_PAUSE = 30.0
+STEADY = 10_000_000  # a connection that lasted so many microseconds starts the back-off afresh
+
+log = logging.getLogger(__name__)
+
+
+class Feed:
+    """Every delivery put on the queue must be stored and then acknowledged, in order.
+
+    While the queue is full nothing is read, so the backlog stays with the sender.
+    """
+
+    def __init__(
+        self,
+        settings: SourceSettings,
+        deliveries: "queue.Queue[Any]",
+        stored: Stored = dict,
+        *,
+        probing: bool = False,
+    ) -> None:
+        self.settings = settings
+        self._connect = connector(settings)
+        self._deliveries, self._stored, self._probing = deliveries, stored, probing
+        self._waiting: deque[tuple[Delivery, Source | None]] = deque()  # for their commit
+        self._pausing, self._stopping = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name=settings.name, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        """Call once `delivery` is committed."""
+        expected, source = self._waiting.popleft()
+        if expected is not delivery:
+            raise RuntimeError("deliveries must be acknowledged in the order in which they came")
+        if source is not None:
+            source.acknowledge(delivery)
+
+    def pause(self) -> None:
+        """Read no more, but stay connected so that what is queued can still be acknowledged."""
+        self._pausing.set()
+
+    def stop(self, timeout: float = 10) -> None:
+        """Disconnect. The sender keeps whatever was not acknowledged."""
+        self._pausing.set()
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join(timeout)
+
+    def _run(self) -> None:
+        pause, last_problem = FIRST_PAUSE, None
+        while not self._pausing.is_set():
+            source, began = self._connect(self.settings, self._probing), now()
+            try:
+                source.open(self._positions)
+                last_problem = None
+                self._announce("connected", f"connected to {self.settings.place}")
+                self._pump(source)
+                return
+            except Exception as error:  # each library has its own, and none may end the feed
+                problem = self.settings.conceal(str(error) or type(error).__name__)
+            finally:
+                self._close(source)
+            if problem != last_problem:
+                self._announce("disconnected", problem)
+            last_problem = problem
+            pause = FIRST_PAUSE if now() - began > STEADY else min(2 * pause, LONGEST_PAUSE)
+            self._pausing.wait(pause * random.uniform(0.5, 1))
+
+    def _pump(self, source: Source) -> None:
+        try:
+            while not self._pausing.is_set():
+                if (delivery := source.read()) is not None:
+                    self._hand_over(delivery, source)
+        except EndOfInputError:
+            self._announce("ended", f"{self.settings.place} has ended")
+        self._stopping.wait()
+
+    def _positions(self) -> Positions:
+        """The store's positions, moved on by the deliveries that are still on their way to it."""
+        waiting = self._waiting.copy()  # taken first, so that a commit in between is not missed
+        positions = dict(self._stored())
+        for delivery, _ in waiting:
+            positions.update(delivery.positions)
+        return {part: at for part, at in positions.items() if at is not None}
+
+    def _announce(self, kind: Literal["connected", "disconnected", "ended"], text: str) -> None:
+        self._hand_over(Delivery(self.settings.name, notices=(Notice(kind, now(), text),)), None)
+
+    def _hand_over(self, delivery: Delivery, source: Source | None) -> None:
+        self._waiting.append((delivery, source))
+        while not self._stopping.is_set():
+            try:
+                return self._deliveries.put(delivery, timeout=WAIT)
+            except queue.Full:
+                continue
+        self._waiting.pop()
+        return None
+
+    def _close(self, source: Source) -> None:
+        try:
+            source.close()
+        except Exception as error:  # a broken connection often cannot be closed politely
+            log.debug(
+                "%s: while closing: %s", self.settings.name, self.settings.conceal(str(error))
+            )

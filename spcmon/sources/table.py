@@ -1,0 +1,44 @@
+"""The table of sources."""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+from pydantic import Field
+
+from spcmon.errors import InputError
+from spcmon.sources import settings
+from spcmon.sources.protocol import Source
+
+
+class Kind(NamedTuple):
+    settings: type[settings.SourceSettings]
+    connector: str  # a class in the module that is named after the type
+    library: str | None = None  # what the extra of the type's name installs
+
+
+SOURCES = {
+    "file": Kind(settings.FileSettings, "FileSource"),
+    "stdin": Kind(settings.StdinSettings, "StdinSource"),
+    "mqtt": Kind(settings.MqttSettings, "MqttSource"),
+}
+
+AnySource: TypeAlias = Annotated[
+    settings.FileSettings | settings.StdinSettings | settings.MqttSettings,
+    Field(discriminator="type"),
+]
+
+
+def connector(source: settings.SourceSettings) -> Callable[[Any, bool], Source]:
+    """The class that makes a connection from settings, and from whether this is only a probe."""
+    kind = SOURCES[source.type]
+    if kind.library and find_spec(kind.library) is None:
+        raise InputError(
+            source.name,
+            f"this source needs {kind.library}, which is not installed",
+            f'run: pip install "spcmon[{source.type}]"',
+        )
+    found: Callable[[Any, bool], Source]
+    found = getattr(import_module(f"spcmon.sources.{source.type}"), kind.connector)
+    return found
