@@ -1,0 +1,45 @@
+"""Bits packed into words: bit `i` of a row is bit `i % 64` of its word `i // 64`."""
+
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Words: TypeAlias = NDArray[np.uint64]
+
+WORD = 64
+
+
+def _ctpop(_typing: Any, word: Any) -> Any:
+    if not isinstance(word, numba.types.Integer):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.cast(builder, builder.ctpop(arguments[0]), word, signature.return_type)
+
+    return numba.types.int64(word), generate
+
+
+# The number of ones in a word, as the processor's own instruction. Only kernels can call it.
+popcount = numba.extending.intrinsic(_ctpop)
+
+
+def words_for(width: int) -> int:
+    """The number of words that hold `width` bits."""
+    return -(-width // WORD)
+
+
+def pack(bits: ArrayLike) -> Words:
+    """Packs the last axis of zeros and ones, filling the last word with zeros."""
+    octets = np.packbits(np.asarray(bits, dtype=np.bool_), axis=-1, bitorder="little")
+    used = octets.shape[-1]
+    padded = np.zeros((*octets.shape[:-1], 8 * words_for(8 * used)), dtype=np.uint8)
+    padded[..., :used] = octets
+    return padded.view("<u8")
+
+
+def unpack(words: Words, width: int) -> NDArray[np.uint8]:
+    """The first `width` bits along the last axis."""
+    octets = np.ascontiguousarray(words, dtype="<u8").view(np.uint8)
+    return np.unpackbits(octets, axis=-1, count=width, bitorder="little")

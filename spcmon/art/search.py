@@ -1,0 +1,153 @@
+"""The search and the learning of ART1, as kernels that other kernels can call.
+
+After Carpenter and Grossberg (1987), with fast learning, so that templates are all the state.
+For an input I and a template T, where |x| counts ones:
+
+    choice = L |I & T| / (L - 1 + |T|)        match = |I & T| / |I|
+
+The network tries categories by falling choice and resets each whose match is below vigilance.
+That ends at the best choice among those that pass, which one sweep finds without sorting.
+
+An input is one or more fields of whole words; `field_ends` gives the word after each. Choice is
+taken over the whole input, and match field by field. Nothing here checks shapes.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spcmon.art.bits import Words, popcount
+from spcmon.compiled import kernel
+from spcmon.records import Flags, Floats, Ints
+
+NO_CATEGORY = -1
+RESET = -1.0  # in place of the choice of a category that does not resonate
+
+# Learning rules.
+NONE, INTERSECTION, UNION = 0, 1, 2
+
+
+@kernel
+def norm(bits: NDArray[np.unsignedinteger[Any]]) -> int:
+    """The number of ones."""
+    ones = 0
+    for word in range(len(bits)):
+        ones += popcount(bits[word])
+    return ones
+
+
+@kernel
+def match(
+    bits: NDArray[np.unsignedinteger[Any]], template: NDArray[np.unsignedinteger[Any]]
+) -> float:
+    """The share of the input's ones that the template has too; 1 if the input has none."""
+    ones = shared = 0
+    for word in range(len(bits)):
+        ones += popcount(bits[word])
+        shared += popcount(bits[word] & template[word])
+    return 1.0 if shared == ones else shared / ones
+
+
+@kernel
+def search(
+    bits: Words,
+    templates: Words,
+    sizes: Ints,
+    field_ends: Ints,
+    vigilance: Floats,
+    eligible: Flags,
+    gain: float,
+    matches: Floats,
+    choices: Floats,
+) -> int:
+    """The category that resonates with `bits`, or NO_CATEGORY. Ties go to the lowest index.
+
+    The first `len(eligible)` categories are searched, so the other arrays may have spare rows.
+    `templates` is (categories, words) and is read fastest in Fortran order; `sizes` holds their
+    norms. `vigilance` is (categories, fields), and 0 lets a field pass whatever it holds. `gain`
+    is L. The search fills `matches` (categories, fields) and `choices`, with RESET for each
+    category that is ineligible or fails vigilance.
+    """
+    count = len(eligible)
+    for category in range(count):
+        choices[category] = 0.0 if eligible[category] else -np.inf
+
+    # Categories are the inner loop throughout, so that the compiler takes several at a time.
+    start = 0
+    for field, end in enumerate(field_ends):
+        ones = 0
+        for category in range(count):
+            matches[category, field] = 0.0
+        for word in range(start, end):
+            held = bits[word]
+            ones += popcount(held)
+            for category in range(count):
+                matches[category, field] += np.int32(popcount(held & templates[category, word]))
+        for category in range(count):
+            shared = matches[category, field]
+            share = shared / ones if ones else 1.0
+            matches[category, field] = share
+            choices[category] += shared if share >= vigilance[category, field] else -np.inf
+        start = end
+
+    winner, best = NO_CATEGORY, RESET
+    for category in range(count):
+        shared = choices[category]
+        choice = RESET if shared < 0 else gain * shared / (gain - 1 + sizes[category])
+        choices[category] = choice
+        if choice > best:
+            winner, best = category, choice
+    return winner
+
+
+@kernel
+def take_best(choices: Floats) -> int:
+    """Resets the best category that still resonates and returns it, or NO_CATEGORY.
+
+    Called again and again on a search's choices, it gives all solutions, the winner first.
+    """
+    winner, best = NO_CATEGORY, RESET
+    for category in range(len(choices)):
+        if choices[category] > best:
+            winner, best = category, choices[category]
+    if winner != NO_CATEGORY:
+        choices[winner] = RESET
+    return winner
+
+
+@kernel
+def commit(bits: Words, templates: Words, sizes: Ints, category: int) -> None:
+    """Makes the input the template of an unused category."""
+    for word in range(len(bits)):
+        templates[category, word] = bits[word]
+    sizes[category] = norm(bits)
+
+
+@kernel
+def learn(
+    bits: Words,
+    templates: Words,
+    sizes: Ints,
+    field_ends: Ints,
+    rules: Ints,
+    frozen: Flags,
+    category: int,
+) -> bool:
+    """Adapts a category to the input by each field's rule. Tells whether its template changed."""
+    if frozen[category]:
+        return False
+    start = size = 0
+    changed = False
+    for field, end in enumerate(field_ends):
+        for word in range(start, end):
+            before = templates[category, word]
+            if rules[field] == INTERSECTION:
+                templates[category, word] = before & bits[word]
+            elif rules[field] == UNION:
+                templates[category, word] = before | bits[word]
+            changed |= templates[category, word] != before
+            size += popcount(templates[category, word])
+        start = end
+    sizes[category] = size
+    return changed
