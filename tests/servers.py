@@ -1,0 +1,209 @@
+"""Real servers for tests and benchmarks, each on 127.0.0.1 and a free port.
+
+Each class is a context manager, and has a fixture of its name in lower case.
+"""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+HOST = "127.0.0.1"
+PATIENCE = 60
+
+
+def until(condition, what="the condition", seconds=PATIENCE):
+    """Poll `condition` and return its first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.create_server((HOST, 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex((HOST, port)) == 0
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def program(name, *folders):
+    path = os.pathsep.join([os.environ.get("PATH", ""), *map(str, folders)])
+    return shutil.which(name, path=path) or missing(name)
+
+
+class Server:
+    """A process that can be stopped and started again on the same port."""
+
+    user = None  # whom it runs as when the tests run as root
+
+    def __init__(self):
+        self.host, self.port = HOST, free_port()
+        self.process = None
+        self.folder = Path(tempfile.mkdtemp(prefix="spcmon-server-"))
+        self.run_as = {}
+        if self.user and hasattr(os, "geteuid") and os.geteuid() == 0:
+            shutil.chown(self.folder, self.user)
+            self.run_as = {"user": self.user}
+
+    def command(self):
+        raise NotImplementedError
+
+    def ready(self):
+        return listening(self.port)
+
+    def start(self):
+        log = self.folder / "log"
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                self.command(),
+                cwd=self.folder,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                **self.run_as,
+            )
+        until(lambda: self.process.poll() is not None or self.ready(), type(self).__name__)
+        assert self.process.poll() is None, log.read_text()
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            self.process.terminate()
+            self.process.communicate(timeout=PATIENCE)
+
+    def __enter__(self):
+        with contextlib.ExitStack() as undo:
+            undo.push(self)
+            self.start()
+            undo.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Mosquitto(Server):
+    """A broker that queues without limit, and keeps its sessions over `stop` and `start`.
+
+    Further lines of mosquitto.conf override these.
+    """
+
+    def __init__(self, *lines):
+        self.program = program("mosquitto", "/usr/sbin")
+        super().__init__()
+        self.lines = lines
+
+    def command(self):
+        lines = [
+            "user root",  # or a broker started by root could not write to its folder
+            f"listener {self.port} {HOST}",
+            "allow_anonymous true",
+            "max_queued_messages 0",
+            "set_tcp_nodelay true",
+            "persistence true",
+            f"persistence_location {self.folder}/",
+            *self.lines,
+        ]
+        (self.folder / "mosquitto.conf").write_text("\n".join(lines) + "\n")
+        return [self.program, "-c", "mosquitto.conf"]
+
+    def publish(self, messages, retain=False, **connection):
+        """Publish (topic, payload) pairs at QoS 1, and return once the broker has them all."""
+        from paho.mqtt.publish import multiple
+
+        messages = [(topic, payload, 1, retain) for topic, payload in messages]
+        multiple(messages, HOST, self.port, **connection)
+
+
+class Postgres(Server):
+    user = "postgres"
+
+    def __init__(self):
+        folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        self.programs = Path(program("initdb", *folders)).resolve().parent
+        super().__init__()
+        options = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        initdb = [self.programs / "initdb", *options]
+        subprocess.run(initdb, cwd=self.folder, check=True, capture_output=True, **self.run_as)
+
+    def command(self):
+        options = ["-D", "data", "-h", HOST, "-p", str(self.port), "-k", "", "-F"]
+        return [self.programs / "postgres", *options]
+
+    def ready(self):
+        ask = [self.programs / "pg_isready", "-q", "-h", HOST, "-p", str(self.port)]
+        return subprocess.run(ask).returncode == 0
+
+    def stop(self):
+        if self.process and self.process.poll() is None:  # SIGTERM would wait for the clients
+            stop = [self.programs / "pg_ctl", "stop", "-s", "-W", "-D", "data", "-m", "fast"]
+            subprocess.run(stop, cwd=self.folder, check=True, **self.run_as)
+            self.process.communicate(timeout=PATIENCE)
+
+    def database(self):
+        """The URL of a new, empty database."""
+        import psycopg
+
+        name = f"test_{uuid.uuid4().hex}"
+        address = f"postgres@{HOST}:{self.port}"
+        with psycopg.connect(f"postgresql://{address}/postgres", autocommit=True) as connection:
+            connection.execute(f"create database {name}")
+        return f"postgresql+psycopg://{address}/{name}"
+
+
+class Kafka:
+    """librdkafka's mock cluster, which lives in this process and serves others too.
+
+    A topic comes into being with its first message, with four partitions.
+    """
+
+    def __enter__(self):
+        from confluent_kafka import Producer
+
+        self.producer = Producer({"test.mock.num.brokers": 1, "linger.ms": 1, "log_level": 3})
+        (broker,) = self.producer.list_topics(timeout=PATIENCE).brokers.values()
+        self.address = f"{broker.host}:{broker.port}"
+        return self
+
+    def __exit__(self, *_):
+        self.producer.close()
+
+    def publish(self, topic, messages, **options):
+        """Publish (key, payload) pairs, and return once the cluster has them all."""
+        for key, payload in messages:
+            self.producer.produce(topic, payload, key, **options)
+        assert self.producer.flush(PATIENCE) == 0
+
+
+@pytest.fixture
+def mosquitto():
+    with Mosquitto() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def kafka():
+    with Kafka() as cluster:
+        yield cluster
