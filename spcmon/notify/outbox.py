@@ -1,0 +1,67 @@
+"""What is to be sent, and what the store must do to keep it until it has been."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from pydantic import TypeAdapter
+
+from spcmon.records import Alarm
+
+Change = Literal["raised", "revised", "cleared", "acknowledged", "shelved", "unshelved"]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A change to an alarm, with the alarm as it stands afterwards."""
+
+    change: Change
+    alarm: Alarm
+    priority: str
+    area: str | None = None
+    line: str | None = None
+    acknowledged: bool = False
+    suppressed: bool = False  # shelved, out of service or the like: it disturbs nobody
+
+    def to_json(self) -> str:
+        return _NOTICE.dump_json(self, exclude={"alarm": {"bits", "template"}}).decode()
+
+    @staticmethod
+    def from_json(text: str) -> "Notice":
+        return _NOTICE.validate_json(text)
+
+
+_NOTICE = TypeAdapter(Notice)
+
+
+@dataclass(frozen=True)
+class Letter:
+    """A row of the outbox. It names its route, so no address or secret is stored."""
+
+    route: str
+    due: int
+    notice: str  # as JSON
+    alarm: str | None = None  # the key by which it is rewritten or withdrawn while it waits
+    escalation: bool = False
+
+
+@dataclass(frozen=True)
+class Post:
+    """Changes to the outbox, made in this order in the transaction that stores the alarms."""
+
+    withdraw: frozenset[str]  # delete the escalations of these alarms
+    rewrite: Mapping[str, str]  # give each alarm's waiting letters this notice
+    add: Sequence[Letter]
+
+
+class Outbox(Protocol):
+    """The stored letters. The notifier calls it from threads of its own."""
+
+    def due(self, route: str, now: int, limit: int) -> Mapping[int, str]:
+        """The notices of a route's letters that are due, by id, in the order they were added."""
+
+    def remove(self, ids: Sequence[int]) -> None:
+        """Deletes letters. An id is never used twice, and one that is gone is no error."""
+
+    def waiting(self) -> Mapping[str, int]:
+        """The number of letters of each route that has any, due or not."""
