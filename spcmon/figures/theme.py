@@ -1,0 +1,63 @@
+"""Colours after ISA-101: greys for what is normal, and colour only for what is not."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+Figure: TypeAlias = dict[str, Any]
+
+CONFIG = {
+    "displaylogo": False,
+    "showSendToCloud": False,  # that button would post the plant's data to Plotly's cloud
+    "responsive": True,
+    "modeBarButtonsToRemove": ["lasso2d", "select2d", "autoScale2d"],
+}
+FONT = "system-ui, 'Segoe UI', Roboto, 'Liberation Sans', sans-serif"
+
+
+@dataclass(frozen=True)
+class Theme:
+    paper: str
+    text: str
+    muted: str
+    grid: str
+    line: str
+    alarm: str
+    new: str
+    bad: str
+
+    def layout(self, **more: Any) -> dict[str, Any]:
+        return {
+            "paper_bgcolor": self.paper,
+            "plot_bgcolor": self.paper,
+            "font": {"family": FONT, "color": self.muted, "size": 13},
+            "hoverlabel": {
+                "bgcolor": self.paper,
+                "bordercolor": self.muted,
+                "font": {"color": self.text},
+            },
+            "showlegend": False,
+            **more,
+        }
+
+    def axis(self, **more: Any) -> dict[str, Any]:
+        return {
+            "showgrid": False,
+            "zeroline": False,
+            "showline": True,
+            "linecolor": self.grid,
+            "ticks": "outside",
+            "tickcolor": self.grid,
+            "automargin": True,
+            **more,
+        }
+
+
+LIGHT = Theme(
+    "#fbfbfc", "#1b2027", "#59636f", "#cfd4da", "#2f3944", "#c22a1d", "#1460c4", "#8a3fb0"
+)
+DARK = Theme("#20252c", "#e9ecef", "#a0aab6", "#3d4550", "#d3d9e0", "#ff7a6b", "#6fb1ff", "#d29bf0")
+
+
+def tint(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
+    return f"rgba({red},{green},{blue},{opacity})"

@@ -1,0 +1,101 @@
+import json
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import plotly.graph_objects as go
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spcmon.figures import DARK, Series, bits_figure, control_chart, shape_figure
+from spcmon.records import SECOND, Alarm, Baseline
+
+BERLIN = ZoneInfo("Europe/Berlin")
+
+
+def series(values, x=None):
+    values = np.asarray(values, float)
+    x = np.arange(len(values)) if x is None else np.asarray(x)
+    return Series(x, values, np.ones(len(values), bool))
+
+
+def baseline(version, row, centre):
+    return Baseline("bore", "", version, row, row * SECOND, 25, centre, 1.0, 1e4, True)
+
+
+def trace(figure, name):
+    return next(trace for trace in figure["data"] if trace["name"] == name)
+
+
+@given(st.integers(0, 1000), st.integers(1, 40))
+def test_thinning_keeps_the_extremes_and_the_bad_data_of_every_stretch(seed, buckets):
+    random = np.random.default_rng(seed)
+    whole = series(random.standard_cauchy(buckets * 50 + 1))
+    whole.good[random.integers(0, len(whole), 3)] = False
+    thinned = whole.thin(buckets)
+    assert len(thinned) <= 8 * buckets
+    for left in range(0, buckets * 50, 50):
+        right = left + 50 + (left + 50 == buckets * 50)
+        before, after = (s.take((s.x >= left) & (s.x < right)) for s in (whole, thinned))
+        assert after.value[after.good].max() == before.value[before.good].max()
+        assert after.value[after.good].min() == before.value[before.good].min()
+        assert after.good.all() == before.good.all()
+
+
+def test_one_spike_in_a_million_points_is_drawn():
+    values = np.random.default_rng(1).normal(size=1_000_000)
+    values[123_457] = 40
+    drawn = trace(control_chart(series(values)), "value")
+    assert len(drawn["x"]) < 4000
+    assert drawn["x"][drawn["y"].index(40)] == 123_457
+
+
+def test_history_keeps_the_limits_that_it_had_then():
+    figure = control_chart(series(np.zeros(101)), [baseline(1, 24, 10), baseline(2, 60, 20)])
+    upper = trace(figure, "+3σ")
+    assert list(zip(upper["x"], upper["y"], strict=True)) == [
+        (0, 13),
+        (60, 13),
+        (60, 23),
+        (100, 23),
+    ]
+    assert "Baseline 2" in [note["text"] for note in figure["layout"]["annotations"]]
+
+
+def test_the_line_breaks_at_a_gap_and_at_bad_data_in_the_plants_time():
+    seconds = np.r_[0:20, 600:620]
+    values = np.ones(40)
+    values[5] = np.inf
+    figure = control_chart(series(values, seconds * SECOND), zone=BERLIN)
+    assert [i for i, y in enumerate(trace(figure, "value")["y"]) if y is None] == [5, 20]
+    assert trace(figure, "No data")["x"][1:3] == [
+        "1970-01-01T01:00:19.000",
+        "1970-01-01T01:10:00.000",
+    ]
+    assert trace(figure, "Bad data")["x"][0] == "1970-01-01T01:00:04.000"
+
+
+def test_an_episode_is_shaded_from_its_onset_and_a_users_name_stays_text():
+    alarm = Alarm("bore", "art1", 30, None, 20, None, "<a href='x'>%{y}</a>", "", end_row=40)
+    figure = control_chart(series(np.zeros(100)), alarms=[alarm], unit="<i>")
+    assert trace(figure, "episode")["x"][1:3] == [20, 40]
+    assert "<a" not in json.dumps(figure) and "<i>" not in json.dumps(figure)
+    assert "&lt;a href='x'&gt;&#37;{y}" in figure["layout"]["annotations"][0]["text"]
+
+
+def test_bits_that_the_template_lacks_are_marked():
+    (cells,) = bits_figure(bytes([0b0111]), bytes([0b1101]))["data"]
+    assert cells["z"] == [[1, 0, 1, 1], [1, 1, 1, 0], [0, 2, 0, 0]]
+
+
+def test_plotly_accepts_every_figure_even_an_empty_one():
+    alarm = Alarm("bore", "art1", 3, 3 * SECOND, 2, 2 * SECOND, "new", "")
+    full = series([1, np.nan, 2, np.nan, 3, 4], np.array([0, 1, 2, 3, 4, 90]) * SECOND)
+    baselines = [baseline(1, 0, 2), baseline(2, 3, 3)]
+    for figure in (
+        control_chart(series([])),
+        control_chart(full, baselines, [alarm], zone=BERLIN, spec=(0, 9), theme=DARK),
+        shape_figure([0, 4, 0], [[1, 3, 1]]),
+        bits_figure(b"", b""),
+    ):
+        assert go.Figure(figure).data
+        json.dumps(figure, allow_nan=False)
