@@ -29,6 +29,7 @@ class Batch:
     value: Floats  # NaN for an empty cell or text
     good: Flags  # False where the source calls the value bad
     words: Mapping[int, str] = field(default_factory=dict)  # text values, by position
+    source: str = ""  # the name of the source that delivered them
 
     def __len__(self) -> int:
         return len(self.value)

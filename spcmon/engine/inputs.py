@@ -1,0 +1,76 @@
+"""Everything that can change the engine's state, and its form in the journal."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias, get_args
+
+from pydantic import TypeAdapter
+
+from spcmon.alarms.lifecycle import AlarmCommand, Priority
+from spcmon.engine.settings import Settings
+from spcmon.patterns.settings import Earlier, Given
+from spcmon.records import Batch, Tick
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Intake starts, or starts again. The silence before this was the monitor's own."""
+
+    time: int
+
+
+@dataclass(frozen=True)
+class Rebaseline:
+    """Starts the next baseline of channels, for the product that each is making."""
+
+    channels: tuple[str, ...]
+    who: str
+    time: int
+    why: str = ""
+    baseline: int | Given | Earlier | None = None  # None: learn it from the points that follow
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Something outside the samples goes wrong or comes right: a link, a disk, a gap.
+
+    A subject has one data alarm, on the channel `[subject]`, while any of its conditions stands.
+    """
+
+    subject: str  # a source's name, or such as "store"
+    pattern: str  # such as "disconnected", "gap" or "low_disk_space"
+    standing: bool
+    time: int
+    explanation: str = ""
+    priority: Priority = "high"
+
+
+@dataclass(frozen=True)
+class NewModel:
+    """Named categories, as `Model.to_json` gives them."""
+
+    text: str
+
+
+Command: TypeAlias = AlarmCommand | Rebaseline
+Entry: TypeAlias = Tick | Resume | Condition | Command | Settings | NewModel
+Input: TypeAlias = Batch | Entry
+
+_KINDS = {kind.__name__: kind for kind in get_args(Entry)}
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_KINDS[kind])
+
+
+def to_json(entry: Entry) -> str:
+    kind = type(entry).__name__
+    return json.dumps({kind: _adapter(kind).dump_python(entry, exclude_defaults=True)})
+
+
+def from_json(text: str | bytes) -> Entry:
+    [(kind, fields)] = json.loads(text).items()
+    entry: Entry = _adapter(kind).validate_python(fields)
+    return entry

@@ -1,0 +1,102 @@
+"""What the engine is told about a plant. `Settings()` is what holds with no config."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import translate
+from functools import cached_property
+
+from spcmon.alarms.lifecycle import Priority
+from spcmon.patterns.settings import Given, Watch
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A range that includes its ends. None leaves that side open."""
+
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Product:
+    """What differs for a channel while one product is being made."""
+
+    spec: Limits | None = None
+    baseline: Given | None = None
+
+
+@dataclass(frozen=True)
+class ChannelSettings:
+    """How one channel is treated. Durations are in seconds."""
+
+    watch: Watch = field(default_factory=Watch)
+    ignore: bool = False
+    label: str = ""
+    area: str = ""
+    line: str = ""
+    priority: Priority = "medium"
+    suppressed_by: str | None = None  # a channel whose standing alarm explains this one's
+    spec: Limits = Limits()
+    valid: Limits = Limits()  # a value outside is bad data
+    clear_after: int = 5  # sound samples in a row that end a data or specification alarm
+    stale_after: float | None = None  # None: learned from the channel's own pace
+    resample: float | None = None  # watch the mean of each period of this length
+    context: str | None = None  # the tag that says which product is being made
+    products: Mapping[str, Product] = field(default_factory=dict)
+    running: str | None = None  # the tag that says whether the line runs
+    running_when: tuple[str, ...] = ()  # its readings that mean so; empty: not 0, or a usual word
+    settle: float = 0.0  # not watched for this long after a start or a changeover
+
+    def spec_for(self, context: str) -> Limits:
+        return self.products.get(context, Product()).spec or self.spec
+
+    def watch_for(self, context: str) -> Watch:
+        given = self.products.get(context, Product()).baseline
+        return replace(self.watch, baseline=given) if given else self.watch
+
+
+@dataclass(frozen=True)
+class Settings:
+    defaults: ChannelSettings = field(default_factory=ChannelSettings)
+    channels: Mapping[str, ChannelSettings] = field(default_factory=dict)  # by name or wildcard
+    max_channels: int = 100_000
+    max_contexts: int = 200  # on each channel
+    timezone: str = "UTC"
+    recorded: bool = False  # a replay: every sample gets a row, whatever its time
+    unrepeating: tuple[str, ...] = ()  # sources that never send a sample twice, such as files
+
+    def of(self, channel: str) -> ChannelSettings:
+        """The entry with this very name, else the first wildcard that fits, else the defaults."""
+        if channel in self.channels:
+            return self.channels[channel]
+        fitting = (entry for pattern, entry in self._wildcards if pattern.fullmatch(channel))
+        return next(fitting, self.defaults)
+
+    @cached_property
+    def tags(self) -> frozenset[str]:
+        """The context and running tags. They are stored, may be text, and are not charted."""
+        entries = (self.defaults, *self.channels.values())
+        return frozenset(tag for entry in entries for tag in (entry.context, entry.running) if tag)
+
+    @cached_property
+    def named(self) -> list[str]:
+        """The channels that are expected by name, so that never hearing from one is a fault."""
+        return [
+            name
+            for name, entry in self.channels.items()
+            if not is_wildcard(name) and not entry.ignore
+        ]
+
+    @cached_property
+    def _wildcards(self) -> list[tuple[re.Pattern[str], ChannelSettings]]:
+        return [(wildcard(key), entry) for key, entry in self.channels.items() if is_wildcard(key)]
+
+
+def is_wildcard(name: str) -> bool:
+    return "*" in name or "?" in name
+
+
+def wildcard(pattern: str) -> re.Pattern[str]:
+    """`*` is any text and `?` any one character. Brackets, common in tag names, are plain."""
+    return re.compile(translate(pattern.replace("[", "[[]")))

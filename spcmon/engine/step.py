@@ -1,0 +1,58 @@
+"""What one input caused."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from spcmon.alarms.lifecycle import Transition
+from spcmon.engine.inputs import Input
+from spcmon.records import AlarmEvent, Baseline, Batch, Category, Ints
+
+Reason: TypeAlias = Literal["late", "duplicate", "future", "too_many_channels"]
+Mode: TypeAlias = Literal[
+    "watched", "waiting", "bad", "stale", "stopped", "settling", "no_context", "tag", "ignored"
+]
+
+NO_SAMPLES = Batch(
+    (), np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0), np.empty(0, np.bool_)
+)
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The samples of one batch that were turned away for one reason, and the last of them."""
+
+    reason: Reason
+    count: int
+    channel: str
+    time: int | None
+    value: float
+
+
+@dataclass(frozen=True)
+class Status:
+    """What is being done with a channel's samples, from `row` on. Only "watched" is normal."""
+
+    channel: str
+    mode: Mode
+    context: str
+    source: str
+    row: int
+    time: int | None
+
+
+@dataclass
+class Step:
+    """Each list is in an order that does not depend on where the input was cut into batches."""
+
+    input: Input
+    samples: Batch = NO_SAMPLES  # those accepted; `good` now also means finite and in valid range
+    rows: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # one for each of `samples`
+    alarms: list[AlarmEvent] = field(default_factory=list)
+    transitions: list[Transition] = field(default_factory=list)
+    baselines: list[Baseline] = field(default_factory=list)
+    categories: list[Category] = field(default_factory=list)
+    statuses: list[Status] = field(default_factory=list)
+    rejects: list[Refused] = field(default_factory=list)
+    refusal: str | None = None  # why a command changed nothing
