@@ -4,9 +4,11 @@ import sys
 
 import typer
 
+from spcmon.cli.simulate import simulate
 from spcmon.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(simulate)
 
 
 @app.callback()

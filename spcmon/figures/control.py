@@ -130,7 +130,7 @@ class _Chart:
                 )
 
     def draw_missing(self, series: Series, gaps: ArrayLike) -> None:
-        x = series.x
+        x = series.x.tolist()
         silent = [(x[i], x[i + 1]) for i in np.asarray(gaps)]
         bad = [(x[max(a - 1, 0)], x[min(b + 1, len(x) - 1)]) for a, b in runs(~series.usable)]
         for name, spans, hatch in (("No data", silent, "/"), ("Bad data", bad, "x")):
@@ -144,7 +144,7 @@ class _Chart:
         drawn = np.pad(~np.isnan(y), 1)
         alone = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]  # a line cannot show these
         places, values = self.place(x), [None if v != v else v for v in y.tolist()]
-        hover = {
+        hover: dict[str, Any] = {
             "hoverinfo": None,
             "hovertemplate": f"%{{y}} {literal(unit)}<br>%{{x}}<extra></extra>",
         }
@@ -153,8 +153,14 @@ class _Chart:
         line = _pen(self.theme.line, 1.3)
         self.add("value", places, values, mode=mode, line=line, marker=dots, **hover)
         if alone.any():
-            lone = self.place(x[alone]), y[alone].tolist()
-            self.add("lone value", *lone, mode="markers", marker=dots, **hover)
+            self.add(
+                "lone value",
+                self.place(x[alone]),
+                y[alone].tolist(),
+                mode="markers",
+                marker=dots,
+                **hover,
+            )
 
     def draw_episodes(
         self, series: Series, alarms: Sequence[Alarm], title: Callable[[Alarm], str]

@@ -73,4 +73,5 @@ def _ends(flags: Flags, starts: Ints) -> Ints:
     flagged = np.flatnonzero(flags)
     first = np.searchsorted(flagged, starts)
     after = np.append(first[1:], len(flagged))
-    return flagged[np.concatenate([first[first < after], after[first < after] - 1])]
+    some = first < after
+    return np.concatenate([flagged[first[some]], flagged[after[some] - 1]])

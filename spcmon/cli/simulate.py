@@ -1,0 +1,43 @@
+"""`spcmon simulate`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spcmon.errors import InputError
+from spcmon.files import replacing
+
+
+def simulate(
+    file: Annotated[Path, typer.Argument(help="The CSV file to write.")] = Path("simulated.csv"),
+    rows: Annotated[int, typer.Option(min=1, max=100_000_000, help="One a second.")] = 5000,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same run.")] = 0,
+    labels: Annotated[
+        Path | None, typer.Option(help="Where the truth goes.", show_default="NAME.labels.csv")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+) -> None:
+    """Write a simulated run of a bottling plant, and the faults that were put into it."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from spcmon.simulation import recording
+    from spcmon.simulation.plant import SENSORS
+
+    labels = labels or file.parent / f"{file.stem}.labels.csv"
+    if labels.resolve() == file.resolve():
+        raise InputError("--labels", "is the file of readings too", "give it another name")
+    for path in (file, labels):
+        if path.exists() and not force:
+            raise InputError(path, "exists already", "give another name, or --force to replace it")
+    plant = recording.troubled_plant(seed, rows)
+    progress = Progress(console=Console(stderr=True), transient=True)
+    with replacing(file) as run, replacing(labels) as truth, progress:
+        task = progress.add_task("Simulating", total=rows)
+        for number, chunk in enumerate(recording.readings(plant, rows)):
+            chunk.to_csv(run, header=number == 0, lineterminator="\n")
+            progress.advance(task, len(chunk))
+        recording.labels(plant).to_csv(truth, index=False, lineterminator="\n")
+    print(f"{file}: {rows:,} rows of {len(SENSORS)} sensors")
+    print(f"{labels}: {len(plant.episodes):,} faults, none before row {recording.HEALTHY_ROWS}")

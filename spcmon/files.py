@@ -1,0 +1,31 @@
+"""Writing a file so that a crash leaves the old one or the new one, never half of either."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from spcmon.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
+    """Opens a draft in UTF-8, which takes the place of `path` when the block ends well."""
+    draft = path.parent / f".{path.name}.{secrets.token_hex(4)}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(
+                draft, "x", encoding="utf-8", newline="", opener=lambda *to: os.open(*to, mode)
+            ) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        problem = f"cannot be written ({error.strerror})"
+        raise InputError(path, problem, "choose a file in a folder that you may write to") from None

@@ -1,0 +1,1 @@
+"""Seeded processes with known faults, for the demo, for trials and for tests."""

@@ -1,0 +1,42 @@
+"""A simulated run as a file, with its truth beside it."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, fields
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+
+from spcmon.simulation.faults import FAULTS
+from spcmon.simulation.plant import NAMES, Episode, Plant
+
+START = np.datetime64("2026-03-02T06:00:00")
+HEALTHY_ROWS = 600  # room for the default baseline
+FAULT_ROWS = 150
+FAULT_EVERY = 200  # rows from one fault to the next, each on another channel
+CHUNK_ROWS = 50_000
+
+
+def troubled_plant(seed: int, rows: int) -> Plant:
+    """After a healthy start, every fault takes its turn, in a seeded order."""
+    plant, random = Plant(seed), np.random.default_rng(seed)
+    channels = cycle(random.permutation(NAMES).tolist())
+    patterns = cycle(random.permutation(list(FAULTS)).tolist())
+    plant.episodes = [
+        Episode.lasting(next(channels), next(patterns), start, FAULT_ROWS)
+        for start in range(HEALTHY_ROWS, rows - FAULT_ROWS + 1, FAULT_EVERY)
+    ]
+    return plant
+
+
+def readings(plant: Plant, rows: int) -> Iterator[pd.DataFrame]:
+    """A row a second, in chunks."""
+    while plant.row < rows:
+        seconds = np.arange(plant.row, min(plant.row + CHUNK_ROWS, rows))
+        times = pd.Index(np.datetime_as_string(START + seconds, timezone="UTC"), name="time")
+        yield pd.DataFrame(plant.advance(len(times)), times, list(NAMES))
+
+
+def labels(plant: Plant) -> pd.DataFrame:
+    columns = [field.name for field in fields(Episode)]
+    return pd.DataFrame([astuple(episode) for episode in plant.episodes], columns=columns)
