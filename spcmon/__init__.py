@@ -5,6 +5,7 @@ from typing import Any
 
 # Imported on first use, so that `spcmon --help` does not wait for numba and pandas.
 _HOMES = {
+    "ART1": "spcmon.art.art1",
     "InputError": "spcmon.errors",
 }
 __all__ = list(_HOMES)
