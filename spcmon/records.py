@@ -1,7 +1,7 @@
 """What passes between the layers. Every time is in microseconds since 1970, UTC."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -33,6 +33,16 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.value)
+
+    def select(self, positions: Ints) -> "Batch":
+        """The samples at these positions, in that order."""
+        words = {}
+        if self.words:
+            worded = np.flatnonzero(np.isin(positions, list(self.words)))
+            words = {at: self.words[positions[at]] for at in worded.tolist()}
+        channel, time = self.channel[positions], self.time[positions]
+        value, good = self.value[positions], self.good[positions]
+        return replace(self, channel=channel, time=time, value=value, good=good, words=words)
 
 
 @dataclass(frozen=True)

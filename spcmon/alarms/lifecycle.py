@@ -25,7 +25,7 @@ _HIDDEN: tuple[State, ...] = ("shelved", "suppressed", "out_of_service")
 # Trigger, the states in which it applies, and the next state if the alarm then stands and if it
 # does not. None keeps the state.
 _MOVES: tuple[tuple[Trigger, tuple[State, ...], State | None, State | None], ...] = (
-    ("raise", ("normal", "returned_unacknowledged"), "unacknowledged", None),
+    ("raise", ("normal", *_ANNUNCIATED), "unacknowledged", None),
     ("raise", _HIDDEN, None, None),
     ("clear", ("unacknowledged",), None, "returned_unacknowledged"),
     ("clear", ("acknowledged", "suppressed"), None, "normal"),
@@ -70,7 +70,7 @@ class Transition:
 
     channel: str
     detector: str
-    row: int | None  # with the two above, the key of the latest episode, if there is one
+    row: int | None  # with the two above, the key of the latest episode, or of the one recorded
     time: int | None
     trigger: Trigger
     before: State

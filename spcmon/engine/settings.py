@@ -6,8 +6,13 @@ from dataclasses import dataclass, field, replace
 from fnmatch import translate
 from functools import cached_property
 
+import numpy as np
+
 from spcmon.alarms.lifecycle import Priority
 from spcmon.patterns.settings import Given, Watch
+from spcmon.records import NO_TIME, Batch
+
+FEWEST = 10  # points in a baseline
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,8 @@ class Settings:
     max_contexts: int = 200  # on each channel
     timezone: str = "UTC"
     recorded: bool = False  # a replay: every sample gets a row, whatever its time
-    unrepeating: tuple[str, ...] = ()  # sources that never send a sample twice, such as files
+    sources: tuple[str, ...] = ()  # by name; one that a reload drops is no longer missed
+    unrepeating: tuple[str, ...] = ()  # those that never send a sample twice, such as files
 
     def of(self, channel: str) -> ChannelSettings:
         """The entry with this very name, else the first wildcard that fits, else the defaults."""
@@ -72,6 +78,20 @@ class Settings:
             return self.channels[channel]
         fitting = (entry for pattern, entry in self._wildcards if pattern.fullmatch(channel))
         return next(fitting, self.defaults)
+
+    def tags_first(self, batch: Batch) -> Batch:
+        """The batch with tags ahead of the other samples of their time, as a table's row means.
+
+        The engine takes samples strictly in order, so this is for whoever makes the batches.
+        """
+        if not self.tags or len(batch) == 0:
+            return batch
+        others = np.array([name not in self.tags for name in batch.names])[batch.channel]
+        moments = np.cumsum(np.diff(batch.time, prepend=batch.time[0]) != 0)
+        untimed = batch.time[0] == NO_TIME
+        if untimed:  # a table's next row starts where the columns start again
+            moments = np.cumsum(np.diff(batch.channel, prepend=-1) <= 0)
+        return batch.select(np.lexsort((others, moments)))
 
     @cached_property
     def tags(self) -> frozenset[str]:

@@ -1,0 +1,289 @@
+"""The channels: a row of numbers for each, which the compiled loop keeps, and all the rest."""
+
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from spcmon.engine import explain
+from spcmon.engine.admit import IGNORED, ROW, TOO_MANY, Row, Table
+from spcmon.engine.latch import Latch
+from spcmon.engine.settings import ChannelSettings, Settings
+from spcmon.engine.step import Mode, Status
+from spcmon.engine.tags import is_running
+from spcmon.engine.tracks import Track, Tracks
+from spcmon.engine.work import Work
+from spcmon.patterns.settings import Earlier, Given
+from spcmon.records import NO_TIME, SECOND
+
+LARGEST = 1e150  # sums of squares of anything larger overflow
+TAG_GRACE = 5  # samples that may come before their tag does, as they may at the start
+
+_NEW_ROW = np.zeros((), ROW)
+_NEW_ROW["time"] = _NEW_ROW["heard"] = NO_TIME
+_NEW_ROW["track"] = _NEW_ROW["source"] = -1
+_NEW_ROW["reading"] = np.nan
+
+
+@dataclass(slots=True)
+class Facts:
+    """What is saved of a channel beside its row and its tracks."""
+
+    source: str = ""
+    context: str | None = None  # None until it is known
+    reading: str | None = None  # a tag's, while it has a good one
+    latches: dict[str, Latch] = field(default_factory=dict)  # by detector
+    shown: tuple[Mode, str, str] | None = None  # the mode, context and source last reported
+
+
+@dataclass(slots=True)
+class Channel:
+    name: str
+    index: int
+    settings: ChannelSettings
+    facts: Facts
+    tracks: dict[str, int] = field(default_factory=dict)  # by context
+
+    def latch(self, detector: str) -> Latch:
+        if detector not in self.facts.latches:
+            self.facts.latches[detector] = Latch(self.name, detector)
+        return self.facts.latches[detector]
+
+    def reasons(self, detector: str) -> dict[str, str]:
+        """Those that stand, to read or remove."""
+        latch = self.facts.latches.get(detector)
+        return latch.reasons if latch else {}
+
+
+class Channels:
+    def __init__(self, settings: Settings, tracks: Tracks) -> None:
+        self.settings, self.tracks = settings, tracks
+        self.clock = NO_TIME
+        self.table: Table = np.zeros(16, ROW)
+        self.all: list[Channel] = []
+        self.by_name: dict[str, Channel] = {}
+        self._followers: defaultdict[str, list[Channel]] = defaultdict(list)  # by tag
+
+    def row(self, channel: Channel) -> Row:
+        return self.table[channel.index]
+
+    def ignores(self, name: str) -> bool:
+        return self.settings.of(name).ignore and name not in self.settings.tags
+
+    def resolve(self, name: str, work: Work) -> int:
+        """A channel's index, opening it if need be, or why it has none."""
+        if self.ignores(name):
+            return IGNORED
+        if name in self.by_name:
+            return self.by_name[name].index
+        if len(self.all) >= self.settings.max_channels:
+            return TOO_MANY
+        return self._open(name, work).index
+
+    def expect(self, work: Work) -> None:
+        """Opens the channels that the settings name, so that their absence is noticed."""
+        for name in (*sorted(self.settings.tags), *self.settings.named):
+            if name not in self.by_name:
+                self.show(self._open(name, work), work, None)
+
+    def add(self, name: str, facts: Facts, row: Row = _NEW_ROW) -> Channel:
+        channel = Channel(name, len(self.all), self.settings.of(name), facts)
+        if channel.index == len(self.table):
+            self.table = np.concatenate([self.table, np.zeros_like(self.table)], dtype=ROW)
+        self.table[channel.index] = row
+        self.all.append(channel)
+        self.by_name[name] = channel
+        self._subscribe(channel)
+        return channel
+
+    def take_reading(self, tag: Channel, reading: str | None, work: Work, time: int | None) -> None:
+        """A tag has changed. None is a reading that cannot be trusted."""
+        if reading == tag.facts.reading:
+            return
+        tag.facts.reading = reading
+        tag.reasons("data").pop("unknown_tag", None)
+        for channel in sorted(self._followers[tag.name], key=lambda follower: follower.name):
+            self._follow_tags(channel, work, time)
+            self.show(channel, work, time, between_rows=True)
+
+    def blame_tags(self, channel: Channel, work: Work, time: int | None) -> None:
+        """Raises a data alarm on whatever keeps a channel from being watched."""
+        settings = channel.settings
+        culprit, problem = channel, f"more than {self.settings.max_contexts} products"
+        if settings.running and self._running(channel) is None:
+            culprit, problem = self.by_name[settings.running], "no reading"
+            if culprit.facts.reading is not None:
+                problem = f'"{culprit.facts.reading}", which is not listed under running_when,'
+        elif settings.context and self._context(channel) is None:
+            culprit, problem = self.by_name[settings.context], "no reading"
+        since = explain.moment(int(self.row(channel)["rows"]) - 1, time, self.settings.timezone)
+        words = f"{problem} at {since}, so {channel.name} is not being watched for patterns"
+        culprit.latch("data").reasons.setdefault("unknown_tag", words)
+        self.show(culprit, work, time, between_rows=culprit is not channel)
+
+    def show(
+        self, channel: Channel, work: Work, time: int | None, between_rows: bool = False
+    ) -> None:
+        """Reports what has changed in a channel's own alarms and its mode."""
+        row, facts = self.row(channel), channel.facts
+        row["changed"] = True
+        latest = max(int(row["rows"]) - 1, 0)
+        for latch in facts.latches.values():
+            # An alarm that a sample did not end still stood on the latest row.
+            work.add_event(latch.settle(latest + (between_rows and not latch.reasons), time))
+        shown = self._mode(channel, row), facts.context or "", facts.source
+        if shown != facts.shown:
+            facts.shown = shown
+            first = int(row["rows"]) if between_rows else latest
+            work.step.statuses.append(Status(channel.name, *shown, first, time))
+
+    def rebaseline(
+        self, channel: Channel, baseline: int | Given | Earlier | None, work: Work
+    ) -> None:
+        watch = channel.settings.watch
+        if baseline is None and isinstance(watch.baseline, int):
+            baseline = watch.baseline
+        self._interrupt(channel, work)
+        number = channel.tracks[channel.facts.context or ""]
+        self.tracks.restart(number, replace(watch, baseline=baseline))
+
+    def reload(self, settings: Settings, work: Work) -> None:
+        """Takes new settings. A baseline starts again only if what it is made of has changed."""
+        self.settings = settings
+        self.tracks.move_to(settings.timezone)
+        time = None if self.clock == NO_TIME else self.clock
+        known = sorted(self.all, key=lambda channel: channel.name)
+        self._followers.clear()
+        self.expect(work)
+        for channel in known:
+            old, channel.settings = channel.settings, settings.of(channel.name)
+            self._subscribe(channel)
+            row = self.row(channel)
+            if old == channel.settings and row["is_tag"] == (channel.name in settings.tags):
+                continue
+            self._carry_tracks(channel, old, work)
+            if self.ignores(channel.name) or row["is_tag"] != (channel.name in settings.tags):
+                self._forget_faults(channel)
+                channel.reasons("data").clear()
+                row["reading"], channel.facts.reading = np.nan, None
+            self._configure(channel)
+            self._follow_tags(channel, work, time)
+            self.show(channel, work, time, between_rows=True)
+
+    def _open(self, name: str, work: Work) -> Channel:
+        channel = self.add(name, Facts())
+        self.row(channel)["heard"] = self.clock
+        self._configure(channel)
+        self._follow_tags(channel, work, None)
+        return channel
+
+    def _subscribe(self, channel: Channel) -> None:
+        if channel.name not in self.settings.tags:
+            for tag in {channel.settings.context, channel.settings.running}:
+                if tag:
+                    self._followers[tag].append(channel)
+
+    def _configure(self, channel: Channel) -> None:
+        row, settings = self.row(channel), channel.settings
+        row["valid_low"] = max(_or(settings.valid.low, -LARGEST), -LARGEST)
+        row["valid_high"] = min(_or(settings.valid.high, LARGEST), LARGEST)
+        row["stale_after"] = (settings.stale_after or 0) * SECOND
+        if self.ignores(channel.name):
+            row["stale_after"] = np.inf
+        row["period"] = round((settings.resample or 0) * SECOND)
+        row["clear_after"] = settings.clear_after
+        row["on_change"] = settings.watch.on_change
+        row["is_tag"] = channel.name in self.settings.tags
+
+    def _carry_tracks(self, channel: Channel, old: ChannelSettings, work: Work) -> None:
+        new = channel.settings
+        for context, number in channel.tracks.items():
+            watch = new.watch_for(context)
+            if (watch.baseline, new.resample) == (old.watch_for(context).baseline, old.resample):
+                # An engineer may have replaced the configured baseline since.
+                in_use = self.tracks[number].watch.baseline
+                self.tracks.retune(number, replace(watch, baseline=in_use))
+                continue
+            if number == self.row(channel)["track"]:
+                self._interrupt(channel, work)
+            self.tracks.restart(number, watch)
+
+    def _follow_tags(self, channel: Channel, work: Work, time: int | None) -> None:
+        """Holds or watches a channel, on the track of the product that its tags now show."""
+        row, facts, settings = self.row(channel), channel.facts, channel.settings
+        charted = not row["is_tag"] and not settings.ignore
+        running, context = self._running(channel), self._context(channel)
+        if not charted:
+            running, context = True, None
+        changeover = context is not None and facts.context not in (None, context)
+        starts = bool(running and row["stopped"])
+        if (changeover or starts) and settings.settle and time is not None:
+            row["settling"] = True
+            row["settled_at"] = min(time + round(settings.settle * SECOND), sys.maxsize)
+        if starts:
+            row["heard"] = self.clock
+        if running is False:
+            self._forget_faults(channel)
+        row["stopped"] = running is False
+        if context is not None:
+            facts.context = context
+
+        track = self._track(channel, context) if running and context is not None else -1
+        if track != row["track"]:
+            self._interrupt(channel, work)
+            row["track"] = track
+        adrift = charted and track < 0 and running is not False
+        row["grace"] = TAG_GRACE if adrift else 0
+        if not adrift and not row["is_tag"]:
+            channel.reasons("data").pop("unknown_tag", None)
+        spec = settings.spec_for(context or "")
+        row["spec_low"], row["spec_high"] = _or(spec.low, -np.inf), _or(spec.high, np.inf)
+
+    def _running(self, channel: Channel) -> bool | None:
+        if not channel.settings.running:
+            return True
+        reading = self._reading(channel.settings.running)
+        return None if reading is None else is_running(reading, channel.settings.running_when)
+
+    def _context(self, channel: Channel) -> str | None:
+        return self._reading(channel.settings.context) if channel.settings.context else ""
+
+    def _reading(self, tag: str) -> str | None:
+        return self.by_name[tag].facts.reading if tag in self.by_name else None
+
+    def _track(self, channel: Channel, context: str) -> int:
+        if context not in channel.tracks and len(channel.tracks) < self.settings.max_contexts:
+            track = Track(channel.name, context, channel.settings.watch_for(context))
+            channel.tracks[context] = self.tracks.open(track)
+        return channel.tracks.get(context, -1)
+
+    def _interrupt(self, channel: Channel, work: Work) -> None:
+        """Ends the track's alarm and its window."""
+        row = self.row(channel)
+        if row["fed"]:
+            work.add_break(row["track"], row["rows"] - 1, row["time"])
+        row["fed"], row["bucket_size"], row["changed"] = False, 0, True
+
+    def _forget_faults(self, channel: Channel) -> None:
+        row = self.row(channel)
+        row["bad"] = row["outside"] = row["side"] = row["stale"] = 0
+        for latch in channel.facts.latches.values():
+            latch.reasons.clear()
+
+    def _mode(self, channel: Channel, row: Row) -> Mode:
+        modes: tuple[tuple[Mode, object], ...] = (
+            ("ignored", channel.settings.ignore and not row["is_tag"]),
+            ("stopped", row["stopped"]),
+            ("stale", row["stale"]),
+            ("waiting", row["rows"] == 0),
+            ("bad", row["bad"] or (row["is_tag"] and channel.facts.reading is None)),
+            ("tag", row["is_tag"]),
+            ("no_context", row["track"] < 0),
+            ("settling", row["settling"]),
+        )
+        return next((mode for mode, holds in modes if holds), "watched")
+
+
+def _or(limit: float | None, otherwise: float) -> float:
+    return otherwise if limit is None else limit

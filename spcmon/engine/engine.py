@@ -1,0 +1,246 @@
+"""The engine: inputs in, steps out, with no clock, I/O or thread.
+
+The same inputs in the same order give the same results, wherever they are cut into batches and
+wherever the engine is saved and restored.
+"""
+
+import struct
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from spcmon.alarms.annunciator import Annunciator, RefusedError
+from spcmon.alarms.lifecycle import AlarmCommand, Priority
+from spcmon.engine.admit import ROW
+from spcmon.engine.channels import Channel, Channels
+from spcmon.engine.inputs import Condition, Input, NewModel, Rebaseline, Resume, from_json, to_json
+from spcmon.engine.intake import Intake
+from spcmon.engine.settings import FEWEST, Settings
+from spcmon.engine.silence import Silence, Subjects
+from spcmon.engine.snapshot import (
+    CHANNEL_HEAD,
+    SHARED_HEAD,
+    ChannelHead,
+    SharedHead,
+    Snapshot,
+    pack,
+    unpack,
+)
+from spcmon.engine.step import Step
+from spcmon.engine.tracks import Tracks
+from spcmon.engine.work import Work
+from spcmon.errors import InputError
+from spcmon.patterns.model import Model
+from spcmon.patterns.settings import Earlier, Given
+from spcmon.records import Batch, Category, Tick
+
+DETECTORS = ("art1", "data", "specification")
+
+
+class Engine:
+    def __init__(self, settings: Settings | None = None, model: Model | None = None) -> None:
+        settings = settings or Settings()
+        self._assemble(settings, Tracks(model, settings.timezone), Subjects())
+
+    def _assemble(self, settings: Settings, tracks: Tracks, subjects: Subjects) -> None:
+        self._tracks = tracks
+        self._channels = Channels(settings, tracks)
+        self._silence = Silence(self._channels, subjects)
+        self._intake = Intake(self._channels, self._silence)
+        self._annunciator = Annunciator()
+        self._expecting = False
+
+    @property
+    def settings(self) -> Settings:
+        return self._channels.settings
+
+    @property
+    def categories(self) -> list[Category]:
+        return self._tracks.recogniser.categories
+
+    @property
+    def stages(self) -> tuple[Callable[[Any], Any], ...]:
+        """Each takes what the one before returns. An input passes them all before the next."""
+        return self.admit, self.watch, self.name, self.alarm
+
+    def feed(self, item: Input) -> Step:
+        step: Step = reduce(lambda carried, stage: stage(carried), self.stages, item)  # type: ignore[assignment]
+        return step
+
+    def admit(self, item: Input) -> Work:
+        """Gives samples their rows, checks order and quality, and follows the tags."""
+        work = Work(Step(item), len(item) + 2 if isinstance(item, Batch) else 0)
+        if not self._expecting:
+            self._expecting = True
+            self._channels.expect(work)
+        try:
+            self._dispatch(item, work)
+        except (RefusedError, InputError) as refusal:
+            work.step.refusal = str(refusal)
+        return work
+
+    def watch(self, work: Work) -> Work:
+        """Conditions, windows and binarises the points, and keeps the abnormal windows."""
+        if work.count:
+            work.looks = self._tracks.recogniser.watch(work.points)
+        return work
+
+    def name(self, work: Work) -> Work:
+        """Finds or forms a category for each abnormal window."""
+        if work.looks is not None:
+            work.findings = self._tracks.recogniser.name(work.looks)
+        self._tracks.catch_up()
+        return work
+
+    def alarm(self, work: Work) -> Step:
+        """Puts the events in order, and takes them through the alarm lifecycle."""
+        step = work.step
+        step.alarms = work.ordered_events()
+        step.baselines = [baseline for _, baseline in work.findings.baselines]
+        step.categories += [category for _, category in work.findings.categories]
+        for event in step.alarms:
+            if event.change != "revised":
+                name = event.alarm.channel
+                cause = self.settings.of(name).suppressed_by
+                step.transitions += self._annunciator.follow(event, self.priority(name), cause)
+        for transition in step.transitions:
+            if channel := self._channels.by_name.get(transition.channel):
+                self._channels.table["changed"][channel.index] = True
+        return step
+
+    def priority(self, name: str) -> Priority:
+        """That of a channel's alarms, or of a subject's such as `[store]`."""
+        if channel := self._channels.by_name.get(name):
+            return channel.settings.priority
+        subjects = self._silence.subjects.by_name.values()
+        return next((s.priority for s in subjects if s.latch.channel == name), "high")
+
+    def _dispatch(self, item: Input, work: Work) -> None:
+        match item:
+            case Batch():
+                self._intake.take(item, work)
+            case Tick(time):
+                work.step.transitions += self._annunciator.expire(time)
+                self._silence.tick(time, work)
+            case Resume(time):
+                self._silence.resume(time)
+            case Condition():
+                self._silence.report(item, work)
+            case AlarmCommand():
+                self._obey(item, work)
+            case Rebaseline():
+                self._rebaseline(item, work)
+            case Settings():
+                self._reload(item, work)
+            case NewModel(text):
+                self._tracks.use(Model.from_json(text))
+                work.step.categories += self.categories
+            case _:
+                raise TypeError(f"the engine takes no {type(item).__name__}")
+
+    def _obey(self, command: AlarmCommand, work: Work) -> None:
+        subjects = (subject.latch.channel for subject in self._silence.subjects.by_name.values())
+        if command.channel not in self._channels.by_name and command.channel not in subjects:
+            raise RefusedError(f'there is no channel "{command.channel}"')
+        if command.detector not in DETECTORS:
+            raise RefusedError(f'there is no detector "{command.detector}"')
+        priority = self.priority(command.channel)
+        work.step.transitions.append(self._annunciator.obey(command, priority))
+
+    def _rebaseline(self, command: Rebaseline, work: Work) -> None:
+        if not _is_usable(command.baseline):
+            raise RefusedError(f"a baseline needs {FEWEST} finite values, or a sigma above 0")
+        channels = []
+        for name in dict.fromkeys(command.channels):
+            channel = self._channels.by_name.get(name)
+            if channel is None or channel.facts.context not in channel.tracks:
+                raise RefusedError(f'"{name}" is not a channel that is being watched')
+            channels.append(channel)
+        for channel in channels:
+            self._channels.rebaseline(channel, command.baseline, work)
+
+    def _reload(self, settings: Settings, work: Work) -> None:
+        gone = set(self.settings.sources) - set(settings.sources)
+        self._channels.reload(settings, work)
+        self._intake.forget_names()
+        self._silence.retire(gone | {"channels"}, work)
+
+    def save(self, changed_only: bool = False) -> Snapshot:
+        """`changed_only` leaves out the channels that are as they were at the last save."""
+        channels, subjects = self._channels, self._silence.subjects
+        changed = channels.table["changed"][: len(channels.all)]
+        indexes = np.flatnonzero(changed | (not changed_only))
+        changed[:] = False
+        names = {subject.latch.channel for subject in subjects.by_name.values()}
+        lamps = [lamp for name in sorted(names) for lamp in self._annunciator.lamps(name)]
+        model = self._tracks.model
+        shared = (
+            SHARED_HEAD.dump_json(SharedHead(channels.clock, subjects, lamps)),
+            to_json(self.settings).encode(),
+            model.to_json().encode() if model else b"",
+            self._tracks.recogniser.save_shared(),
+        )
+        saved = (channels.all[index] for index in indexes)
+        return Snapshot(pack(shared), {c.name: self._save_channel(c) for c in saved})
+
+    def _save_channel(self, channel: Channel) -> bytes:
+        row, numbers = self._channels.row(channel), channel.tracks.values()
+        head = ChannelHead(
+            channel.facts,
+            self._annunciator.lamps(channel.name),
+            [self._tracks[number] for number in numbers],
+            channel.facts.context if row["track"] >= 0 else None,
+        )
+        tracks = map(self._tracks.recogniser.save_track, numbers)
+        return pack([CHANNEL_HEAD.dump_json(head), row.tobytes(), *tracks])
+
+    @classmethod
+    def restore(cls, snapshot: Snapshot) -> "Engine":
+        """An engine from the latest shared blob and the latest blob of every channel."""
+        engine = cls.__new__(cls)
+        try:
+            engine._restore_shared(snapshot.shared)
+            for name, blob in snapshot.channels.items():
+                engine._restore_channel(name, blob)
+        except InputError:
+            raise
+        except (ValueError, struct.error) as error:
+            raise InputError("saved state", "it is damaged", "restore a backup") from error
+        return engine
+
+    def _restore_shared(self, blob: bytes) -> None:
+        head_json, settings_json, model_json, recogniser = unpack(blob)
+        head, settings = SHARED_HEAD.validate_json(head_json), from_json(settings_json)
+        assert isinstance(settings, Settings)
+        model = Model.from_json(model_json.decode()) if model_json else None
+        self._assemble(settings, Tracks(model, settings.timezone, recogniser), head.subjects)
+        self._channels.clock = head.clock
+        for lamp in head.lamps:
+            self._annunciator.keep(lamp)
+
+    def _restore_channel(self, name: str, blob: bytes) -> None:
+        head_json, row_bytes, *tracks = unpack(blob)
+        head = CHANNEL_HEAD.validate_json(head_json)
+        [saved_row] = np.frombuffer(row_bytes, ROW)
+        channel = self._channels.add(name, head.facts, saved_row)
+        for track, saved in zip(head.tracks, tracks, strict=True):
+            channel.tracks[track.context] = self._tracks.open(track, saved)
+        # Numbers of tracks and sources hold only within one engine.
+        row = self._channels.row(channel)
+        row["track"] = -1 if head.current is None else channel.tracks[head.current]
+        if row["source"] >= 0:
+            row["source"] = self._silence.source(head.facts.source).number
+        for lamp in head.lamps:
+            self._annunciator.keep(lamp)
+
+
+def _is_usable(baseline: int | Given | Earlier | None) -> bool:
+    match baseline:
+        case Given(centre, sigma):
+            return bool(np.isfinite([centre, sigma]).all() and sigma > 0)
+        case Earlier(values):
+            return len(values) >= FEWEST and bool(np.isfinite(values).all())
+        case _:
+            return baseline is None or baseline >= FEWEST

@@ -1,0 +1,54 @@
+"""The words of data and specification alarms."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from spcmon.engine.settings import ChannelSettings, Limits
+from spcmon.records import SECOND
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(row: int, time: int | None, timezone: str) -> str:
+    if time is None:
+        return f"row {row}"
+    try:
+        local = (_EPOCH + timedelta(microseconds=time)).astimezone(ZoneInfo(timezone))
+    except OverflowError:
+        return f"row {row}"
+    return f"{local:%H:%M:%S}"
+
+
+def duration(microseconds: float) -> str:
+    seconds = microseconds / SECOND
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.3g} seconds"
+
+
+def amount(value: float, settings: ChannelSettings) -> str:
+    return f"{value:.10g} {settings.watch.unit}".rstrip()
+
+
+def bad_value(
+    value: float, good: bool, word: str | None, settings: ChannelSettings
+) -> tuple[str, str]:
+    """The pattern of a sample that cannot be used, and what was seen."""
+    if word is not None:
+        return "not_a_number", f'the text "{word[:60]}" in place of a number'
+    if math.isnan(value):
+        return "missing", "no value"
+    if not good:
+        return "bad_quality", "readings that the source marks as bad"
+    if math.isinf(value):
+        return "not_a_number", "an infinite value"
+    return "out_of_range", f"{amount(value, settings)}, outside the sensor's valid range,"
+
+
+def out_of_specification(value: float, spec: Limits, settings: ChannelSettings) -> tuple[str, str]:
+    above = spec.high is not None and value > spec.high
+    side, which, limit = ("above", "upper", spec.high) if above else ("below", "lower", spec.low)
+    beyond = f"{side} the {which} specification limit of {amount(limit or 0.0, settings)}"
+    return f"{side}_specification", f"{amount(value, settings)}, {beyond},"

@@ -1,0 +1,161 @@
+"""Takes a batch through the compiled loop, and deals with whatever makes it hand back."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spcmon.engine import admit, explain, tags
+from spcmon.engine.channels import Channel, Channels
+from spcmon.engine.silence import Silence
+from spcmon.engine.step import Reason, Refused
+from spcmon.engine.work import Work
+from spcmon.records import NO_TIME, Batch, Flags, Indexes, Ints
+
+_REASONS: dict[int, Reason] = {
+    admit.LATE: "late",
+    admit.DUPLICATE: "duplicate",
+    admit.FUTURE: "future",
+    admit.TOO_MANY: "too_many_channels",
+}
+_BAD_DATA = frozenset({"missing", "not_a_number", "bad_quality", "out_of_range"})
+
+
+class Intake:
+    def __init__(self, channels: Channels, silence: Silence) -> None:
+        self._channels, self._silence = channels, silence
+        self._lookups: dict[str, tuple[tuple[str, ...], Indexes]] = {}  # by source
+
+    def forget_names(self) -> None:
+        self._lookups.clear()
+
+    def take(self, batch: Batch, work: Work) -> None:
+        channels, size = self._channels, len(batch)
+        if size == 0:
+            return
+        lookup = self._lookup(batch)
+        values = tags.with_coded_words(batch, channels.settings.tags)
+        columns = _columns(replace(batch, value=values) if values is not batch.value else batch)
+        rows, usable = np.empty(size, np.int64), np.empty(size, np.bool_)
+        source = self._silence.source(batch.source)
+        checks = self._checks(batch.source)
+        at = 0
+        while at < size:
+            # A silent source is revived by its first accepted sample, so step up to that.
+            end = at + 1 if source.silent else size
+            points = work.buffer
+            why, at, work.count = admit.admit(
+                *(channels.table, lookup, *columns, rows, usable),
+                *(points.track, points.row, points.time, points.value),
+                *(at, end, work.count, source.number, checks, channels.clock, source.since),
+            )
+            if why == admit.NEW_CHANNEL:
+                lookup[batch.channel[at]] = self._resolve(batch.names[batch.channel[at]], work)
+            elif why == admit.FULL:
+                work.grow()
+            else:
+                if source.silent and rows[end - 1] >= 0:
+                    self._silence.revive(source, work)
+                if why == admit.REVIEW:
+                    self._review(channels.all[lookup[batch.channel[at]]], batch, at, work)
+                    at += 1
+        if values is not batch.value:
+            usable[list(batch.words)] = False
+        self._report(batch, rows, usable, work)
+        if len(work.step.rows):
+            source.heard = channels.clock
+
+    def _lookup(self, batch: Batch) -> Indexes:
+        """Each name's channel. The loop asks for the missing ones as their first samples come."""
+        names, lookup = self._lookups.get(batch.source, ((), np.empty(0, np.int32)))
+        if names is not batch.names:
+            kept = len(names) if batch.names[: len(names)] == names else 0
+            known = (self._channels.by_name.get(name) for name in batch.names[kept:])
+            added = [c.index if c and not c.settings.ignore else admit.UNSEEN for c in known]
+            lookup = np.concatenate([lookup[:kept], np.array(added, np.int32)])
+            self._lookups[batch.source] = batch.names, lookup
+        return lookup
+
+    def _resolve(self, name: str, work: Work) -> int:
+        index = self._channels.resolve(name, work)
+        if index == admit.TOO_MANY:
+            self._silence.overflow(name, work)
+        return index
+
+    def _checks(self, source: str) -> int:
+        settings = self._channels.settings
+        if settings.recorded:
+            return admit.AS_RECORDED
+        return admit.UNREPEATING if source in settings.unrepeating else admit.MAY_REPEAT
+
+    def _review(self, channel: Channel, batch: Batch, at: int, work: Work) -> None:
+        """Puts into alarms and a status what sample `at` has changed."""
+        channels, row = self._channels, self._channels.row(channel)
+        time = None if batch.time[at] == NO_TIME else int(batch.time[at])
+        value, good, word = float(batch.value[at]), bool(batch.good[at]), batch.words.get(at)
+        channel.facts.source = batch.source
+        channel.reasons("data").pop("stale", None)
+
+        def latch(detector: str, pattern: str, seen: str) -> None:
+            since = explain.moment(int(row["rows"]) - 1, time, channels.settings.timezone)
+            channel.latch(detector).reasons = {pattern: f"{seen} since {since}"}
+
+        bad = np.isinf(row["reading"]) if row["is_tag"] else row["bad"] > 0
+        standing = _BAD_DATA.intersection(channel.reasons("data"))
+        if bad and not standing:
+            others = channel.reasons("data")
+            text = None if row["is_tag"] else word
+            latch("data", *explain.bad_value(0.0 if word else value, good, text, channel.settings))
+            channel.latch("data").reasons |= others
+        elif standing and not bad:
+            del channel.reasons("data")[next(iter(standing))]
+
+        side = {1: "above_specification", -1: "below_specification"}.get(int(row["side"]))
+        if side and side not in channel.reasons("specification"):
+            spec = channel.settings.spec_for(channel.facts.context or "")
+            latch("specification", *explain.out_of_specification(value, spec, channel.settings))
+        elif not side and channel.reasons("specification"):
+            self._end_excursion(channel, float(row["worst"]))
+
+        if row["is_tag"] and not np.isnan(row["reading"]):
+            news = value if word is None else word
+            if bad or (news == news and tags.as_text(news)):
+                channels.take_reading(channel, None if bad else tags.as_text(news), work, time)
+        channels.show(channel, work, time)
+        if channel.facts.shown and channel.facts.shown[0] == "no_context" and not row["grace"]:
+            channels.blame_tags(channel, work, time)
+
+    def _end_excursion(self, channel: Channel, worst: float) -> None:
+        latch = channel.latch("specification")
+        latch.reasons.clear()
+        reached = explain.amount(worst, channel.settings)
+        if latch.alarm and not latch.alarm.explanation.startswith(f"{reached},"):
+            explanation = f"{latch.alarm.explanation}; it reached {reached}"
+            latch.alarm = replace(latch.alarm, explanation=explanation)
+
+    def _report(self, batch: Batch, rows: Ints, usable: Flags, work: Work) -> None:
+        step = work.step
+        step.samples, step.rows = replace(batch, good=usable), rows
+        if rows.min() >= 0:
+            return
+        kept = step.taken = np.flatnonzero(rows >= 0)
+        step.samples, step.rows = step.samples.select(kept), rows[kept]
+        for code, reason in _REASONS.items():
+            if len(refused := np.flatnonzero(rows == code)):
+                last = refused[-1]
+                name, value = batch.names[batch.channel[last]], float(batch.value[last])
+                time = None if batch.time[last] == NO_TIME else int(batch.time[last])
+                step.rejects.append(Refused(reason, len(refused), name, time, value))
+
+
+def _columns(batch: Batch) -> list[np.ndarray]:
+    """The columns in the one form that the loop is compiled for. It checks no index itself."""
+    given = batch.channel, batch.time, batch.value, batch.good
+    kinds = np.int32, np.int64, np.float64, np.bool_
+    columns = [np.ascontiguousarray(c, kind).view() for c, kind in zip(given, kinds, strict=True)]
+    if any(column.shape != (len(batch),) for column in columns):
+        raise ValueError("the columns of a batch must be of one length")
+    if columns[0].view(np.uint32).max() >= len(batch.names):
+        raise ValueError("each channel of a batch must be a position in its names")
+    for column in columns:
+        column.flags.writeable = False
+    return columns

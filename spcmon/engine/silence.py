@@ -1,0 +1,190 @@
+"""Notices channels and sources that fall silent, and holds the alarms that belong to no channel.
+
+Silence is measured from when samples arrive, not from their timestamps, so a backlog is not stale.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spcmon.alarms.lifecycle import Priority
+from spcmon.compiled import kernel
+from spcmon.engine import explain
+from spcmon.engine.admit import Table, patience
+from spcmon.engine.channels import Channel, Channels
+from spcmon.engine.inputs import Condition
+from spcmon.engine.latch import Latch
+from spcmon.engine.work import Work
+from spcmon.records import NO_TIME, Flags, Floats, Ints
+
+# Why a channel is stale.
+WITH_SOURCE, ALONE, RETIRED = 1, 2, 3
+
+
+@dataclass
+class Subject:
+    """A source, or another part of the monitor that can have a fault."""
+
+    number: int
+    latch: Latch
+    priority: Priority = "high"
+    heard: int = NO_TIME
+    since: int = NO_TIME  # when the monitor last began to listen to it
+
+    @property
+    def silent(self) -> bool:
+        return "silent" in self.latch.reasons
+
+    @property
+    def down(self) -> bool:
+        return self.silent or "disconnected" in self.latch.reasons
+
+
+@dataclass
+class Subjects:
+    """What is saved of them."""
+
+    since: int = NO_TIME
+    by_name: dict[str, Subject] = field(default_factory=dict)
+
+
+def subject_channel(name: str) -> str:
+    return f"[{name or 'input'}]"
+
+
+class Silence:
+    def __init__(self, channels: Channels, subjects: Subjects) -> None:
+        self._channels, self.subjects = channels, subjects
+
+    def source(self, name: str) -> Subject:
+        known = self.subjects.by_name
+        if name not in known:
+            latch = Latch(subject_channel(name), "data")
+            known[name] = Subject(len(known), latch, since=self.subjects.since)
+        return known[name]
+
+    def resume(self, time: int) -> None:
+        self._channels.clock = self.subjects.since = time
+        for subject in self.subjects.by_name.values():
+            subject.since = time
+
+    def tick(self, time: int, work: Work) -> None:
+        channels = self._channels
+        if channels.clock == NO_TIME:
+            self.resume(time)
+        channels.clock = time
+        subjects = self.subjects.by_name.values()
+        # The last place serves the channels that no source has delivered yet, whose number is -1.
+        since = np.array([*(subject.since for subject in subjects), self.subjects.since])
+        down = np.array([*(s.down for s in subjects), any(s.down for s in subjects)])
+        table = channels.table[: len(channels.all)]
+        limits = _overdue(table, time, since, down)
+        overdue = [channels.all[index] for index in np.flatnonzero(limits)]
+        if overdue:
+            sizes = np.bincount(table["source"] + 1, minlength=len(since))[1:]
+            for channel in sorted(overdue, key=lambda c: (limits[c.index], c.name)):
+                self._miss(channel, float(limits[channel.index]), sizes, bool(down[-1]), work)
+
+    def report(self, condition: Condition, work: Work) -> None:
+        subject = self.source(condition.subject)
+        was_down, reasons = subject.down, subject.latch.reasons
+        if condition.standing:
+            subject.priority = subject.priority if reasons else condition.priority
+            explanation = condition.explanation or condition.pattern.replace("_", " ")
+            reasons.setdefault(condition.pattern, explanation)
+        else:
+            reasons.pop(condition.pattern, None)
+        self._settle(subject, was_down, condition.time, work)
+
+    def revive(self, source: Subject, work: Work) -> None:
+        del source.latch.reasons["silent"]
+        self._settle(source, True, self._channels.clock, work)
+
+    def overflow(self, name: str, work: Work) -> None:
+        limit = self._channels.settings.max_channels
+        words = (
+            f'"{name[:80]}" and any later channel are not watched, as there are {limit} already; '
+            "ignore some channels, or raise max_channels"
+        )
+        self.report(Condition("channels", "too_many", True, self._channels.clock, words), work)
+
+    def retire(self, names: set[str], work: Work) -> None:
+        """Ends the alarms of sources that are gone. Their channels stay stale, with no alarm."""
+        clock = self._channels.clock
+        for name in sorted(names & self.subjects.by_name.keys()):
+            subject = self.source(name)
+            subject.latch.reasons.clear()
+            self._settle(subject, False, clock, work)
+            for channel in self._channels_of(subject):
+                channel.reasons("data").pop("stale", None)
+                self._mark(channel, RETIRED, clock, work)
+
+    def _miss(
+        self, channel: Channel, limit: float, sizes: Ints, any_down: bool, work: Work
+    ) -> None:
+        """A channel that fell silent along with its source waits for the source's one alarm."""
+        row, clock = self._channels.row(channel), self._channels.clock
+        if row["source"] < 0:
+            if any_down:
+                return self._mark(channel, WITH_SOURCE, clock, work)
+            words = f"no sample has come in {explain.duration(limit)}; check its name and source"
+            return self._alone(channel, words, work)
+        source = self.source(channel.facts.source)
+        if source.down:
+            return self._mark(channel, WITH_SOURCE, clock, work)
+        heard, source_heard = max(int(row["heard"]), source.since), max(source.heard, source.since)
+        if sizes[source.number] == 1 or source_heard - heard > limit / 2:
+            self._alone(channel, self._words(heard), work)
+        elif clock - source_heard > limit:
+            source.latch.reasons["silent"] = self._words(source_heard)
+            self._settle(source, False, clock, work)
+        return None
+
+    def _words(self, heard: int) -> str:
+        since = explain.moment(0, heard, self._channels.settings.timezone)
+        return f"no new sample for {explain.duration(self._channels.clock - heard)}, since {since}"
+
+    def _alone(self, channel: Channel, words: str, work: Work) -> None:
+        clock = self._channels.clock
+        channel.latch("data").reasons.setdefault("stale", words)
+        self._mark(channel, ALONE, clock, work)
+        row = self._channels.row(channel)
+        if row["is_tag"]:
+            row["reading"] = np.nan
+            self._channels.take_reading(channel, None, work, clock)
+
+    def _settle(self, subject: Subject, was_down: bool, time: int, work: Work) -> None:
+        work.add_event(subject.latch.settle(0, None if time == NO_TIME else time))
+        if subject.down == was_down:
+            return
+        if was_down:
+            subject.since = max(subject.since, self._channels.clock)
+        for channel in self._channels_of(subject):
+            row = self._channels.row(channel)
+            if subject.down and not row["stale"]:
+                self._mark(channel, WITH_SOURCE, time, work)
+            elif was_down and row["stale"] == WITH_SOURCE and np.isinf(patience(row)):
+                self._mark(channel, 0, time, work)  # it owes no sample until it changes
+
+    def _channels_of(self, source: Subject) -> list[Channel]:
+        channels = self._channels
+        indexes = np.flatnonzero(channels.table["source"][: len(channels.all)] == source.number)
+        return sorted((channels.all[index] for index in indexes), key=lambda c: c.name)
+
+    def _mark(self, channel: Channel, stale: int, time: int, work: Work) -> None:
+        self._channels.row(channel)["stale"] = stale
+        self._channels.show(channel, work, None if time == NO_TIME else time, between_rows=True)
+
+
+@kernel
+def _overdue(table: Table, clock: int, since: Ints, down: Flags) -> Floats:
+    """The patience of each channel that has outlasted it and has no alarm for that; else 0."""
+    limits = np.zeros(len(table))
+    for index in range(len(table)):
+        row = table[index]
+        excused = row.stale == WITH_SOURCE and down[row.source]
+        if not (row.stopped or row.stale > WITH_SOURCE or excused):
+            limit = patience(row)
+            if clock - max(row.heard, since[row.source]) > limit:
+                limits[index] = limit
+    return limits

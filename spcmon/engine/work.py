@@ -1,0 +1,50 @@
+"""One input on its way through the stages."""
+
+import numpy as np
+
+from spcmon.engine.step import Step
+from spcmon.patterns.recogniser import Findings, Looks, Points
+from spcmon.records import AlarmEvent
+
+
+class Work:
+    def __init__(self, step: Step, room: int = 0) -> None:
+        self.step = step
+        self.buffer = _room_for(room)
+        self.count = 0  # of points in the buffer
+        self.events: list[tuple[int, AlarmEvent]] = []  # each with the count of points before it
+        self.looks: Looks | None = None
+        self.findings = Findings()
+
+    @property
+    def points(self) -> Points:
+        return Points(*(column[: self.count] for column in vars(self.buffer).values()))
+
+    def grow(self) -> None:
+        points, self.buffer = self.points, _room_for(2 * len(self.buffer.value) + 16)
+        for name, column in vars(points).items():
+            getattr(self.buffer, name)[: self.count] = column
+
+    def add_break(self, track: int, row: int, time: int) -> None:
+        if self.count == len(self.buffer.value):
+            self.grow()
+        buffer, at = self.buffer, self.count
+        buffer.track[at], buffer.row[at] = track, row
+        buffer.time[at], buffer.value[at] = time, np.nan
+        self.count += 1
+
+    def add_event(self, event: AlarmEvent | None) -> None:
+        if event:
+            self.events.append((self.count, event))
+
+    def ordered_events(self) -> list[AlarmEvent]:
+        """The engine's and the recogniser's, as if the samples had come one at a time."""
+        # The sort is stable, so an event that came before a point stays before that point's.
+        both = sorted([*self.events, *self.findings.alarms], key=lambda placed: placed[0])
+        return [event for _, event in both]
+
+
+def _room_for(size: int) -> Points:
+    return Points(
+        np.empty(size, np.int32), np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size)
+    )
