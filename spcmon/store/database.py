@@ -1,0 +1,200 @@
+"""Opens a store, be it a SQLite file or a PostgreSQL database, and checks its version."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from filelock import FileLock, Timeout
+
+from spcmon.errors import InputError
+
+VERSION_TABLE = "spcmon_version"
+BUSY_SECONDS = 5.0  # how long a write waits for another program's lock
+_MIGRATIONS = Path(__file__).with_name("migrations")
+_MONITOR_LOCK = int.from_bytes(b"spcmon")
+_PRAGMAS = (
+    "synchronous = FULL",  # senders forget what we acknowledge, so it must outlast a power cut
+    "journal_size_limit = 67108864",
+    "wal_autocheckpoint = 4000",
+)
+
+
+class StoreError(Exception):
+    """The store cannot be used just now: the disk is full, it is locked, or the server is away."""
+
+
+class Database:
+    """Connections to one store. Any thread may use it."""
+
+    def __init__(self, place: str | Path) -> None:
+        self.path = None if "://" in str(place) else Path(place).absolute()
+        self._engine = _postgresql(str(place)) if self.path is None else _sqlite(self.path)
+        self.name = str(self.path or self._engine.url.set(query={}))  # shows no password
+        self._file_lock: FileLock | None = None
+        self._claimed: sa.Connection | None = None
+
+    def open(self) -> None:
+        """Checks that this is a store that we can read, and changes nothing."""
+        if self.path and not self.path.is_file():
+            raise InputError(self.name, "there is no store here", "start `spcmon run` first")
+        with self._refusing():
+            version = self._version()
+        if version != ScriptDirectory(_MIGRATIONS).get_current_head():
+            raise InputError(self.name, "the store is not set up yet", "start `spcmon run` first")
+
+    def claim(self) -> None:
+        """Becomes the store's one monitor, and creates or upgrades its tables."""
+        with self._refusing():
+            if self.path:
+                self._lock_file(self.path)
+            self._version()
+            if self.path:
+                with self._engine.connect() as connection:
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            with self.monitoring() as connection:
+                config = Config(attributes={"connection": connection})
+                config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+                command.upgrade(config, "head")
+
+    def close(self) -> None:
+        if self._claimed:
+            self._claimed.close()
+        self._engine.dispose()
+        if self._file_lock:
+            self._file_lock.release()
+
+    def vacuum_into(self, path: Path) -> None:
+        """SQLite's own way to make a consistent copy. It cannot be part of a transaction."""
+        with _unavailable(), self._engine.connect() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """A transaction that sees the store as it was at one moment."""
+        with _unavailable(), self._engine.connect() as connection:
+            if self.path:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """A short transaction on a table that the monitor shares: the inbox or the outbox."""
+        with _unavailable(), self._engine.connect() as connection, self._begin(connection):
+            yield connection
+
+    @contextmanager
+    def monitoring(self) -> Iterator[sa.Connection]:
+        """A transaction of the monitor. On PostgreSQL, only the lock's holder can make one."""
+        with _unavailable():
+            if self._claimed is None or self._claimed.invalidated:
+                self._claimed = self._lock_connection()
+            with self._begin(self._claimed):
+                yield self._claimed
+
+    @contextmanager
+    def _begin(self, connection: sa.Connection) -> Iterator[None]:
+        with connection.begin():
+            if self.path:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield
+
+    def _lock_file(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file_lock = FileLock(f"{path.resolve()}-lock", blocking=False, thread_local=False)
+        try:
+            self._file_lock.acquire()
+        except Timeout:
+            raise self._in_use() from None
+
+    def _lock_connection(self) -> sa.Connection:
+        connection = self._engine.connect()
+        if not self.path:
+            with connection.begin():
+                held = connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_MONITOR_LOCK)))
+            if not held:
+                connection.close()
+                raise self._in_use()
+        return connection
+
+    def _in_use(self) -> InputError:
+        remedy = "stop that one, or give this config another store"
+        return InputError(self.name, "another monitor is using this store", remedy)
+
+    def _version(self) -> str | None:
+        with self.reading() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            version, tables = context.get_current_revision(), sa.inspect(connection)
+            if version is None and tables.get_table_names():
+                problem = "this database holds other tables and is not a spcmon store"
+                raise InputError(self.name, problem, "name a new file or an empty database")
+        known = {script.revision for script in ScriptDirectory(_MIGRATIONS).walk_revisions()}
+        if version is not None and version not in known:
+            problem = f"the store was written by a newer spcmon (store version {version})"
+            raise InputError(self.name, problem, "upgrade spcmon; the store was left as it is")
+        return version
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except (StoreError, OSError) as error:
+            problem = f"cannot be opened as a store ({error})"
+            raise InputError(self.name, problem, "check `store:` in the config") from None
+
+
+@contextmanager
+def _unavailable() -> Iterator[None]:
+    try:
+        yield
+    except (sa.exc.IntegrityError, sa.exc.DataError):
+        raise  # a fault of ours, which waiting does not cure
+    except sa.exc.DBAPIError as error:
+        raise StoreError(str(error.orig).partition("\n")[0]) from error
+
+
+def _sqlite(path: Path) -> sa.Engine:
+    url = sa.URL.create("sqlite", database=str(path))
+    # Left to itself the driver would begin no transaction for reading or for changing tables.
+    options = {"timeout": BUSY_SECONDS, "isolation_level": None}
+    engine = sa.create_engine(url, connect_args=options, max_overflow=-1)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        for pragma in _PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgresql(text: str) -> sa.Engine:
+    remedy = "use a file's path, or postgresql://user:password@host/database"
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise InputError("store", "the URL cannot be read", remedy) from None
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InputError("store", f"a store cannot be kept in {url.get_backend_name()}", remedy)
+    if find_spec("psycopg") is None:
+        problem = "a PostgreSQL store needs psycopg, which is not installed"
+        raise InputError("store", problem, 'run: pip install "spcmon[postgresql]"')
+    engine = sa.create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        connect_args={"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000},
+        pool_pre_ping=True,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute(f"SET lock_timeout = {BUSY_SECONDS * 1000:.0f}")
+        connection.commit()
+
+    return engine

@@ -1,0 +1,128 @@
+"""What the store holds beside the engine's own records."""
+
+from dataclasses import dataclass, field
+
+from spcmon.alarms.lifecycle import Priority, State
+from spcmon.engine.settings import ChannelSettings
+from spcmon.engine.step import Status
+from spcmon.records import Alarm, Baseline, Flags, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """Whether the monitor is alive, and whether anything has changed."""
+
+    running: bool | None  # False after a clean stop; a killed monitor only stops beating
+    heartbeat: int | None  # the time of its last commit; it makes one every second at least
+    commits: int
+    revision: int  # the last commit that changed an alarm, status, baseline, category or setting
+    position: int  # in the journal
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    settings: ChannelSettings
+    status: Status
+    baseline: Baseline | None  # the latest, for the product being made
+    approved_by: str | None
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The last sample of some channels, as columns. `row` is -1 where there has been none."""
+
+    row: Ints
+    time: Ints
+    value: Floats
+    good: Flags
+    words: dict[int, str]  # text values, by index
+
+
+@dataclass(frozen=True)
+class StoredAlarm:
+    id: int
+    alarm: Alarm
+    state: State  # "normal" once a later episode has begun
+    until: int | None  # the end of its shelf
+    priority: Priority
+    area: str
+    line: str
+    cause: str
+    action: str
+    stored: int  # when it was last raised, revised or cleared, by the monitor's clock
+
+
+@dataclass(frozen=True)
+class AlarmState:
+    """Where a channel's detector is in its lifecycle. It may be shelved with no episode at all."""
+
+    channel: str
+    detector: str
+    row: int | None
+    state: State
+    until: int | None
+    priority: Priority
+    who: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A line of the audit trail. `who` is empty where the process or the clock made the move."""
+
+    time: int | None
+    who: str
+    trigger: str  # of the lifecycle, or "rebaseline", "approve", "reload", "start" or "stop"
+    why: str = ""
+    channel: str | None = None
+    detector: str | None = None
+    row: int | None = None
+    before: str | None = None
+    after: str | None = None
+    until: int | None = None
+    cause: str = ""
+    action: str = ""
+
+
+@dataclass(frozen=True)
+class Approve:
+    """An engineer vouches for the baselines that these channels have now."""
+
+    channels: tuple[str, ...]
+    who: str
+    time: int
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the monitor did with a command."""
+
+    done: int  # when
+    refusal: str | None
+
+
+@dataclass(frozen=True)
+class Reject:
+    """An example of what was turned away."""
+
+    source: str
+    reason: str
+    time: int
+    place: str
+    problem: str
+    excerpt: str
+
+
+@dataclass
+class SourceHealth:
+    name: str
+    connected: bool = False
+    news: str = ""  # the last notice, such as why the connection failed
+    since: int | None = None  # when it was connected or disconnected
+    samples: int = 0
+    arrival: int | None = None  # of its last samples
+    lag: int | None = None  # how old the newest of those was, in microseconds
+    behind: bool = False
+    rejected: dict[str, int] = field(default_factory=dict)  # by reason

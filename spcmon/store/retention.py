@@ -1,0 +1,60 @@
+"""Deletes what is older than the configured age, and leaves the rest fit to be replayed."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from spcmon.store import schema
+from spcmon.store.database import Database
+from spcmon.store.snapshots import sweep
+
+_LASTING_INPUTS = ("Settings", "NewModel")
+
+
+def expire(database: Database, cutoff: int) -> Iterator[None]:
+    """Cuts the journal at the last kept snapshot that was stored by `cutoff`, a step at a time."""
+    heads = schema.snapshots.c
+    old = sa.select(heads.position).where(heads.kept, heads.stored <= cutoff)
+    with database.reading() as connection:
+        cuts = connection.scalars(old.order_by(heads.position)).all()
+    for cut in cuts:
+        yield from _cut_journal(database, cut)
+    yield from sweep(database)
+    for statement in _expired_records(cutoff):
+        with database.monitoring() as connection:
+            connection.execute(statement)
+        yield
+
+
+def _cut_journal(database: Database, cut: int) -> Iterator[None]:
+    inputs, segments = schema.inputs.c, schema.segments.c
+    with database.monitoring() as connection:
+        connection.execute(schema.snapshots.delete().where(schema.snapshots.c.position < cut))
+        passing = inputs.kind.not_in(_LASTING_INPUTS)
+        connection.execute(schema.inputs.delete().where(inputs.position < cut, passing))
+        over = sa.select(segments.position).where(segments.end <= cut)
+        starts = connection.scalars(over.order_by(segments.position)).all()
+    for start in starts:
+        with database.monitoring() as connection:
+            connection.execute(schema.chunks.delete().filter_by(segment=start))
+            connection.execute(schema.segments.delete().filter_by(position=start))
+        yield
+
+
+def _expired_records(cutoff: int) -> list[sa.Delete]:
+    """An alarm stays while it stands or waits for someone, and for good once it has a note."""
+    alarms, audit = schema.alarms.c, schema.audit.c
+
+    def episode(table: sa.Table, other: sa.Table) -> sa.Exists:
+        return sa.exists().where(*(table.c[name] == other.c[name] for name in schema.ALARM_KEY))
+
+    waiting = episode(schema.states, schema.alarms).where(schema.states.c.state != "normal")
+    over = alarms.end_row.is_not(None), alarms.cause.is_(None), ~waiting
+    return [
+        schema.alarms.delete().where(alarms.stored < cutoff, *over),
+        schema.alarm_events.delete().where(~episode(schema.alarms, schema.alarm_events)),
+        schema.audit.delete().where(
+            audit.stored < cutoff, audit.who == "", ~episode(schema.alarms, schema.audit)
+        ),
+        schema.inbox.delete().where(schema.inbox.c.done < cutoff),
+    ]

@@ -1,0 +1,163 @@
+"""Samples as the store keeps them: a block of columns that packs into a few bytes a sample."""
+
+import json
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from spcmon.engine.step import Step
+from spcmon.records import Batch, Flags, Floats, Ints
+
+POSITION, ROW, TIME, VALUE, CHANNEL, MARKS = range(6)
+_COLUMNS = 6
+_VOUCHED, _USABLE, _SOURCE = 1, 2, 4  # the marks: two flags, and above them the source's id
+_HEADER = struct.Struct("<qqq")  # samples, the values' step in millionths or 0, bytes of words
+_MILLION = 1e6
+_ZSTD = pa.Codec("zstd", compression_level=1)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Samples with their place in the journal, from which their order can always be restored."""
+
+    table: Ints  # a row for each column, so that one index selects from all of them
+    words: Mapping[int, str] = field(default_factory=dict)  # by position; may hold others too
+
+    @classmethod
+    def of(cls, step: Step, first_position: int, channel: Ints, source: int) -> "Samples":
+        """A batch as it came, with what the engine made of it. `channel` holds the store's ids."""
+        batch = step.input
+        assert isinstance(batch, Batch)
+        position = np.arange(first_position, first_position + len(batch))
+        row, marks = np.full(len(batch), -1), batch.good * _VOUCHED + source * _SOURCE
+        row[step.taken] = step.rows
+        marks[step.taken] += step.samples.good * _USABLE
+        columns = [position, row, batch.time, batch.value.view(np.int64), channel, marks]
+        words = {first_position + int(at): word for at, word in batch.words.items()}
+        return cls(np.array(columns, np.int64), words)
+
+    @classmethod
+    def points(cls, row: Ints, time: Ints, value: Floats) -> "Samples":
+        """Good samples that are only to be drawn, and so have no place in the journal."""
+        table = np.full((_COLUMNS, len(row)), -1)
+        table[ROW], table[TIME], table[VALUE] = row, time, value.view(np.int64)
+        table[MARKS] = _VOUCHED + _USABLE
+        return cls(table)
+
+    @classmethod
+    def join(cls, blocks: Iterable["Samples"]) -> "Samples":
+        blocks = [NOTHING, *blocks]
+        words = {at: word for block in blocks for at, word in block.words.items()}
+        return cls(np.concatenate([block.table for block in blocks], axis=1), words)
+
+    def __len__(self) -> int:
+        return int(self.table.shape[1])
+
+    def __getitem__(self, which: slice | Ints | Flags) -> "Samples":
+        return Samples(self.table[:, which], self.words)
+
+    @property
+    def position(self) -> Ints:
+        return self._column(POSITION)
+
+    @property
+    def row(self) -> Ints:
+        """-1 for a sample that the engine turned away."""
+        return self._column(ROW)
+
+    @property
+    def time(self) -> Ints:
+        return self._column(TIME)
+
+    @property
+    def value(self) -> Floats:
+        return self._column(VALUE).view(np.float64)
+
+    @property
+    def channel(self) -> Ints:
+        return self._column(CHANNEL)
+
+    @property
+    def good(self) -> Flags:
+        """Vouched for by the source, finite, and within the channel's valid range."""
+        return (self._column(MARKS) & _USABLE).astype(np.bool_)
+
+    @property
+    def source(self) -> Ints:
+        return self._column(MARKS) // _SOURCE
+
+    def accepted(self) -> "Samples":
+        """Without the late, repeated and ignored samples, which the engine gave no row."""
+        return self[self.row >= 0]
+
+    def latest(self) -> "Samples":
+        """The last accepted sample of each channel."""
+        accepted = np.flatnonzero(self.row >= 0)
+        last = np.full(self.channel.max(initial=-1) + 1, -1)
+        np.maximum.at(last, self.channel[accepted], accepted)
+        found = self[last[last >= 0]]
+        words = {int(found.position[at]): word for at, word in found.own_words().items()}
+        return Samples(found.table, words)
+
+    def by_channel(self) -> Iterator["Samples"]:
+        narrow = self.channel.astype(np.min_scalar_type(self.channel.max(initial=0)))
+        order = np.argsort(narrow, kind="stable")  # a radix sort, up to 16 bits
+        edges = np.flatnonzero(np.diff(self.channel[order], prepend=-1, append=-1))
+        return (self[order[start:end]] for start, end in pairwise(edges.tolist()))
+
+    def own_words(self) -> dict[int, str]:
+        """The text values of these samples, by their index in the block."""
+        positions = self.position.tolist() if self.words else []
+        return {i: self.words[at] for i, at in enumerate(positions) if at in self.words}
+
+    def batch(self, names: tuple[str, ...], source: str = "") -> Batch:
+        """The samples as they came. `names` holds every channel of the store, by id."""
+        vouched = (self._column(MARKS) & _VOUCHED).astype(np.bool_)
+        columns = self.channel.astype(np.int32), self.time.copy(), self.value.copy(), vouched
+        return Batch(names, *columns, self.own_words(), source)
+
+    def pack(self) -> bytes:
+        """Differences, grouped by byte: regular times and slowly moving values nearly vanish."""
+        table = self.table.astype("<i8", order="C")
+        step = _round_values(table)
+        table[:, 1:] -= table[:, :-1].copy()
+        table = (table << 1) ^ (table >> 63)  # small negative numbers get zeros in front too
+        planes = table.view(np.uint8).reshape(_COLUMNS, -1, 8).transpose(0, 2, 1)
+        words = json.dumps(found).encode() if (found := self.own_words()) else b""
+        body: bytes = _ZSTD.compress(planes.tobytes() + words, asbytes=True)
+        return _HEADER.pack(len(self), step, len(words)) + body
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Samples":
+        count, step, word_bytes = _HEADER.unpack_from(packed)
+        size = count * _COLUMNS * 8
+        body = _ZSTD.decompress(packed[_HEADER.size :], size + word_bytes, asbytes=True)
+        planes = np.frombuffer(body, np.uint8, size).reshape(_COLUMNS, 8, count)
+        folded = planes.transpose(0, 2, 1).copy().view("<u8").reshape(_COLUMNS, count)
+        table = ((folded >> 1) ^ -(folded & 1)).view(np.int64).cumsum(axis=1)
+        if step:
+            table[VALUE] = (table[VALUE] * step / _MILLION).view(np.int64)
+        words = json.loads(body[size:]) if word_bytes else {}
+        return cls(table, {int(table[POSITION, int(at)]): word for at, word in words.items()})
+
+    def _column(self, which: int) -> Ints:
+        column: Ints = self.table[which]
+        return column
+
+
+NOTHING = Samples(np.empty((_COLUMNS, 0), np.int64))
+
+
+def _round_values(table: Ints) -> int:
+    """Rewrites values as counts of a decimal step where that loses no bit, and returns the step."""
+    with np.errstate(all="ignore"):
+        millionths = np.rint(table[VALUE].view(np.float64) * _MILLION).astype(np.int64)
+    if not np.array_equal((millionths / _MILLION).view(np.int64), table[VALUE]):
+        return 0
+    step = max(int(np.gcd.reduce(millionths)), 1)
+    table[VALUE] = millionths // step
+    return step

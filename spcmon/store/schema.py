@@ -1,0 +1,146 @@
+"""The store's tables. docs/store.md says what each is for."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import BigInteger as Int
+from sqlalchemy import Boolean, Double, Index, LargeBinary
+from sqlalchemy.dialects import postgresql, sqlite
+
+metadata = sa.MetaData()
+
+
+class Text(sa.TypeDecorator[str]):
+    """Escapes what a database would refuse, so that no message can make every commit fail."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+Serial = Int().with_variant(sa.Integer, "sqlite")  # there, only INTEGER keys count by themselves
+
+
+def _table(name: str, key: str, /, **columns: Any) -> sa.Table:
+    counted = columns.get(key) is Serial
+    return sa.Table(
+        name,
+        metadata,
+        *(sa.Column(column, kind) for column, kind in columns.items()),
+        sa.PrimaryKeyConstraint(*key.split()),
+        sqlite_autoincrement=counted,  # so that an id is never used twice
+    )
+
+
+# A `revision` is the number of the commit that last changed a row.
+monitor = _table(
+    "monitor", "id", id=Int, run=Text, running=Boolean, heartbeat=Int, commits=Int, revision=Int,
+    position=Int,
+)  # fmt: skip
+
+# The journal. Every input has a position, and so has each sample of a batch.
+inputs = _table("inputs", "position", position=Int, kind=Text, stored=Int, body=Text)
+blocks = _table("blocks", "position", position=Int, end=Int, count=Int, data=LargeBinary)
+segments = _table("segments", "position", position=Int, end=Int)
+chunks = _table(
+    "chunks", "segment channel", segment=Int, channel=Int, first_row=Int, last_row=Int,
+    first_time=Int, last_time=Int, bad=Int, low=Double, low_row=Int, low_time=Int, high=Double,
+    high_row=Int, high_time=Int, data=LargeBinary,
+)  # fmt: skip
+latest = _table("latest", "id", id=Int, end=Int, data=LargeBinary)
+snapshots = _table(
+    "snapshots", "position", position=Int, stored=Int, kept=Boolean, data=LargeBinary
+)
+channel_snapshots = _table(
+    "channel_snapshots", "position channel", position=Int, channel=Text, data=LargeBinary
+)
+
+# What came of it.
+names = _table("names", "id", id=Int, name=sa.JSON)  # JSON, to give back exactly what was sent
+statuses = _table(
+    "statuses", "channel", channel=Text, mode=Text, context=Text, source=Text, row=Int, time=Int,
+    revision=Int,
+)  # fmt: skip
+baselines = _table(
+    "baselines", "channel context version row", channel=Text, context=Text, version=Int, row=Int,
+    time=Int, points=Int, centre=Double, sigma=Double, arl0=Double, frozen=Boolean, problem=Text,
+    caution=Text, revision=Int,
+)  # fmt: skip
+approvals = _table(
+    "approvals", "channel context version", channel=Text, context=Text, version=Int, who=Text,
+    revision=Int,
+)  # fmt: skip
+alarms = _table(
+    "alarms", "id", id=Serial, channel=Text, detector=Text, row=Int, time=Int, onset_row=Int,
+    onset_time=Int, pattern=Text, explanation=Text, end_row=Int, end_time=Int, category=Text,
+    second_pattern=Text, size=Double, match=Double, judged_row=Int, bits=LargeBinary,
+    template=LargeBinary, priority=Text, area=Text, line=Text, cause=Text, action=Text, stored=Int,
+)  # fmt: skip
+alarm_events = _table(
+    "alarm_events", "id", id=Serial, channel=Text, detector=Text, row=Int, change=Text,
+    pattern=Text, category=Text, explanation=Text, stored=Int,
+)  # fmt: skip
+states = _table(
+    "states", "channel detector", channel=Text, detector=Text, row=Int, state=Text, until=Int,
+    priority=Text, who=Text, why=Text,
+)  # fmt: skip
+audit = _table(
+    "audit", "id", id=Serial, time=Int, who=Text, trigger=Text, why=Text, channel=Text,
+    detector=Text, row=Int, before=Text, after=Text, until=Int, cause=Text, action=Text, stored=Int,
+)  # fmt: skip
+categories = _table("categories", "id", id=Text, body=sa.JSON)
+
+# The world outside.
+sources = _table(
+    "sources", "name", name=Text, connected=Boolean, news=Text, since=Int, samples=Int,
+    arrival=Int, lag=Int, behind=Boolean,
+)  # fmt: skip
+positions = _table("positions", "source part", source=Text, part=Text, value=sa.JSON)
+rejects = _table(
+    "rejects", "source reason slot", source=Text, reason=Text, slot=Int, total=Int, time=Int,
+    place=Text, problem=Text, excerpt=Text,
+)  # fmt: skip
+inbox = _table("inbox", "id", id=Serial, body=Text, done=Int, refusal=Text)
+outbox = _table(
+    "outbox", "id", id=Serial, route=Text, due=Int, notice=Text, alarm=Text, escalation=Boolean
+)
+
+ALARM_KEY = ("channel", "detector", "row")
+_AS_RAISED = ("priority", "area", "line")
+Index("alarms_by_key", *alarms.c[ALARM_KEY], unique=True)
+Index("alarms_by_time", alarms.c.time)
+Index("alarms_by_category", alarms.c.category)
+Index("alarm_events_by_key", *alarm_events.c[ALARM_KEY])
+Index("audit_by_key", *audit.c[ALARM_KEY])
+Index("chunks_by_time", *chunks.c["channel", "last_time", "first_time", "segment"])
+Index("settings_by_position", inputs.c.kind, inputs.c.position)
+Index("statuses_by_revision", statuses.c.revision)
+Index("baselines_by_revision", baselines.c.revision)
+Index("inbox_by_done", inbox.c.done)
+Index("outbox_by_route", outbox.c.route, outbox.c.due)
+Index("outbox_by_alarm", outbox.c.alarm)
+
+
+def put(connection: sa.Connection, table: sa.Table, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Inserts rows, or changes the given columns of those that are there."""
+    if rows := list(rows):
+        connection.execute(_upsert(connection.dialect.name, table, tuple(rows[0])), rows)
+
+
+def key_of(table: sa.Table) -> tuple[str, ...]:
+    return ALARM_KEY if table is alarms else tuple(table.primary_key.columns.keys())
+
+
+@cache
+def _upsert(dialect: str, table: sa.Table, columns: tuple[str, ...]) -> sa.Insert:
+    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    key = key_of(table)
+    if not set(key) <= set(columns):
+        return insert
+    fixed = (*key, *_AS_RAISED) if table is alarms else key
+    changed = {name: insert.excluded[name] for name in columns if name not in fixed}
+    return insert.on_conflict_do_update(index_elements=key, set_=changed)

@@ -1,0 +1,216 @@
+"""The monitor's side of the store: it notes what happened, and commits it all at once."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from spcmon.engine.inputs import Rebaseline, to_json
+from spcmon.engine.settings import Settings
+from spcmon.engine.step import Step
+from spcmon.errors import InputError
+from spcmon.records import Batch, Ints, Tick
+from spcmon.store import schema
+from spcmon.store.database import Database
+from spcmon.store.entries import Approve, Audit, Reject, SourceHealth
+from spcmon.store.journal import read_names, write_block
+from spcmon.store.reader import Reader
+from spcmon.store.samples import Samples
+
+EXAMPLES = 20  # rejected messages kept, for each source and reason
+_AUDITED = [field.name for field in fields(Audit)]
+
+
+class Writer:
+    """Nothing reaches the store before `commit`, which can be tried again after a failure."""
+
+    def __init__(self, database: Database) -> None:
+        database.claim()
+        self.database, self.reader = database, Reader(database)
+        pulse = self.reader.pulse()
+        self.position, self._commits, self._revision = pulse.position, pulse.commits, pulse.revision
+        self.sources = {source.name: source for source in self.reader.sources()}
+        self._run = uuid.uuid4().hex
+        with database.reading() as connection:
+            self._ids = {name: id_ for id_, name in enumerate(read_names(connection))}
+        self._lookups: dict[str, tuple[tuple[str, ...], Ints]] = {}
+        self._slots: dict[tuple[str, str], int] = defaultdict(int)
+        self._forget()
+
+    def record(self, step: Step, settings: Settings, now: int) -> None:
+        """Journals an input, with everything that it caused."""
+        if isinstance(step.input, Batch):
+            self._journal_samples(step, step.input)
+        else:
+            kind, body = type(step.input).__name__, to_json(step.input)
+            self._put(schema.inputs, position=self.position, kind=kind, stored=now, body=body)
+            self.position += 1
+        changed = step.alarms or step.transitions or step.statuses or step.baselines
+        if changed or step.categories or not isinstance(step.input, Batch | Tick):
+            self._revision = self._commits + 1
+        for status in step.statuses:
+            self._put(schema.statuses, **asdict(status), revision=self._revision)
+        for baseline in step.baselines:
+            self._put(schema.baselines, **vars(baseline), revision=self._revision)
+        for category in step.categories:
+            self._put(schema.categories, id=category.id, body=vars(category))
+        self._record_alarms(step, settings, now)
+        self._record_transitions(step, now)
+        if isinstance(command := step.input, Rebaseline) and not step.refusal:
+            for channel in command.channels:
+                self.audit(
+                    Audit(command.time, command.who, "rebaseline", command.why, channel), now
+                )
+
+    def audit(self, line: Audit, now: int) -> None:
+        self._put(schema.audit, **vars(line), stored=now)
+
+    def approve(self, command: Approve, now: int) -> str | None:
+        """Returns why not, if it changed nothing."""
+        current = {channel.name: channel.baseline for channel in self.reader.channels()}
+        found = [current.get(name) for name in command.channels]
+        for name, baseline in zip(command.channels, found, strict=True):
+            if baseline is None or baseline.problem:
+                return f"{name} has no baseline to approve yet"
+        self._revision = self._commits + 1
+        for baseline in filter(None, found):
+            key = {name: getattr(baseline, name) for name in schema.key_of(schema.approvals)}
+            self._put(schema.approvals, **key, who=command.who, revision=self._revision)
+            line = Audit(command.time, command.who, "approve", command.why, baseline.channel)
+            self.audit(line, now)
+        return None
+
+    def answer(self, ticket: int, refusal: str | None, now: int) -> None:
+        self._put(schema.inbox, id=ticket, done=now, refusal=refusal)
+
+    def source(self, name: str) -> SourceHealth:
+        """A source's health, to be changed in place before the next commit."""
+        self._touched.add(name)
+        return self.sources.setdefault(name, SourceHealth(name))
+
+    def keep_sources(self, names: Iterable[str]) -> None:
+        """Forgets the health of all other sources, but not how far they were read."""
+        self.sources = {name: self.source(name) for name in names}
+        self._touched &= self.sources.keys()
+        gone = schema.sources.c.name.not_in(self.sources)
+        self._afterwards.append(schema.sources.delete().where(gone))
+
+    def move(self, source: str, positions: Mapping[str, Any]) -> None:
+        """Notes how far the parts of a source have been read. None forgets a part."""
+        self._moved.update({(source, part): value for part, value in positions.items()})
+
+    def reject(self, example: Reject, count: int) -> None:
+        totals = self.source(example.source).rejected
+        total = totals[example.reason] = totals.get(example.reason, 0) + count
+        slot = self._slots[example.source, example.reason]
+        self._slots[example.source, example.reason] = (slot + 1) % EXAMPLES
+        self._put(schema.rejects, **vars(example), slot=slot, total=total)
+
+    def post(
+        self, withdraw: Iterable[str], rewrite: Mapping[str, str], add: Iterable[Mapping[str, Any]]
+    ) -> None:
+        """Drops the escalations of some alarms, rewrites the letters of others, and adds more."""
+        letters = schema.outbox
+        for alarm in withdraw:
+            self._first.append(letters.delete().filter_by(alarm=alarm, escalation=True))
+        for alarm, notice in rewrite.items():
+            self._first.append(letters.update().filter_by(alarm=alarm).values(notice=notice))
+        for letter in add:
+            self._put(letters, **letter)
+
+    def commit(self, now: int, running: bool = True) -> None:
+        """Writes all that was noted, in one transaction. Raises `StoreError` if it cannot."""
+        with self.database.monitoring() as connection:
+            if self._beat(connection, now, running):
+                self._write(connection)
+        self._commits += 1
+        self._forget()
+
+    def _beat(self, connection: sa.Connection, now: int, running: bool) -> bool:
+        """False if this commit did arrive, and only the server's answer to it was lost."""
+        beat = {"run": self._run, "running": running, "heartbeat": now, "position": self.position}
+        beat |= {"commits": self._commits + 1, "revision": self._revision, "seen": self._commits}
+        if connection.execute(_BEAT, beat).rowcount:
+            return True
+        if connection.scalar(sa.select(schema.monitor.c.run)) == self._run:
+            return False
+        problem = "another monitor has written to this store"
+        raise InputError(self.database.name, problem, "run only one, and start this one again")
+
+    def _write(self, connection: sa.Connection) -> None:
+        for statement in self._first:
+            connection.execute(statement)
+        if samples := Samples.join(self._samples):
+            write_block(connection, samples)
+        for table, rows in self._rows.items():
+            schema.put(connection, table, rows.values())
+        health = (vars(self.sources[name]) for name in self._touched)
+        columns = schema.sources.c.keys()
+        schema.put(connection, schema.sources, ({c: row[c] for c in columns} for row in health))
+        moved = [{"source": s, "part": p, "value": at} for (s, p), at in self._moved.items()]
+        schema.put(connection, schema.positions, moved)
+        for source, part in (key for key, at in self._moved.items() if at is None):
+            connection.execute(schema.positions.delete().filter_by(source=source, part=part))
+        for statement in self._afterwards:
+            connection.execute(statement)
+
+    def _forget(self) -> None:
+        self._samples: list[Samples] = []
+        self._rows: dict[sa.Table, dict[object, dict[str, Any]]] = defaultdict(dict)
+        self._first: list[sa.Executable] = []
+        self._afterwards: list[sa.Executable] = []
+        self._moved: dict[tuple[str, str], Any] = {}
+        self._touched: set[str] = set()
+
+    def _put(self, table: sa.Table, /, **row: Any) -> None:
+        """Of rows with one key the last wins. A row without its key is appended."""
+        rows, key = self._rows[table], schema.key_of(table)
+        rows[tuple(row[name] for name in key) if key[0] in row else len(rows)] = row
+
+    def _id(self, name: str) -> int:
+        if name not in self._ids:
+            self._put(schema.names, id=len(self._ids), name=name)
+        return self._ids.setdefault(name, len(self._ids))
+
+    def _journal_samples(self, step: Step, batch: Batch) -> None:
+        names, ids = self._lookups.get(batch.source, ((), np.empty(0, np.int64)))
+        if names is not batch.names:
+            known = (self._ids.get(name, -1) for name in batch.names)
+            ids = np.fromiter(known, np.int64, len(batch.names))
+            self._lookups[batch.source] = batch.names, ids
+        for new in dict.fromkeys(batch.channel[ids[batch.channel] < 0].tolist()):
+            ids[new] = self._id(batch.names[new])
+        source = self._id(batch.source)
+        self._samples.append(Samples.of(step, self.position, ids[batch.channel], source))
+        self.position += len(batch)
+
+    def _record_alarms(self, step: Step, settings: Settings, now: int) -> None:
+        for event in step.alarms:
+            own = settings.of(event.alarm.channel)
+            row = vars(event.alarm) | {"stored": now}
+            filed = {"area": own.area, "line": own.line, "priority": own.priority}
+            earlier = self._rows[schema.alarms].get(event.alarm.key)
+            self._put(schema.alarms, **(earlier or filed) | row)
+            logged = {name: row[name] for name in _LOGGED}
+            self._put(schema.alarm_events, **logged, change=event.change)
+
+    def _record_transitions(self, step: Step, now: int) -> None:
+        for move in step.transitions:
+            self._put(schema.audit, **{name: getattr(move, name) for name in _AUDITED}, stored=now)
+            key = {name: getattr(move, name) for name in schema.ALARM_KEY}
+            if move.trigger == "record":
+                found = schema.alarms.update().filter_by(**key)
+                self._afterwards.append(found.values(cause=move.cause, action=move.action))
+                continue
+            state = {name: getattr(move, name) for name in ("until", "priority", "who", "why")}
+            self._put(schema.states, **key, **state, state=move.after)
+            if raised := self._rows[schema.alarms].get(tuple(key.values())):
+                raised["priority"] = move.priority
+
+
+_BEAT = schema.monitor.update().where(schema.monitor.c.commits == sa.bindparam("seen"))
+_LOGGED = [*schema.ALARM_KEY, "pattern", "category", "explanation", "stored"]
