@@ -1,0 +1,252 @@
+"""From a table's time columns to microseconds since 1970."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta, timezone, tzinfo
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spcmon.errors import InputError
+from spcmon.records import NO_TIME, SECOND, Indexes, Ints
+from spcmon.tables.dates import DAY, HOUR, MINUTE, Stamps, settle_order
+from spcmon.tables.hints import DateOrder, Hints, Mark
+from spcmon.tables.numbers import as_text, read_numbers
+
+_EXCEL_ORIGIN, _LABVIEW_ORIGIN = -25_569 * DAY, -24_107 * DAY
+_LATEST = 7_258_118_400 * SECOND  # the year 2200
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a number stands for a time."""
+
+    name: str
+    unit: float
+    origin: int = 0
+
+
+SCALES = {
+    "ns": Scale("nanoseconds", 1e-3),
+    "us": Scale("microseconds", 1),
+    "ms": Scale("milliseconds", 1e3),
+    "s": Scale("seconds", SECOND),
+    "min": Scale("minutes", MINUTE),
+    "h": Scale("hours", HOUR),
+    "d": Scale("days", DAY),
+    "excel": Scale("spreadsheet days", DAY, _EXCEL_ORIGIN),
+    "wincc": Scale("millionths of spreadsheet days", DAY / 1e6, _EXCEL_ORIGIN),
+    "labview": Scale("seconds since 1904", SECOND, _LABVIEW_ORIGIN),
+    "filetime": Scale("Windows file time", 0.1, -134_774 * DAY),
+    "ticks": Scale(".NET ticks", 0.1, -719_162 * DAY),
+}
+
+
+def calendar_scale(low: float, high: float) -> Scale | None:
+    """The scale on which these numbers fall between 2000 and 2050. No two of them overlap."""
+    for key in ("s", "ms", "us", "ns", "excel", "wincc", "labview", "filetime", "ticks"):
+        scale = SCALES[key]
+        first, last = (number * scale.unit + scale.origin for number in (low, high))
+        if first >= 10_957 * DAY and last <= 29_220 * DAY:
+            return scale
+    return None
+
+
+@dataclass(frozen=True)
+class Hand:
+    """A column that gives a time, or a part of one."""
+
+    column: int
+    kind: Literal["stamp", "time of day", "number", "calendar"]
+    scale: Scale = SCALES["s"]
+    mark: Mark = "."
+    rest: tuple[int, ...] = ()  # the month and the day, after a calendar's year
+
+
+@dataclass
+class Clock:
+    """The sum of its hands: a stamp alone, or a date and a time of day, perhaps milliseconds."""
+
+    hands: tuple[Hand, ...]
+    hints: Hints
+    place: str
+    order: DateOrder | None = None
+    newest_first: bool = False
+    carries_down: bool = False  # a time is written only where it changes
+    zone: tzinfo | None = None  # the one that the file states
+    recent: dict[str, int] = field(default_factory=dict)  # what one chunk must tell the next
+
+    @property
+    def columns(self) -> list[int]:
+        return [column for hand in self.hands for column in (hand.column, *hand.rest)]
+
+    def dates(self, tables: Iterable[pa.Table]) -> Iterator[tuple[Stamps, Ints | int]]:
+        """The evidence on whether day or month comes first."""
+        if self.hands[0].kind == "stamp" and not self.hints.time_format:
+            for table in tables:
+                parts = [self._read(hand, table)[0] for hand in self.hands[1:]]
+                clock = sum(np.maximum(part, 0) for part in parts)
+                yield Stamps.of(as_text(table.column(self.hands[0].column))), clock
+
+    def settle(self, head: pa.Table) -> None:
+        self.order = self.hints.date_order or settle_order(
+            self.dates([head]), self.place, whole=False
+        )
+        wall = self._read(self.hands[0], head)[0]
+        steps = np.sign(np.diff(wall[wall != NO_TIME]))
+        self.newest_first = bool(steps.sum() < 0) and self.hands[0].kind != "time of day"
+
+    def read(self, table: pa.Table, tag: Indexes | None = None) -> Ints:
+        """NO_TIME where a row's time cannot be read."""
+        wall, offset = np.zeros(len(table), np.int64), np.full(len(table), NO_TIME)
+        unread = np.zeros(len(table), bool)
+        for hand in self.hands:
+            part, stated = self._read(hand, table)
+            if self.carries_down:
+                part = self._carry_down(part, hand, table)
+            if hand.kind == "time of day" and hand is self.hands[0]:
+                part = self._count_days(part)
+            elif hand.kind == "time of day":
+                wall -= wall % DAY
+            unread |= part == NO_TIME
+            wall += np.where(unread, 0, part)
+            offset = np.maximum(offset, stated)
+        local = (offset == NO_TIME) & ~unread
+        if self.zone is None and len(offsets := offset[np.abs(offset // 2) < 12 * HOUR]):
+            self.zone = timezone(timedelta(microseconds=int(offsets[0])))
+        time = wall - np.where(offset == NO_TIME, 0, offset)
+        if self.hints.timezone and self._is_local and local.any():
+            time[local] = self._from_local(wall[local], None if tag is None else tag[local])
+        return np.where(unread, NO_TIME, time)
+
+    @property
+    def _is_local(self) -> bool:
+        """Numbers count from a moment in UTC, but for a spreadsheet's."""
+        return self.hands[0].kind != "number" or self.hands[0].scale.origin == _EXCEL_ORIGIN
+
+    def _read(self, hand: Hand, table: pa.Table) -> tuple[Ints, Ints | int]:
+        """A hand's share of the time on the wall, and the offset from UTC where it is stated."""
+        column = table.column(hand.column)
+        if hand.kind == "number":
+            return _scaled(column, hand), NO_TIME
+        if pa.types.is_timestamp(column.type):
+            if column.type.tz:
+                self.zone = (
+                    self.zone or pa.scalar(0, pa.timestamp("s", column.type.tz)).as_py().tzinfo
+                )
+            return _microseconds(column), (0 if column.type.tz else NO_TIME)
+        cells = as_text(column)
+        if hand.kind == "calendar":
+            rest = [as_text(table.column(number)) for number in hand.rest]
+            cells = pc.binary_join_element_wise(cells, *rest, "-")
+        elif self.hints.time_format and len(self.hands) == 1:
+            return self._formatted(cells, self.hints.time_format)
+        elif hand.kind == "stamp" and len(cells) and re.fullmatch(_PLAIN, cells[0].as_py()):
+            try:
+                return _microseconds(pc.cast(cells, pa.timestamp("ns"))), NO_TIME
+            except pa.ArrowInvalid:
+                pass
+        stamps = Stamps.of(cells)
+        if hand.kind == "time of day":
+            bare = np.array([text in ("", "1899-12-30", "1899-12-31") for text in stamps.dates])
+            timed = bare[stamps.date] & np.array(pc.not_equal(cells, ""))
+            return np.where(timed, stamps.clock, NO_TIME), stamps.offset
+        return stamps.wall(self.order or "dmy"), stamps.offset
+
+    def _formatted(self, cells: pa.Array, spelling: str) -> tuple[Ints, int]:
+        import pandas as pd
+
+        try:
+            times = pd.to_datetime(cells.to_pandas(), format=spelling, errors="coerce", utc=True)
+        except (ValueError, re.error) as error:
+            remedy = f"use strptime codes such as %d/%m/%Y %H:%M, or one of {', '.join(SCALES)}"
+            raise InputError("--time-format", str(error), remedy) from None
+        return _microseconds(pa.array(times)), (0 if "%z" in spelling else NO_TIME)
+
+    def _carry_down(self, part: Ints, hand: Hand, table: pa.Table) -> Ints:
+        written = np.array(pc.not_equal(as_text(table.column(hand.column)), ""))
+        key = f"column {hand.column}"
+        part = carry_down(part, written, self.recent.get(key, NO_TIME))
+        if len(part):
+            self.recent[key] = int(part[-1])
+        return part
+
+    def _count_days(self, clock: Ints) -> Ints:
+        """Where there is no date, a day passes whenever the clock steps far back."""
+        known = clock != NO_TIME
+        if known.any():
+            last = self.recent.get("time", int(clock[known][0]))
+            before = last - self.recent.get("days", 0) * DAY
+            days = np.cumsum(np.diff(clock[known], prepend=before) < -DAY // 2)
+            days += self.recent.get("days", 0)
+            clock[known] += days * DAY
+            self.recent |= {"time": int(clock[known][-1]), "days": int(days[-1])}
+        return clock
+
+    def _from_local(self, wall: Ints, tag: Indexes | None) -> Ints:
+        """In the hour that autumn repeats, a step back starts the second pass."""
+        assert self.hints.timezone
+        stamps = pa.array(wall, pa.timestamp("us"))
+        first, second = (
+            _microseconds(
+                pc.assume_timezone(
+                    stamps, self.hints.timezone, ambiguous=which, nonexistent="latest"
+                )
+            )
+            for which in ("earliest", "latest")
+        )
+        sign = -1 if self.newest_first else 1
+        first, second = (first, second)[::sign]
+        for row in np.flatnonzero(first != second).tolist():
+            key = f"repeated hour {0 if tag is None else tag[row]}"
+            if MINUTE / 2 < sign * (self.recent.get(key, first[row]) - first[row]) < 2 * HOUR:
+                first[row] = second[row]
+            self.recent[key] = int(first[row])
+        return first
+
+    @property
+    def spelling(self) -> str:
+        """What was guessed about the times, to follow the names of their columns."""
+        first = self.hands[0]
+        if first.kind == "number":
+            return f" ({first.scale.name}{'' if self._is_local else ', shown as UTC'})"
+        if first.kind == "time of day":
+            return " (no date, so shown from 1 January 1970)"
+        return {"dmy": " (day first)", "mdy": " (month first)"}.get(self.order or "", "")
+
+
+_PLAIN = r"\d{4}-\d\d-\d\d([ T][\d:.]+)?"
+
+
+def carry_down(values: Ints, known: np.ndarray, before: int) -> Ints:
+    """Gives each row that is not `known` the value of the last one that is."""
+    latest = np.maximum.accumulate(np.where(known, np.arange(1, len(values) + 1), 0))
+    carried: Ints = np.append(before, values)[latest]
+    return carried
+
+
+def _microseconds(stamps: pa.Array | pa.ChunkedArray) -> Ints:
+    counts = pc.cast(pc.cast(stamps, pa.timestamp("us", stamps.type.tz), safe=False), pa.int64())
+    times = np.array(counts.fill_null(_LATEST))
+    return np.where(np.abs(times) < _LATEST, times, NO_TIME)
+
+
+def _scaled(column: pa.ChunkedArray, hand: Hand) -> Ints:
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        numbers = np.array(column, np.float64)
+    else:
+        numbers = read_numbers(as_text(column), hand.mark)
+    # A fraction of a day is rarely written finely enough to give the millisecond.
+    step = 1000 if hand.scale.unit == DAY or hand.scale.origin == _EXCEL_ORIGIN else 1
+    with np.errstate(over="ignore"):
+        times = np.round((numbers * hand.scale.unit + hand.scale.origin) / step) * step
+    if step > 1:
+        seconds = np.round(times / SECOND) * SECOND
+        times = np.where(
+            np.abs(np.nan_to_num(times) - np.nan_to_num(seconds)) <= 5000, seconds, times
+        )
+    possible = np.abs(times) < _LATEST
+    return np.where(possible, np.where(possible, times, 0).astype(np.int64), NO_TIME)

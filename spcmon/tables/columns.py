@@ -1,0 +1,121 @@
+"""What the first cells of a column say about it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from spcmon.errors import InputError
+from spcmon.records import Floats
+from spcmon.tables import vocabulary as words
+from spcmon.tables.header import EMPTY, FIGURE, WORD, kind_of
+from spcmon.tables.hints import Mark
+from spcmon.tables.numbers import evident_mark, read_numbers
+from spcmon.tables.sheet import Row, Sheet
+
+_STEPS_OF_A_COUNTER = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    number: int
+    name: str  # never empty, and like no other
+    key: str  # empty if the file gives no name
+    unit: str
+    cells: Row
+
+    def is_called(self, pattern: re.Pattern[str]) -> bool:
+        return pattern.fullmatch(self.key) is not None
+
+    @cached_property
+    def filled(self) -> Row:
+        return list(filter(None, self.cells))
+
+    @cached_property
+    def kinds(self) -> Counter[str]:
+        return Counter(map(kind_of, self.filled))
+
+    @cached_property
+    def kind(self) -> str:
+        """Numbers among text states are numbers."""
+        usual = self.kinds.most_common(1)[0][0] if self.filled else EMPTY
+        stated = sum(map(bool, map(words.STATE.fullmatch, self.filled))) if usual == WORD else 0
+        return FIGURE if stated and 2 * (stated + self.kinds[FIGURE]) > len(self.filled) else usual
+
+    @cached_property
+    def mark(self) -> Mark | None:
+        return evident_mark(self.filled[:20]) or evident_mark(self.filled[20:])
+
+    @cached_property
+    def numbers(self) -> Floats:
+        values = read_numbers(pa.array(self.filled, pa.string()), self.mark or ".")
+        return values[np.isfinite(values)]
+
+    @cached_property
+    def is_whole(self) -> bool:
+        figures = [cell for cell in self.filled if kind_of(cell) == FIGURE]
+        return bool(figures) and all(re.fullmatch(r"-?\d+([.,]0+)?", cell) for cell in figures)
+
+    @property
+    def is_ordered(self) -> bool:
+        steps = np.diff(self.numbers)
+        return bool(min(np.sum(steps < 0), np.sum(steps > 0)) <= len(steps) // 50)
+
+    def why_no_sensor(self) -> str | None:
+        """For a column of numbers that measures nothing."""
+        if self.is_called(words.LIMIT) and len(set(self.filled)) <= 1 + len(self.filled) // 10:
+            return "a limit"
+        if self.is_called(words.STATUS) and self.is_whole:
+            return "a status code"
+        if not self.is_whole:
+            return None
+        if self.is_called(words.FLAG):
+            return "a label"
+        if self.is_called(words.IDENTIFIER):
+            return "an identifier"
+        steps = np.diff(self.numbers)
+        by_one = max(np.sum(steps == 1), np.sum(steps == -1))
+        counts = by_one >= 0.9 * len(steps) and len(steps) >= _STEPS_OF_A_COUNTER
+        if self.is_called(words.COUNTER) or not self.key:
+            restarts = np.all((steps == 1) | (steps == 0) | (self.numbers[1:] <= 1))
+            named = self.key or self.name == "#"
+            counts |= bool(
+                (self.is_ordered or restarts) and named and (steps.any() or not len(steps))
+            )
+            counts |= bool(self.number == 0 and len(steps) > 1 and by_one == len(steps))
+        elif self.is_called(words.TOTAL):
+            counts |= self.is_ordered and np.count_nonzero(steps) >= _STEPS_OF_A_COUNTER
+        return "a counter" if counts else None
+
+
+def columns_in(sheet: Sheet) -> list[Column]:
+    columns, taken = [], Counter[str]()
+    for number, (given, cells) in enumerate(zip(sheet.names, sheet.head, strict=True)):
+        name = first = given or f"column {number + 1}"
+        while taken[name]:
+            taken[first] += 1
+            name = f"{first} ({taken[first]})"
+        taken[name] += 1
+        bracket = re.search(r"[(\[]\s*([^\d()\[\]][^()\[\]]{0,11})[)\]]$", given)
+        unit = (sheet.units[number:] or [""])[0] or (bracket[1] if bracket else "")
+        columns.append(Column(number, name, words.key(given[:200]), unit, cells))
+    return columns
+
+
+def called(columns: list[Column], name: str, option: str, place: str) -> Column:
+    """The column that an option names, or numbers from 1."""
+    for column in columns:
+        if column.name.casefold() == name.strip().casefold():
+            return column
+    if name.isdecimal() and 1 <= int(name[:9]) <= len(columns):
+        return columns[int(name[:9]) - 1]
+    there = listed([column.name for column in columns], 12)
+    raise InputError(place, f'it has no column "{name}"', f"give {option} one of {there}")
+
+
+def listed(names: list[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(name[:60] for name in names[:most]) + more

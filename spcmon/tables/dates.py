@@ -1,0 +1,197 @@
+"""Dates and times of day as people write them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spcmon.errors import InputError
+from spcmon.records import NO_TIME, SECOND, Ints
+from spcmon.tables.hints import DateOrder
+
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
+
+# How each month begins in English, German, French, Spanish, Italian, Portuguese and Dutch.
+_MONTHS = re.compile(
+    r"(jan|jän|ene|gen)|(feb|f[eé]v)|(m[aä]r|mrz|mrt)|(apr|avr|abr)|(ma[yig]|mei)|(jun|juin|giu)"
+    r"|(jul|juil|lug)|(aug|ao[uû]|ago)|(sep|set)|(o[ckut]t)|(nov)|(d[eéi][cz])"
+)
+_WEEKDAY = re.compile(r"^(?:mon?|tu|we|th|fr|sa|su|di|mi|do|so)[a-z]*\.?,? ")
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2}
+_ZONES |= {"EEST": 3, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_STAMP = (
+    r"(?i)^(?:(?P<date>.*?[0-9.])(?:[ ,_/T:-]+| at ))??"
+    r"(?P<hour>[0-9]{1,2})[:.](?P<minute>[0-9]{2})"
+    r"(?:[:.](?P<second>[0-9]{2})(?:[.,:](?P<fraction>[0-9]+))?)?"
+    r"[ \x{a0}\x{202f}]*(?:(?P<half>[ap])\.? ?m\.?)? *(?P<zone>[a-z]{0,4} ?(?:[-+][0-9:]{1,5})?)"
+    r"(?: (?P<year>[0-9]{4}))?$"
+)
+_HAS_CLOCK = r"[0-9]:[0-9]{2}|[0-9][ T_-][0-9]{1,2}\.[0-9]{2}\.[0-9]{2}"
+_COMPACT = r"^((?:19|20)[0-9]{6})[T_ -]?([0-9]{2})([0-9]{2})([0-9]{2})"
+_COMPACT_CELL = re.compile(r"(?:19|20)\d{6}[T_ -]\d{6}")
+_CLOCK_CELL = re.compile(r"(?i)\d{1,3}:\d\d(?::\d\d)?(?:[.,:]\d+)?\s?(?:[ap]\.? ?m\.?|z)?")
+_ENDS_IN_CLOCK = re.compile(
+    r"(?i)(.*?[\d.])(?:[ ,_/T:-]{1,3}| at )\d\d?(?::\d\d|\.\d\d\.\d\d)[\d:.,]{0,24}"
+    r"\s?(?:[ap]\.? ?m\.?)? ?[a-z]{0,4} ?(?:[-+][\d:]{1,5})?( \d{4})?"
+)
+
+
+class UnclearDatesError(InputError):
+    """The dates seen so far can be read in more than one order."""
+
+
+@lru_cache(maxsize=1 << 14)
+def read_date(text: str, order: DateOrder) -> int:
+    """Midnight of that day, or NO_TIME. The order matters only where the text leaves it open."""
+    text = _WEEKDAY.sub("", text.lower())
+    if re.fullmatch(r"(19|20)\d{6}", text):
+        text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
+    parts = re.findall(r"[0-9]+|[^\W\d_]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b|[年月日]", " ", text))
+    if len(parts) != 3 or len(text) > 32 or re.search(r"[:;|\t]|\d,\d|^-", text):
+        return NO_TIME
+    letters: str = order
+    if not parts[0].isdigit():
+        letters = "mdy"
+    elif len(parts[0]) == 4:
+        letters = "ymd"
+    elif not parts[1].isdigit() and order == "mdy":
+        letters = "dmy"
+    day, month, year = (parts[letters.index(letter)] for letter in "dmy")
+    if named := _MONTHS.match(month):
+        month = str(named.lastindex)
+    try:
+        full = int(year) + {2: 2000 if int(year) < 70 else 1900, 4: 0}[len(year)]
+        days = (date(full, int(month), int(day)) - date(1970, 1, 1)).days
+    except (KeyError, ValueError, OverflowError):
+        return NO_TIME
+    return days * DAY if 1899 <= full < 2200 else NO_TIME
+
+
+def is_time_of_day(cell: str) -> bool:
+    return _CLOCK_CELL.fullmatch(cell) is not None
+
+
+def has_time_of_day(cell: str) -> bool:
+    return bool(_ENDS_IN_CLOCK.fullmatch(cell) or _COMPACT_CELL.match(cell))
+
+
+def is_dated(cell: str) -> bool:
+    """Whether a cell is a date, with or without a time of day."""
+    if not 6 <= len(cell) <= 64:
+        return False
+    if stamp := _ENDS_IN_CLOCK.fullmatch(cell):
+        cell = stamp[1] + (stamp[2] or "")
+    elif _COMPACT_CELL.match(cell):
+        cell = cell[:8]
+    return any(read_date(cell, order) != NO_TIME for order in ORDERS)
+
+
+@dataclass(frozen=True)
+class Stamps:
+    """Written times, taken apart. A run has few distinct dates, so each is read only once."""
+
+    dates: list[str]
+    date: Ints  # into `dates`
+    clock: Ints  # since midnight, or NO_TIME
+    offset: Ints  # ahead of UTC, or NO_TIME where none is stated
+
+    @classmethod
+    def of(cls, cells: pa.Array) -> "Stamps":
+        distinct = pc.dictionary_encode(cells)
+        texts, at = distinct.dictionary, np.asarray(distinct.indices)
+        if len(texts) and ":" not in texts[-1].as_py():
+            texts = pc.replace_substring_regex(texts, _COMPACT, r"\1 \2:\3:\4")
+        timed = pc.match_substring_regex(texts, _HAS_CLOCK)
+        found = pc.extract_regex(pc.if_else(timed, texts, None), _STAMP)
+        part = {field.name: pc.struct_field(found, field.name) for field in found.type}
+        dated = pc.binary_join_element_wise(part["date"], part["year"], " ")
+        dates = pc.dictionary_encode(pc.utf8_trim_whitespace(pc.coalesce(dated, texts)))
+        zones = pc.dictionary_encode(part["zone"].fill_null(""))
+        offsets = np.array([_offset(zone) for zone in zones.dictionary.to_pylist()], np.int64)
+        offset = offsets[np.asarray(zones.indices)]
+        date = np.asarray(dates.indices, np.int64)
+        return cls(dates.dictionary.to_pylist(), date[at], _clock(part)[at], offset[at])
+
+    def wall(self, order: DateOrder) -> Ints:
+        """What the clock on the wall showed, or NO_TIME."""
+        days = np.array([read_date(text, order) for text in self.dates], np.int64)[self.date]
+        return np.where((days == NO_TIME) | (self.clock == NO_TIME), NO_TIME, days + self.clock)
+
+
+def _clock(part: dict[str, pa.Array]) -> Ints:
+    def whole(digits: pa.Array) -> Ints:
+        return np.asarray(pc.cast(pc.utf8_lpad(digits.fill_null(""), 1, "0"), pa.int64()))
+
+    hour, minute, second = (whole(part[name]) for name in ("hour", "minute", "second"))
+    micro = whole(pc.utf8_rpad(pc.utf8_slice_codeunits(part["fraction"], 0, 6), 6, "0"))
+    half = pc.ascii_lower(part["half"].fill_null(""))
+    twelve = np.array(pc.not_equal(half, "")) & (hour <= 12)
+    hour = np.where(twelve, hour % 12 + 12 * np.array(pc.equal(half, "p")), hour)
+    clock: Ints = hour * HOUR + minute * MINUTE + second * SECOND + micro
+    possible = (minute < 60) & (second <= 60) & ((clock <= DAY) | np.array(_no_date(part)))
+    return np.where(possible, clock, NO_TIME)
+
+
+def _no_date(part: dict[str, pa.Array]) -> pa.Array:
+    """Without a date, hours may run past 24."""
+    return pc.equal(part["date"].fill_null(""), "")
+
+
+def _offset(zone: str) -> int:
+    if found := re.search(r"([-+])(\d\d?):?(\d\d)?$", zone):
+        return int(f"{found[1]}1") * (int(found[2]) * HOUR + int(found[3] or 0) * MINUTE)
+    hours = _ZONES.get(zone.strip().upper())
+    return NO_TIME if hours is None else hours * HOUR
+
+
+def settle_order(
+    chunks: Iterable[tuple[Stamps, Ints | int]], place: str, *, whole: bool
+) -> DateOrder | None:
+    """Whether day or month comes first, or None if the spelling leaves no doubt.
+
+    Each chunk is dates, and times of day to add to them.
+    An impossible date rules an order out. So does a jump of a month where another order runs on
+    through midnight. With the `whole` run at hand, orders that give the same times are as one.
+    """
+    unread = dict.fromkeys(ORDERS, 0)
+    ends: dict[DateOrder, dict[int, tuple[int, int]]] = {order: {} for order in ORDERS}
+    example = ""
+    for stamps, clock in chunks:
+        example = example or next((text for text in stamps.dates if is_dated(text)), "")
+        for order in ORDERS:
+            wall = stamps.wall(order)
+            unread[order] += int(np.sum(wall == NO_TIME))
+            _note_ends(ends[order], np.sort((wall + clock)[wall != NO_TIME]))
+    if re.search(r"^\d{4}|[^\W\d]", example) or not example:
+        return None
+    orders = [order for order in ORDERS if unread[order] == min(unread.values())]
+    if unbroken := [order for order in orders if _runs_through_midnight(ends[order])]:
+        orders = unbroken
+    # Dots go with the day first, and a short year leads only among dashes.
+    unusual = {"mdy", "ymd"} if "." in example else set() if "-" in example else {"ymd"}
+    orders = [order for order in orders if order not in unusual] or orders
+    if len(orders) == 1 or (whole and all(ends[order] == ends[orders[0]] for order in orders)):
+        return orders[0]
+    problem = f'nothing shows whether the day or the month comes first in dates like "{example}"'
+    remedy = " or ".join(f"--date-order {order}" for order in orders)
+    raise UnclearDatesError(place, problem, f"give {remedy}")
+
+
+def _note_ends(ends: dict[int, tuple[int, int]], times: Ints) -> None:
+    """Keeps each day's first and last time."""
+    days, starts, counts = np.unique(times // DAY, return_index=True, return_counts=True)
+    spans = zip(times[starts].tolist(), times[starts + counts - 1].tolist(), strict=True)
+    for day, (first, last) in zip(days.tolist(), spans, strict=True):
+        known = ends.get(day, (first, last))
+        ends[day] = min(first, known[0]), max(last, known[1])
+
+
+def _runs_through_midnight(ends: dict[int, tuple[int, int]]) -> bool:
+    nights = [ends[day + 1][0] - last for day, (_, last) in ends.items() if day + 1 in ends]
+    return any(night < DAY - 4 * HOUR for night in nights)

@@ -1,0 +1,232 @@
+"""Text with a separator between its cells."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.csv
+from charset_normalizer import from_bytes
+
+from spcmon.errors import InputError
+from spcmon.tables.header import FIGURE, TIME, WORD, Header, find_header, kind_of
+from spcmon.tables.hints import SEPARATORS, Hints, Mark
+from spcmon.tables.sheet import HEAD_ROWS, Plain, Row, Sheet, columns_of, table_of
+
+HEAD_CHARACTERS = 1 << 18
+LONGEST_LINE = 1 << 24
+DAMAGED = "damaged row"  # stands for each number of a row whose cells cannot be placed
+_SINGLE = "\x1f"  # a separator that is in no text, for a file of one column
+
+
+def encoding_of(head: bytes, hints: Hints, place: str) -> str:
+    """Give it whole lines, or whole code units if the text may be UTF-16."""
+    if hints.encoding:
+        return hints.encoding
+    usual = ["utf_8", "utf_16", "utf_32", "cp1252"]
+    best = from_bytes(head, cp_isolation=usual, threshold=10, preemptive_behaviour=False).best()
+    if best is None or re.search(r"[\0-\x08]", str(best)[:400].rstrip("\0")):
+        remedy = "give a CSV, Excel, Parquet or JSON Lines file, or name its --encoding"
+        raise InputError(place, "it is not text in a usual encoding", remedy)
+    return best.encoding
+
+
+def split(line: str, separator: str) -> Row:
+    if separator == " ":
+        line = re.sub(r"(?<=\d) ([AP]M)\b", r"\1", line) if "M" in line else line
+        if '"' not in line:
+            return line.split()
+        line = line.replace("\t", " ").strip()
+    if '"' in line:
+        try:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            return [cell.strip() for cell in cells]
+        except csv.Error:
+            return [DAMAGED]
+    return [cell.strip() for cell in line.split(separator)]
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """How the lines of one file are cut into cells."""
+
+    separator: str
+    header: Header
+    skip: int  # lines above the first data row
+    head: list[Row]  # by column
+    width: int  # cells in most lines, which may be more or fewer than there are names
+    padded: bool  # a space comes before a quote, which pyarrow does not understand
+
+    @classmethod
+    def of(cls, text: str, hints: Hints, place: str) -> "Delimited | None":
+        """From whole lines at the top of a file. None if they hold no data row."""
+        lines = _top_lines(unify(text.removeprefix("\ufeff")))
+        stated = re.fullmatch(r'(?i)"?sep=(.)"?\s*', lines[0]) if lines else None
+        if stated:
+            lines[0] = ""
+        separator = hints.separator or (stated and stated[1]) or _separator(lines, hints, place)
+        if not separator.isascii() or separator in '"\0':
+            separator = _SINGLE
+        rows = [split(line, separator) for line in _rejoined(lines, separator)]
+        header = find_header(rows, hints.header, place)
+        if header is None:
+            return None
+        data = [row for row in rows[header.start :] if any(row)]
+        width = sorted(map(len, data))[len(data) // 2]
+        if separator == " ":
+            header = _spaced_header(header, lines, data[0], width, place)
+        named = len(header.names)
+        if 2 * sum(any(row[named:]) for row in data) > len(data):
+            problem = f"its rows have more cells than the {named} that the header names"
+            remedy = "if commas are both separator and decimal mark, save it with semicolons"
+            raise InputError(f"{place}:{header.start + 1}", problem, f"{remedy}; or give --header")
+        padded = any(f'{separator} "' in line for line in lines[header.start :][:20])
+        head = columns_of([row for row in data if not any(row[named:])], named)
+        return cls(separator, header, header.start, head, width, padded)
+
+    def sheet(self, place: str, tables: Callable[[Plain], Iterator[pa.Table]]) -> Sheet:
+        name = {mark: name for name, mark in SEPARATORS.items()}.get(self.separator, self.separator)
+        kind = "text" if self.separator == _SINGLE else f"{name}-separated text"
+        mark: Mark | None = "," if self.separator == ";" else None  # or why not commas?
+        return Sheet(place, kind, self.header.names, self.head, tables, self.header.units, mark)
+
+    def table(self, text: str, plain: Plain) -> pa.Table:
+        """From whole lines, by the quickest way that loses nothing."""
+        separator, named = self.separator, len(self.header.names)
+        if separator == " ":
+            text = "\n".join("\t".join(split(line, " ")) for line in text.split("\n"))
+            separator = "\t"
+        for expected in () if self.padded else (plain, Plain()):
+            table = _parse(text.encode(errors="replace"), separator, self.width, expected)
+            if table is not None and not _swallowed_lines(table, text):
+                spare = table.columns[named:]
+                if any(column.to_pylist().count("") < len(table) for column in spare):
+                    break
+                blank = [pa.repeat("", len(table))] * (named - self.width)
+                return pa.table(table.columns[:named] + blank, list(map(str, range(named))))
+        return table_of(columns_of(list(self._ragged(text, separator)), named))
+
+    def _ragged(self, text: str, separator: str) -> Iterator[Row]:
+        named = len(self.header.names)
+        lines = _rejoined(text.split("\n"), separator)
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            row = split(line, separator)
+            # Without a line end a short row was cut off; between spaces its gaps cannot be placed.
+            unsure = number == len(lines) or self.separator == " "
+            if any(row[named:]) or (unsure and len(row) < min(self.width, named)):
+                row = [DAMAGED if kind_of(cell) == FIGURE else cell for cell in row]
+            yield row
+
+
+def unify(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _top_lines(text: str) -> list[str]:
+    """A very wide table still gets twenty rows."""
+    enough = min(HEAD_ROWS, text.count("\n", 0, HEAD_CHARACTERS) + 20)
+    return text.split("\n", enough)[:enough]
+
+
+def _parse(data: bytes, separator: str, width: int, plain: Plain) -> pa.Table | None:
+    names = [str(number) for number in range(width)]
+    types = dict.fromkeys(names, pa.string()) | dict.fromkeys(map(str, plain.columns), pa.float64())
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=len(data) + 1, use_threads=False
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, decimal_point=plain.mark, null_values=[""], check_utf8=False
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _swallowed_lines(table: pa.Table, text: str) -> bool:
+    """Whether a quote ran over a line end, as it does if it was never closed."""
+    return '"' in text and len(table) != sum(map(bool, text.split("\n")))
+
+
+def _rejoined(lines: list[str], separator: str) -> list[str]:
+    """Moves the rest of a quoted cell up to the line on which it began, and leaves blank lines.
+
+    Text that ran on leaves a line with too few cells. After a stray quote, the next is a full row.
+    """
+    lines = list(lines)
+    for at in [number for number, line in enumerate(lines) if line.count('"') % 2]:
+        if not re.search(rf'(^|{re.escape(separator)}) *"[^"]*$', lines[at].replace('""', "")):
+            continue
+        close = next((n for n in range(at + 1, min(at + 50, len(lines))) if '"' in lines[n]), at)
+        rest = lines[at + 1 : close + 1]
+        quoted = "\n".join(rest).partition('"')[0]
+        rows_within = any(
+            kind_of(cell.strip()) in (FIGURE, TIME) for cell in quoted.split(separator)[:-1]
+        )
+        if rest and rest[-1].count('"') % 2 and not rows_within:
+            lines[at : close + 1] = [" ".join([lines[at], *rest]), *[""] * len(rest)]
+    return lines
+
+
+def _separator(lines: Sequence[str], hints: Hints, place: str) -> str:
+    """The first, in order of how rarely it means anything else, that cuts out numbers."""
+    lines = [line for line in lines if line.strip()]
+    later = [line[:2000] for line in lines[-100:]]
+    counts = {}
+    for separator in (*SEPARATORS.values(), _SINGLE):
+        rows = [[kind_of(cell) for cell in split(line, separator)] for line in later]
+        cut = [row for row in rows if FIGURE in row and (len(row) > 1 or separator == _SINGLE)]
+        counts[separator] = sum(
+            separator != " " or 2 * row.count(WORD) < len(row) or TIME in row for row in cut
+        )
+    likely = [mark for mark, count in counts.items() if 2 * count > max(counts.values())]
+    if "," in likely[:1] and _has_decimal_commas(lines, hints, place):
+        likely.remove(",")
+    if " " in likely[:1] and counts[_SINGLE] >= counts[" "] and "," in later[-1]:
+        return _SINGLE
+    return likely[0] if likely else ","
+
+
+def _has_decimal_commas(lines: Sequence[str], hints: Hints, place: str) -> bool:
+    """180,5 on a line of its own is one number or two, and the header says which."""
+    cells = [cell for line in lines[-20:] for cell in line[:2000].split()[:50] if "," in cell]
+    if 2 * sum(
+        re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", cell) is not None for cell in cells
+    ) <= len(cells):
+        return False
+    if hints.decimal:
+        return hints.decimal == ","
+    above = [line for line in lines[:-1] if kind_of(re.split("[ ,]", line.strip())[0]) == WORD]
+    if above:
+        return not any("," in line for line in above[-2:])
+    if len(lines[-1].split()) > 1 or any(re.search(r",0\d", cell) for cell in cells):
+        return True
+    remedy = "give --decimal , for one or --separator comma for two"
+    raise InputError(place, f'"{lines[-1][:40]}" may be one number or two', remedy)
+
+
+def _spaced_header(header: Header, lines: list[str], row: Row, width: int, place: str) -> Header:
+    """Between spaces, a name can be two words and a time two cells."""
+    if not any(header.names):
+        return Header(header.start, [""] * width, [])
+    options = [header.names]
+    options += [
+        re.split(r"\s{2,}", line.strip())
+        for line in lines[: header.start]
+        if line.split()[-1:] == header.names[-1:]
+    ]
+    for names in options:
+        if len(names) == width:
+            return Header(header.start, names, header.units if len(header.units) == width else [])
+    for names in options:
+        if len(names) == width - 1 and list(map(kind_of, row[:2])) == [TIME, TIME]:
+            return Header(header.start, ["date", *names], [])
+    problem = f"the header has {len(header.names)} words, but the rows have {width} cells"
+    remedy = "put quotes around names with spaces in them, or give --header 0"
+    raise InputError(f"{place}:{header.start}", problem, remedy)

@@ -1,0 +1,201 @@
+"""Finds the files of a run, and opens each kind as a sheet."""
+
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TextIO
+
+import pyarrow as pa
+
+from spcmon.errors import InputError
+from spcmon.tables.delimited import HEAD_CHARACTERS, LONGEST_LINE, Delimited, encoding_of
+from spcmon.tables.hints import Hints
+from spcmon.tables.sheet import Plain, Sheet
+
+CHUNK_CHARACTERS = 1 << 22
+SUFFIXES = {
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".dat",
+    ".log",
+    ".prn",
+    ".asc",
+    ".lvm",
+    ".dfq",
+    ".parquet",
+    ".pq",
+}
+SUFFIXES |= {
+    ".jsonl",
+    ".ndjson",
+    ".xlsx",
+    ".xlsm",
+    ".xlsb",
+    ".xls",
+    ".ods",
+    ".gz",
+    ".bz2",
+    ".xz",
+    ".zip",
+}
+_UNPACK: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh9": bz2.open,
+    b"\xfd7zX": lzma.open,
+}
+
+
+def find_files(given: Path) -> list[Path]:
+    """A file, the tables in a folder, or what a pattern matches; run2 comes before run10."""
+    try:
+        if given.is_dir():
+            found = [path for path in given.iterdir() if path.suffix.lower() in SUFFIXES]
+            ours = {"alarms.csv", "channels.csv"}
+            found = [
+                p
+                for p in found
+                if p.is_file()
+                and not re.match(r"(?i)[.~]|readme|source\.txt", p.name)
+                and p.name not in ours
+            ]
+            if not found:
+                raise InputError(
+                    given, "this folder holds no table", "give a CSV or Excel file, or its folder"
+                )
+        else:
+            matched = [str(given)] if given.exists() else glob.glob(str(given))  # noqa: PTH207
+            found = [path for path in map(Path, matched) if not path.is_dir()]
+    except (OSError, ValueError) as error:
+        raise InputError(given, f"it cannot be opened ({error})", "check the path") from None
+    if not found:
+        raise InputError(given, "there is no such file", "check the path")
+    return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
+
+
+@dataclass
+class File:
+    """A file that may be compressed. `advance` hears what share of it has been read."""
+
+    path: Path
+    hints: Hints
+    advance: Callable[[float], None] = lambda share: None
+    _encoding: str | None = None
+
+    @property
+    def place(self) -> str:
+        return str(self.path)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        try:
+            with ExitStack() as stack:
+                raw = stack.enter_context(self.path.open("rb"))
+                magic, stream = raw.peek(4)[:4], raw
+                if unpack := _UNPACK.get(magic) or _UNPACK.get(magic[:2]):
+                    stream = stack.enter_context(unpack(raw))
+                elif magic == b"PK\3\4" and self.path.suffix.lower() == ".zip":
+                    stream = stack.enter_context(self._only_member(zipfile.ZipFile(raw)))
+                yield raw, stream
+        except (
+            OSError,
+            EOFError,
+            zlib.error,
+            lzma.LZMAError,
+            zipfile.BadZipFile,
+            UnicodeError,
+        ) as error:
+            reason = getattr(error, "strerror", None) or error
+            remedy = "check that it is complete, and that no other program holds it open"
+            raise InputError(self.place, f"it cannot be read ({reason})", remedy) from None
+
+    def _only_member(self, archive: zipfile.ZipFile) -> Any:
+        members = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
+        if len(members) != 1 or members[0].flag_bits & 1:
+            raise InputError(
+                self.place,
+                "it is not an open archive of one file",
+                "unpack it, and give the folder",
+            )
+        return archive.open(members[0])
+
+    def start(self) -> bytes:
+        with self._opened() as (_, stream):
+            return stream.read(4096)
+
+    def encoding(self) -> str:
+        """Judged from the start and from the first part that is not ASCII."""
+        if self._encoding is None:
+            with self._opened() as (_, stream):
+                sample = stream.read(1 << 16)
+                wide = b"\0" in sample[:64] or sample[:2] in (b"\xff\xfe", b"\xfe\xff")
+                sample += b"" if wide else stream.readline(LONGEST_LINE)
+                while sample.isascii() and not wide and (more := stream.read(1 << 20)):
+                    if not more.isascii():
+                        sample += more + stream.readline(LONGEST_LINE)
+            self._encoding = encoding_of(sample, self.hints, self.place)
+        return self._encoding
+
+    @contextmanager
+    def _text(self) -> Iterator[tuple[IO[bytes], TextIO]]:
+        encoding = self.encoding()
+        with self._opened() as (raw, stream):
+            yield (
+                raw,
+                io.TextIOWrapper(
+                    stream, "utf-8-sig" if encoding == "utf_8" else encoding, "replace"
+                ),
+            )
+
+    def _line(self, text: TextIO) -> str:
+        line = text.readline(LONGEST_LINE)
+        if len(line) == LONGEST_LINE:
+            problem = f"a line is longer than {LONGEST_LINE:,} characters"
+            raise InputError(self.place, problem, "save it with a row for each time")
+        return line
+
+    def head(self) -> str:
+        with self._text() as (_, text):
+            return text.read(HEAD_CHARACTERS) + "".join(self._line(text) for _ in range(20))
+
+    def chunks(self, skip: int = 0, size: int = CHUNK_CHARACTERS) -> Iterator[str]:
+        """Whole lines, and not cut inside a quoted cell."""
+        length = max(self.path.stat().st_size, 1)
+        with self._text() as (raw, text):
+            for _ in range(skip):
+                self._line(text)
+            while chunk := text.read(size):
+                chunk += self._line(text)
+                more: list[str] = []
+                quotes = chunk.count('"') if '"' in chunk else 0
+                while quotes % 2 and len(more) < 50:
+                    more.append(self._line(text))
+                    quotes += more[-1].count('"')
+                self.advance(raw.tell() / length)
+                yield chunk + "".join(more)
+
+    def lines(self) -> Iterator[str]:
+        for chunk in self.chunks():
+            yield from chunk.removesuffix("\n").split("\n")
+
+
+def delimited_sheet(file: File, head: str) -> Sheet | None:
+    text = Delimited.of(head, file.hints, file.place)
+    if text is None:
+        return None
+
+    def tables(plain: Plain) -> Iterator[pa.Table]:
+        # Each column costs a little for each chunk, so a wide table gets larger ones.
+        size = CHUNK_CHARACTERS * min(4, 1 + text.width // 1000)
+        return (text.table(chunk, plain) for chunk in file.chunks(text.skip, size))
+
+    return text.sheet(file.place, tables)

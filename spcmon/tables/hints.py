@@ -1,0 +1,79 @@
+"""What a user can say about a file, to override each guess."""
+
+import codecs
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, TypeAlias
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
+Mark: TypeAlias = Literal[".", ","]
+Texts: TypeAlias = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda given: (given,) if isinstance(given, str | int | float) else given),
+]
+
+SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+
+
+class Hints(BaseModel):
+    """Every field is optional. Column names match in any letter case."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: Mark | None = None
+    header: int | None = Field(None, ge=0)  # the line that names the columns, from 1; 0 for none
+    sheet: str | None = None
+    layout: Literal["wide", "long"] | None = None
+    time_column: Texts = ()  # one, or a date and a time; "none" to go by the order of rows
+    time_format: str | None = None  # as for strptime, or a unit such as "ms" or "excel"
+    date_order: DateOrder | None = None
+    timezone: str | None = None  # of times that state no offset
+    tag_column: str | None = None
+    value_column: str | None = None
+    quality_column: str | None = None  # "none" if no column holds quality
+    good_quality: Texts = ()
+    missing: Texts = ()  # numbers that stand for no value
+    columns: Texts = ()  # only these columns or tags; * and ? are wildcards
+    ignore: Texts = ()
+    keep: Texts = ()  # read as well, though they hold text or look like counters
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            return name and "".encode(name).decode(name) + codecs.lookup(name).name
+        except LookupError:
+            raise ValueError("use an encoding such as utf-8, cp1252 or shift_jis") from None
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, name: str | None) -> str | None:
+        mark = name and (SEPARATORS | {r"\t": "\t"}).get(name.lower(), name)
+        if mark is not None and not (len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0'):
+            raise ValueError(f"use one character, or one of {', '.join(SEPARATORS)}")
+        return mark
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        try:
+            return name and ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError("use a time zone such as Europe/Berlin or UTC") from None
+
+    def insists_on(self, name: str) -> bool:
+        """Whether a column is named outright, which overrides a guess that it is no sensor."""
+        return name.casefold() in map(str.casefold, self.columns + self.keep)
+
+    def allows(self, name: str) -> bool:
+        chosen = not self.columns or matches(name, self.columns + self.keep)
+        return chosen and not matches(name, self.ignore)
+
+
+def matches(name: str, patterns: tuple[str, ...]) -> bool:
+    """Square brackets are literal, because column names so often hold a unit in them."""
+    return any(fnmatchcase(name.casefold(), p.casefold().replace("[", "[[]")) for p in patterns)

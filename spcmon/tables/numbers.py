@@ -1,0 +1,96 @@
+"""Numbers as people write them, with either decimal mark and any grouping of thousands."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spcmon.errors import InputError
+from spcmon.records import Floats
+from spcmon.tables.hints import Mark
+
+OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
+_SPACERS = " '\u2019\u00a0\u202f\u2009"
+_MINUS = "\u2212"
+
+
+def _grammar(mark: Mark) -> str:
+    group = f"[{OTHER[mark]}{_SPACERS}]"
+    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+    return rf"[-+{_MINUS}]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+_GRAMMAR = {mark: re.compile(_grammar(mark)) for mark in OTHER}
+NUMBER = re.compile(f"{_grammar('.')}|{_grammar(',')}")
+EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1.234 or 1,234
+_WITH_UNIT = re.compile(rf"(?:{NUMBER.pattern})( ?[%°][^\d]{{0,3}}| [^\d\s]\S{{0,7}})")
+
+
+def evident_mark(cells: Sequence[str]) -> Mark | None:
+    """The decimal mark that most of these cells show beyond doubt."""
+    votes = dict.fromkeys(OTHER, 0)
+    for cell in cells[:200]:
+        for mark, grammar in _GRAMMAR.items():
+            if mark in cell and not EITHER.fullmatch(cell):
+                if grammar.fullmatch(cell):
+                    votes[mark] += 1
+                elif _GRAMMAR[OTHER[mark]].fullmatch(cell):
+                    votes[OTHER[mark]] += 1
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+
+
+def assumed_mark(cells: Sequence[str], usual: Mark | None, place: str) -> Mark | None:
+    """The mark where no cell shows it. 1.234 has decimals, unless it stands among whole 987s."""
+    doubtful = next(filter(EITHER.fullmatch, cells), None)
+    if doubtful is None:
+        return None
+    mark: Mark = "," if "," in doubtful else "."
+    hundreds = any(re.fullmatch(r"-?[1-9]\d\d", cell) and "999" not in cell for cell in cells)
+    if hundreds or mark not in (".", usual):
+        raise unclear(doubtful, place)
+    return mark
+
+
+def unclear(cell: str, place: str) -> InputError:
+    digits = re.sub("[.,]", "", cell)
+    problem = f'"{cell}" may be {cell.replace(",", ".")} or {digits}'
+    return InputError(place, problem, "name the decimal mark with --decimal . or --decimal ,")
+
+
+def common_unit(cells: Sequence[str]) -> str:
+    """The unit that follows the number in most cells, such as "%" or " mm"."""
+    units = [found[1] for cell in cells if (found := _WITH_UNIT.fullmatch(cell))]
+    return units[0] if len(set(units)) == 1 and 2 * len(units) > sum(map(bool, cells)) else ""
+
+
+def read_numbers(cells: pa.Array, mark: Mark) -> Floats:
+    """NaN where a cell is not a number under this mark. The cells are trimmed, and none is null."""
+    likely = pc.ascii_is_decimal(pc.utf8_slice_codeunits(cells, -1))
+    likely = pc.and_not(likely, pc.match_substring(cells, OTHER[mark]))
+    values = np.full(len(cells), np.nan)
+    rest = np.array(pc.binary_length(cells)) > 0
+    try:  # Regular expressions cost five times as much, so they get only the cells left over.
+        values[np.array(likely)] = _cast(cells.filter(likely), mark)
+        rest &= ~np.array(likely)
+    except pa.ArrowInvalid:
+        pass
+    if rest.any():
+        odd = cells.filter(rest)
+        valid = pc.match_substring_regex(odd, f"^(?:{_GRAMMAR[mark].pattern})$")
+        bare = pc.replace_substring_regex(odd.filter(valid), f"[{OTHER[mark]}{_SPACERS}+]", "")
+        signed = pc.replace_substring(bare, _MINUS, "-")
+        values[np.flatnonzero(rest)[np.array(valid)]] = _cast(signed, mark)
+    return values
+
+
+def _cast(cells: pa.Array, mark: Mark) -> Floats:
+    pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+    return np.asarray(pc.cast(pointed, pa.float64()))
+
+
+def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Trimmed text in one piece, with nothing for a null."""
+    text = pc.utf8_trim_whitespace(pc.cast(column, pa.string()).fill_null(""))
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text

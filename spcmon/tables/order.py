@@ -1,0 +1,54 @@
+"""Whether the rows of a file run forwards in time, backwards, or neither."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spcmon.records import NO_TIME, Flags, Ints
+from spcmon.tables.dates import DAY, HOUR
+
+
+@dataclass
+class Order:
+    """Of the times seen so far. On a wall clock, the autumn step back is not out of order."""
+
+    wall_clock: bool
+    first: int = NO_TIME
+    last: int = NO_TIME
+    rises: int = 0
+    falls: int = 0
+    autumn_rises: int = 0  # as a file with the newest row first shows that step
+    autumn_falls: int = 0
+
+    def add(self, time: Ints) -> None:
+        if self.first == NO_TIME:
+            self.first = self.last = int(time[0])
+        before = np.append(self.last, time[:-1])
+        rising, falling = time > before, time < before
+        self.rises += int(rising.sum())
+        self.falls += int(falling.sum())
+        if self.wall_clock and self.rises and self.falls:
+            self.autumn_falls += int(_is_clock_change(before[falling], time[falling]).sum())
+            self.autumn_rises += int(_is_clock_change(time[rising], before[rising]).sum())
+        self.last = int(time[-1])
+
+    @property
+    def forwards(self) -> bool:
+        return self.falls == self.autumn_falls and (self.rises >= self.falls)
+
+    @property
+    def backwards(self) -> bool:
+        return not self.forwards and self.rises == self.autumn_rises
+
+    @property
+    def clock_changes(self) -> int:
+        return self.autumn_falls if self.rises >= self.falls else self.autumn_rises
+
+
+def _is_clock_change(before: Ints, after: Ints) -> Flags:
+    """From late in an hour to early in it, in the small hours of a Sunday in autumn."""
+    month = after.astype("M8[us]").astype("M8[M]").astype(int) % 12 + 1
+    sunday = (after // DAY) % 7 == 3
+    same_hour = (before - 1) // HOUR == after // HOUR
+    found: Flags = sunday & same_hour & (before - after >= HOUR // 2) & (after % DAY < 4 * HOUR)
+    return found & np.isin(month, (4, 10, 11))

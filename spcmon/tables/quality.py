@@ -1,0 +1,82 @@
+"""Whether a source calls a value good. The same code means different things in different ones."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spcmon.errors import InputError
+from spcmon.records import Flags
+from spcmon.tables.numbers import as_text
+
+SCHEMES: dict[str, Callable[[int], bool]] = {
+    "OPC DA": lambda code: 0 <= code < 1 << 16 and code & 0xC0 == 0xC0,
+    "OPC UA": lambda code: 0 <= code < 1 << 30,
+    "WinCC validity": lambda code: code == 1,
+}
+_SCHEME_OF_COLUMN = {
+    "opcquality": "OPC DA",
+    "qualitydetail": "OPC DA",
+    "dataintegrity": "OPC DA",
+    "statuscode": "OPC UA",
+    "validity": "WinCC validity",
+}
+GOOD = re.compile(r"(?i)(good|ok|gut|valid|g[uü]ltig|normal|bon|buen).*")
+BAD = re.compile(r"(?i)(bad|uncertain|questionable|invalid|schlecht|unsicher|ung[uü]ltig).*")
+
+
+@dataclass(frozen=True)
+class Quality:
+    """A column of quality codes or words. An empty cell makes no complaint."""
+
+    column: int
+    scheme: str | None = None  # for codes
+    good: tuple[str, ...] = ()  # the user's list, in place of a scheme
+
+    @classmethod
+    def of(
+        cls, column: int, key: str, cells: Sequence[str], good: tuple[str, ...], place: str
+    ) -> "Quality":
+        """`key` is the column's name in plain lower-case letters."""
+        if good:
+            return cls(column, good=good)
+        seen = sorted(set(cells) - {""})
+        codes = [code for cell in seen if (code := _code(cell)) is not None]
+        scheme = _SCHEME_OF_COLUMN.get(key)
+        if 192 in codes and scheme != "WinCC validity":
+            scheme = "OPC DA"
+        elif 0 in codes and any(not -(1 << 24) < code < 1 << 30 for code in codes):
+            scheme = "OPC UA"
+        worded = any(GOOD.fullmatch(cell) or BAD.fullmatch(cell) for cell in seen)
+        if scheme or not seen or (not codes and (worded or "" in cells)):
+            return cls(column, scheme)
+        problem = f"it holds quality ({', '.join(seen[:5])}), but not which value means good"
+        remedy = "name that with --good-quality (192 in OPC DA, 0 in OPC UA and Wonderware)"
+        raise InputError(place, problem, f"{remedy}, or give --quality-column none")
+
+    def is_good(self, cell: str) -> bool:
+        code = _code(cell)
+        if self.good:
+            same = (
+                g.casefold() == cell.casefold() or code is not None and _code(g) == code
+                for g in self.good
+            )
+            return not cell or any(same)
+        if code is None:
+            return not cell or GOOD.fullmatch(cell) is not None
+        return self.scheme is not None and SCHEMES[self.scheme](code)
+
+    def read(self, table: pa.Table) -> Flags:
+        cells = pc.dictionary_encode(as_text(table.column(self.column)))
+        verdicts = np.array([self.is_good(cell) for cell in cells.dictionary.to_pylist()], bool)
+        return verdicts[np.asarray(cells.indices)]
+
+
+def _code(cell: str) -> int | None:
+    if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}", cell):
+        return int(cell, 16)
+    found = re.fullmatch(r"(-?[0-9]{1,20})([.,]0*)?", cell)
+    return int(found[1]) if found else None

@@ -1,0 +1,240 @@
+"""A recorded run: read once from end to end, so that nothing late in a file comes as a surprise."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeAlias
+from zoneinfo import ZoneInfo
+
+
+from spcmon.errors import InputError
+from spcmon.records import NO_TIME, Batch
+from spcmon.tables.columns import listed
+from spcmon.tables.dates import UnclearDatesError, settle_order
+from spcmon.tables.files import File, delimited_sheet, find_files
+from spcmon.tables.hints import Hints, matches
+from spcmon.tables.labview import labview_sheet
+from spcmon.tables.layout import UNTIMED, Layout, Ledger
+from spcmon.tables.order import Order
+from spcmon.tables.qdas import qdas_sheet
+from spcmon.tables.sheet import Limits, Sheet
+from spcmon.tables.spool import Slot, Sorted, Spool
+from spcmon.tables.spreadsheet import WORKBOOK, workbook_sheet
+from spcmon.tables.typed import frame_sheet, json_sheet, parquet_sheet
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Recorded: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame"
+
+
+def open_sheet(file: File) -> Sheet | None:
+    """By what the file holds, whatever it is called. None if that is no row with a number."""
+    start = file.start()
+    if start.startswith(b"PAR1"):
+        return parquet_sheet(file)
+    if start.startswith(WORKBOOK):
+        return workbook_sheet(file)
+    head = file.head()
+    if head.startswith("LabVIEW Measurement"):
+        return labview_sheet(file)
+    if re.match(r"\s*K\d{4}(/\d+)? ", head):
+        return qdas_sheet(file)
+    if re.match(r'\s*\{\s*"', head):
+        return json_sheet(file)
+    if re.match(r"\s*(\[\s*[\[{]|<[?!a-z])", head):
+        raise InputError(
+            file.place, "it is a JSON, XML or HTML document", "save it as CSV or JSON Lines"
+        )
+    return delimited_sheet(file, head)
+
+
+@dataclass
+class _Stored:
+    """One file's blocks."""
+
+    place: str
+    order: Order
+    blocks: list[list[Slot]] = field(default_factory=list)
+
+
+class Run:
+    """Close it, or use it in a `with` block, to give back the disk that it takes."""
+
+    names: tuple[str, ...]
+    understood: str  # one line
+    notes: list[str]  # what deserves a second look
+    left_out: dict[str, str]  # why, by column
+    units: dict[str, str]
+    limits: dict[str, Limits]
+    zone: tzinfo | None  # None where times are as written
+    timed: bool
+    size: int  # samples, at most
+
+    def __init__(self, source: Recorded, hints: Hints, progress: Callable[[float], None]) -> None:
+        self._source, self._progress, self._spool = source, progress, Spool()
+        self.files: list[Path] = []
+        if isinstance(source, str | os.PathLike | Sequence):
+            given = [source] if isinstance(source, str | os.PathLike) else source
+            self.files = list(
+                dict.fromkeys(path for each in given for path in find_files(Path(each)))
+            )
+        self.place = listed(list(map(str, self.files)), 1) or "the DataFrame"
+        try:
+            try:
+                self._read(hints)
+            except UnclearDatesError:
+                self._read(hints.model_copy(update={"date_order": self._date_order(hints)}))
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def batches(self) -> Iterator[Batch]:
+        """Every sample in time order, as often as it is called."""
+        if self._sorted is None:
+            yield from (batch for _, batch in self._as_stored())
+        else:
+            yield from self._sorted.batches(self.names)
+            note = f"{self._sorted.repeats:,} values that are in more than one file count once"
+            self.notes += [note] * (self._sorted.repeats > 0 and note not in self.notes)
+
+    def _sheets(self, hints: Hints) -> Iterator[Sheet]:
+        if not isinstance(self._source, str | os.PathLike | Sequence):
+            yield from filter(None, [frame_sheet(self._source)])
+        for done, path in enumerate(self.files):
+
+            def advance(share: float, done: int = done) -> None:
+                self._progress((done + share) / len(self.files))
+
+            file = File(path, hints, advance)
+            if sheet := open_sheet(file):
+                yield sheet
+            elif len(self.files) > 1:
+                self.notes.append(f"{path} holds no numbers, and was passed over")
+            elif not file.start().strip(b"\xef\xbb\xbf\xff\xfe\0 \r\n\t"):
+                raise InputError(path, "the file is empty", "export the run again")
+
+    def _date_order(self, hints: Hints) -> str:
+        """The head did not say whether day or month comes first, so every date gets a say."""
+        layouts = ((sheet, Layout(sheet, hints, Ledger())) for sheet in self._sheets(hints))
+        dates = (
+            chunk
+            for sheet, layout in layouts
+            for part in layout.parts
+            if part.clock
+            for chunk in part.clock.dates(sheet.tables(layout.plain))
+        )
+        return settle_order(dates, self.place, whole=True) or "dmy"
+
+    def _read(self, hints: Hints) -> None:
+        ledger, self._stored = Ledger(), list[_Stored]()
+        self.notes, self.left_out, self.limits, self.size = [], {}, {}, 0
+        self.zone = ZoneInfo(hints.timezone) if hints.timezone else None
+        self.understood = ""
+        for sheet in self._sheets(hints):
+            layout = Layout(sheet, hints, ledger)
+            layout.settle_dates()
+            stored = _Stored(sheet.place, Order(wall_clock=not hints.timezone))
+            for table in sheet.tables(layout.plain):
+                for block in layout.blocks(table):
+                    stored.blocks.append(self._spool.put_block(block))
+                    stored.order.add(block.time)
+                    self.size += block.value.size
+            self._stored += [stored] * bool(stored.blocks)
+            self.understood = self.understood or layout.understood
+            self.left_out |= layout.left_out
+            self.limits |= sheet.limits
+            self.zone = self.zone or layout.zone
+        self._choose_channels(ledger, hints)
+        self._check_times(ledger)
+        self.notes += ledger.notes
+        self._put_in_order()
+
+    def _choose_channels(self, ledger: Ledger, hints: Hints) -> None:
+        chosen = ledger.channels(hints)
+        self.names = tuple(chosen)
+        self._renumber = ledger.renumber(self.names)
+        self.units = {name: unit for name in chosen if (unit := ledger.units.get(name))}
+        unused = {name: "no numbers" for name in ledger.numbers if name not in chosen}
+        self.left_out |= {n: why for n, why in unused.items() if not re.fullmatch(r"column \d+", n)}
+        known = [*ledger.numbers, *ledger.refused, *self.left_out]
+        for option, patterns in (("--columns", hints.columns), ("--ignore", hints.ignore)):
+            for pattern in patterns:
+                if known and not any(matches(name, (pattern,)) for name in known):
+                    problem = f'no channel is called "{pattern}"'
+                    raise InputError(
+                        self.place, problem, f"give {option} one of {listed(known, 12)}"
+                    )
+        if not ledger.measured:
+            problem = "there is no numeric column to watch, or no row of data"
+            remedy = (
+                "check the file and the chosen columns, or name its --separator or --header line"
+            )
+            raise InputError(self.place, problem, remedy)
+
+    def _check_times(self, ledger: Ledger) -> None:
+        if ledger.oddities[UNTIMED] > max(3, ledger.rows // 20):
+            problem = f"{ledger.oddities[UNTIMED]:,} rows have no readable time, such as {ledger.examples[UNTIMED]}"
+            raise InputError(
+                self.place, problem, "give --date-order, --time-format or --time-column"
+            )
+        untimed = [stored for stored in self._stored if stored.order.last == NO_TIME]
+        self.timed = not untimed
+        if untimed and len(untimed) < len(self._stored):
+            problem = "it has no times, but other files of the run do"
+            raise InputError(untimed[0].place, problem, "leave it out, or give --time-column none")
+        self.zone = self.zone if self.timed else None
+
+    def _put_in_order(self) -> None:
+        self._sorted: Sorted | None = None
+        if len(self.files) > 1:
+            self.understood = f"{len(self._stored)} files of {self.understood}"
+        if not self.timed:
+            return
+        self._stored.sort(key=lambda stored: min(stored.order.first, stored.order.last))
+        orders = [stored.order for stored in self._stored]
+        ends = [sorted((order.first, order.last)) for order in orders]
+        apart = all(earlier[1] < later[0] for earlier, later in zip(ends, ends[1:], strict=False))
+        changes = any(order.clock_changes for order in orders)
+        if apart and all(order.forwards or order.backwards for order in orders):
+            self.understood += ", newest first" * orders[0].backwards
+            if changes:
+                self.notes.append(
+                    "the clock goes back an hour; --timezone gives those rows their true times"
+                )
+        elif changes:
+            problem = "the clock goes back an hour, so its rows cannot be sorted by their times"
+            raise InputError(
+                self.place, problem, "name the plant's --timezone, such as Europe/Berlin"
+            )
+        else:
+            self._sorted = Sorted(self._as_stored(), self._spool)
+            self.understood += ", sorted by time"
+
+    def _as_stored(self) -> Iterator[tuple[int, Batch]]:
+        for file, stored in enumerate(self._stored):
+            backwards = stored.order.falls > stored.order.rises
+            for slots in reversed(stored.blocks) if backwards else stored.blocks:
+                block = self._spool.get_block(slots)
+                batch = (block.reversed() if backwards else block).batch(self.names, self._renumber)
+                if len(batch):
+                    yield file, batch
+
+
+def read_run(
+    source: Recorded, hints: Hints | None = None, progress: Callable[[float], None] | None = None
+) -> Run:
+    """Reads a file, a folder, a pattern, several of those, or a DataFrame, as one run."""
+    return Run(source, hints or Hints(), progress or (lambda share: None))

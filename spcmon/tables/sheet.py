@@ -1,0 +1,68 @@
+"""A table of cells, whatever the kind of file that it came from."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, zip_longest
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from spcmon.tables.hints import Mark
+from spcmon.tables.numbers import as_text
+
+Row: TypeAlias = list[str]
+Limits: TypeAlias = tuple[float | None, float | None]
+
+CHUNK_CELLS = 1_000_000
+HEAD_ROWS, HEAD_CELLS = 2000, 40_000
+MOST_COLUMNS = 100_000
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Columns that are expected to hold plain numbers, which a reader may convert at once."""
+
+    columns: Sequence[int] = ()
+    mark: Mark = "."
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Only the data rows are here. `tables` reads them all, and can be called again."""
+
+    place: str
+    kind: str  # for the line that says what was understood
+    names: Row  # empty strings where there is no header
+    head: list[Row]  # the first cells of each column, as text
+    tables: Callable[[Plain], Iterator[pa.Table]]
+    units: Row = field(default_factory=list)  # by column
+    mark: Mark | None = None  # the decimal mark that is usual in such a file
+    typed: bool = False  # a program wrote it, so every row is a sample
+    own_layout: bool = False  # the format fixes what each column is, so there is no guess to tell
+    limits: dict[str, Limits] = field(default_factory=dict)  # these two are by channel
+    tag_units: dict[str, str] = field(default_factory=dict)
+
+
+def head_rows(width: int) -> int:
+    return max(20, min(HEAD_ROWS, HEAD_CELLS // max(width, 1)))
+
+
+def columns_of(rows: Sequence[Row], width: int) -> list[Row]:
+    columns = [list(column) for column in islice(zip_longest(*rows, fillvalue=""), width)]
+    return columns + [[""] * len(rows) for _ in range(width - len(columns))]
+
+
+def table_of(columns: Sequence[Row]) -> pa.Table:
+    arrays = [pa.array(column, pa.string()) for column in columns]
+    return pa.Table.from_arrays(arrays, [str(number) for number in range(len(arrays))])
+
+
+def tables_of(rows: Iterable[Row], width: int) -> Iterator[pa.Table]:
+    remaining = iter(rows)
+    while chunk := list(islice(remaining, max(20, CHUNK_CELLS // 4 // width))):
+        yield table_of(columns_of(chunk, width))
+
+
+def head_of(table: pa.Table) -> list[Row]:
+    top = table.slice(0, head_rows(table.num_columns))
+    return [as_text(column).to_pylist() for column in top.columns]

@@ -1,0 +1,97 @@
+"""Excel and OpenDocument workbooks."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import islice
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from spcmon.errors import InputError
+from spcmon.tables.columns import listed
+from spcmon.tables.files import File
+from spcmon.tables.header import Header, find_header
+from spcmon.tables.numbers import EITHER
+from spcmon.tables.sheet import HEAD_ROWS, Row, Sheet, columns_of, head_rows, tables_of
+
+WORKBOOK = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # how the files begin
+
+
+def workbook_rows(file: File) -> dict[str, list[list[object]]]:
+    """The cells of each sheet that can be seen, or of the one that the user names."""
+    try:
+        with file.path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
+            shown = [
+                s.name
+                for s in book.sheets_metadata
+                if "Hidden" not in str(s.visible) and "WorkSheet" in str(s.typ)
+            ]
+            if wanted := file.hints.sheet:
+                numbered = book.sheet_names[int(wanted[:9]) - 1 :][:1] if wanted.isdecimal() else []
+                shown = [
+                    n for n in book.sheet_names if n.casefold() == wanted.casefold()
+                ] or numbered
+                if not shown:
+                    remedy = f"give --sheet one of {listed(book.sheet_names, 12)}"
+                    raise InputError(file.place, f'it has no sheet "{wanted}"', remedy)
+            return {
+                name: list(map(list, book.get_sheet_by_name(name).to_python(skip_empty_area=False)))
+                for name in shown
+            }
+    except CalamineError as error:
+        problem = f"it is not a workbook that can be opened ({error})"
+        raise InputError(
+            file.place, problem, "save it again without a password, or as CSV"
+        ) from None
+
+
+def texts(row: list[object]) -> Row:
+    return [_text(cell) for cell in row]
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(cell.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    if isinstance(cell, float) and (cell.is_integer() and abs(cell) < 1e16):
+        return str(int(cell))
+    text = str(cell).strip()
+    # A fourth decimal keeps 1.234 from being taken for text with a mark between thousands.
+    return f"{text}0" if isinstance(cell, float) and EITHER.fullmatch(text) else text
+
+
+def workbook_sheet(file: File) -> Sheet | None:
+    found: dict[str, tuple[list[list[object]], Header]] = {}
+    for name, cells in workbook_rows(file).items():
+        top = [
+            texts(row)
+            for row in cells[: min(HEAD_ROWS, 60 + head_rows(len(cells[0]) if cells else 1))]
+        ]
+        if header := find_header(top, file.hints.header, file.place):
+            found[name] = cells, header
+    sizes = {name: len(cells) - header.start for name, (cells, header) in found.items()}
+    # A few figures on a cover sheet are no rival to a long table.
+    rivals = [name for name, size in sizes.items() if size > 25 or 2 * size > max(sizes.values())]
+    if len(rivals) > 1:
+        raise InputError(
+            file.place,
+            f"several sheets hold numbers: {listed(rivals, 12)}",
+            "choose one with --sheet",
+        )
+    if not rivals:
+        return None
+    cells, header = found[rivals[0]]
+    width = max(len(header.names), len(cells[0]))
+    names = header.names + [""] * (width - len(header.names))
+
+    def rows() -> Iterator[Row]:
+        return filter(any, map(texts, islice(cells, header.start, None)))
+
+    head = columns_of(list(islice(rows(), head_rows(width))), width)
+    return Sheet(
+        file.place,
+        f'sheet "{rivals[0]}"',
+        names,
+        head,
+        lambda _: tables_of(rows(), width),
+        header.units,
+    )

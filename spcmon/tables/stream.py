@@ -1,0 +1,100 @@
+"""Delimited text that arrives a few lines at a time, as from a growing file."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from spcmon.errors import InputError
+from spcmon.records import Batch
+from spcmon.tables.delimited import Delimited, unify
+from spcmon.tables.hints import Hints
+from spcmon.tables.layout import Layout, Ledger
+
+
+class LineReader:
+    """A column that has held only text or nothing becomes a channel with its first number."""
+
+    def __init__(self, text: Delimited, hints: Hints, place: str) -> None:
+        self._text, self._hints, self._ledger = text, hints, Ledger()
+        self._layout = Layout(text.sheet(place, lambda _: iter(())), hints, self._ledger)
+        self._layout.settle_dates()
+        self._plain = self._layout.plain
+        self._names: tuple[str, ...] = ()
+        self.skip = text.skip  # lines above the first data row
+
+    @property
+    def understood(self) -> str:
+        return self._layout.understood
+
+    @property
+    def notes(self) -> list[str]:
+        return self._ledger.notes
+
+    def take_odd_rows(self) -> list[tuple[str, int, str]]:
+        """What was odd about rows since the last call, in how many, and an example."""
+        ledger = self._ledger
+        odd = [(what, count, ledger.examples.pop(what)) for what, count in ledger.oddities.items()]
+        ledger.oddities.clear()
+        return odd
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Fit for JSON. Set it on a reader made from the same head to go on in mid-file."""
+        clocks = [dict(part.clock.recent) if part.clock else {} for part in self._layout.parts]
+        late = [n for n, at in self._ledger.numbers.items() if at in self._ledger.late]
+        return {"clocks": clocks, "late": late}
+
+    @state.setter
+    def state(self, saved: dict[str, Any]) -> None:
+        for part, recent in zip(self._layout.parts, saved["clocks"], strict=False):
+            if part.clock:
+                part.clock.recent = dict(recent)
+        self._ledger.measured |= {self._ledger.number(name, "") for name in saved["late"]}
+
+    def batch(self, lines: str) -> Batch:
+        """The samples in these whole lines, in their order."""
+        with _as_settings():
+            blocks = list(self._layout.blocks(self._text.table(unify(lines), self._plain)))
+        known = set(self._names)
+        if fresh := [name for name in self._ledger.channels(self._hints) if name not in known]:
+            self._names += tuple(fresh)
+        renumber = self._ledger.renumber(self._names)
+        batches = [block.batch(self._names, renumber) for block in blocks]
+        if len(batches) == 1:
+            return batches[0]
+        starts = np.cumsum([0, *map(len, batches)]).tolist()
+        words = {
+            start + at: word
+            for start, b in zip(starts, batches, strict=False)
+            for at, word in b.words.items()
+        }
+        kinds = {"channel": np.int32, "time": np.int64, "value": np.float64, "good": np.bool_}
+        columns: Any = (
+            np.concatenate([np.empty(0, kind), *(getattr(b, part) for b in batches)])
+            for part, kind in kinds.items()
+        )
+        return Batch(self._names, *columns, words=words)
+
+
+def understand(head: str, hints: Hints, place: str) -> LineReader | None:
+    """From whole lines at the top of a text. None until they include a row with a number."""
+    with _as_settings():
+        text = Delimited.of(head, hints, place)
+        return text and LineReader(text, hints, place)
+
+
+@contextmanager
+def _as_settings() -> Iterator[None]:
+    """A stream is set up in a config, where --date-order is spelt date_order."""
+    try:
+        yield
+    except InputError as error:
+        remedy = re.sub(
+            r"--([a-z-]+)",
+            lambda option: f"the setting {option[1].replace('-', '_')}",
+            error.remedy,
+        )
+        raise InputError(error.place, error.problem, remedy) from None

@@ -1,0 +1,149 @@
+"""From a table's value columns to a matrix of numbers, and the text that stood among them."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spcmon.records import Floats, Ints
+from spcmon.tables.columns import Column
+from spcmon.tables.header import EMPTY, FIGURE
+from spcmon.tables.hints import Hints, Mark
+from spcmon.tables.numbers import (
+    EITHER,
+    NUMBER,
+    OTHER,
+    as_text,
+    assumed_mark,
+    common_unit,
+    evident_mark,
+    read_numbers,
+    unclear,
+)
+from spcmon.tables.sheet import Plain, Sheet
+
+LONGEST_WORD = 200
+
+
+@dataclass(frozen=True)
+class Cells:
+    value: Floats  # rows by columns
+    word_at: Ints  # into the flattened values
+    word: pa.Array
+
+
+class Values:
+    """A column's own cells decide its decimal mark, and failing that the other columns'."""
+
+    def __init__(self, columns: list[Column], sheet: Sheet, hints: Hints) -> None:
+        self._columns, self._hints, self._place, self._usual = (
+            columns,
+            hints,
+            sheet.place,
+            sheet.mark,
+        )
+        figures = [column for column in columns if column.kind == FIGURE]
+        shown = [column.mark for column in figures if column.mark]
+        self.mark: Mark | None = hints.decimal or (max(OTHER, key=shown.count) if shown else None)
+        for column in figures:
+            if not (hints.decimal or column.mark or sheet.mark == "."):
+                self._check_mark(column)
+        self.units = [common_unit(c.filled[:20]) if c.kind == FIGURE else "" for c in columns]
+        codes = [code.replace(",", ".") for code in hints.missing if NUMBER.fullmatch(code)]
+        self._missing = read_numbers(pa.array(codes, pa.string()), ".")
+
+    def _check_mark(self, column: Column) -> None:
+        if self.mark is None:
+            self.mark = assumed_mark(column.filled, self._usual, self._where(column))
+
+    def _where(self, column: Column) -> str:
+        return f'{self._place}: column "{column.name}"'
+
+    def _mark_of(self, column: Column) -> Mark:
+        return self._hints.decimal or column.mark or self.mark or "."
+
+    @property
+    def plain(self) -> Plain:
+        mark = self.mark or "."
+        odd = re.compile(rf"[^-+0-9eE{mark}]")
+        columns = [
+            c
+            for c in self._columns
+            if c.kind == FIGURE or (c.kind == EMPTY and c.key and len(self._columns) > 100)
+        ]
+        plain = [
+            c for c in columns if self._mark_of(c) == mark and not odd.search("".join(c.filled))
+        ]
+        return Plain([column.number for column in plain], mark)
+
+    def read(self, table: pa.Table) -> Cells:
+        table = table.select([column.number for column in self._columns])
+        typed = np.array([_is_number(kind) for kind in table.schema.types], bool)
+        if typed.all():
+            value = _matrix(table)
+        else:
+            value = np.empty((len(table), len(typed)))
+            value[:, typed] = _matrix(table.select(np.flatnonzero(typed).tolist()))
+        texts = np.flatnonzero(~typed)
+        cells = {at: as_text(table.column(at)) for at in texts.tolist()}
+        if self.mark is None:
+            self._learn_mark(cells)
+        groups: dict[tuple[Mark, str], list[int]] = {}
+        for at in cells:
+            groups.setdefault((self._mark_of(self._columns[at]), self.units[at]), []).append(at)
+        places, said = [np.empty(0, np.int64)], [pa.array([], pa.string())]
+        for (mark, unit), group in groups.items():
+            joined = pa.concat_arrays([cells[at] for at in group])
+            numbers = self._numbers(joined, group, mark, unit)
+            value[:, group] = numbers.reshape(len(group), len(table)).T
+            worded = np.flatnonzero(np.isnan(numbers) & (np.array(pc.binary_length(joined)) > 0))
+            column, row = np.divmod(worded, max(len(table), 1))
+            places.append(row * len(typed) + np.array(group)[column])
+            said.append(pc.utf8_slice_codeunits(joined.take(worded), 0, LONGEST_WORD))
+        value[np.isinf(value)] = np.nan
+        if len(self._missing):
+            value[np.isin(value, self._missing)] = np.nan
+        return Cells(value, np.concatenate(places), pa.concat_arrays(said))
+
+    def _learn_mark(self, cells: dict[int, pa.Array]) -> None:
+        """The head held only whole numbers."""
+        for at, column in cells.items():
+            if self.mark is None and pc.any(pc.match_substring(column, ",")).as_py():
+                sample = column.filter(pc.match_substring_regex(column, "[.,]"))[:200].to_pylist()
+                where = self._where(self._columns[at])
+                self.mark = evident_mark(sample) or assumed_mark(sample, self._usual, where)
+
+    def _numbers(self, cells: pa.Array, group: list[int], mark: Mark, unit: str) -> Floats:
+        """A stray 12,5 among points is plain enough, unless it puts a 1.234 in doubt."""
+        if unit:
+            cells = pc.replace_substring_regex(cells, re.escape(unit).replace("\\ ", " ") + "$", "")
+        numbers = read_numbers(cells, mark)
+        strays = np.flatnonzero(
+            np.isnan(numbers) & np.array(pc.match_substring(cells, OTHER[mark]))
+        )
+        if len(strays) and not self._hints.decimal:
+            numbers[strays] = read_numbers(cells.take(strays), OTHER[mark])
+            rows = len(cells) // len(group)
+            for at in np.unique(strays[~np.isnan(numbers[strays])] // rows).tolist():
+                column = cells.slice(at * rows, rows)
+                doubtful = column.filter(pc.match_substring_regex(column, f"^{EITHER.pattern}$"))
+                if len(doubtful) and self._columns[group[at]].mark is None:
+                    raise unclear(doubtful[0].as_py(), self._where(self._columns[group[at]]))
+        return numbers
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
+
+
+def _matrix(table: pa.Table) -> Floats:
+    if not table.num_columns or not len(table):
+        return np.empty((len(table), table.num_columns))
+    batch = table.combine_chunks().to_batches()[0]
+    if any(kind != pa.float64() for kind in table.schema.types):
+        batch = pa.record_batch(
+            [pc.cast(c, pa.float64(), safe=False) for c in batch.columns], batch.schema.names
+        )
+    return np.array(batch.to_tensor(null_to_nan=True, row_major=True).to_numpy())

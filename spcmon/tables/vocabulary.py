@@ -1,0 +1,85 @@
+"""The names that loggers, historians and people give to columns that are not measurements."""
+
+import re
+from functools import lru_cache
+
+
+def _words(text: str) -> re.Pattern[str]:
+    return re.compile("|".join(text.split()))
+
+
+# These match the whole of a name's `key`.
+TIME = _words(
+    """
+    (unix|epoch|utc|local|source|server|sample|event|log|elapsed|rel|relative|test|run|system)?
+    """.strip()
+    + """(date(and)?time|time(stamp|string)?|date|tstamp|ts)(utc|gmt|local|m?s|[un]s|sec|min)?
+    t epoch(m?s)? unix elapsed stamp xvalue datum zeit uhrzeit zeitstempel datum(und)?(uhr)?zeit
+    heure horodatage fecha hora tijd (created|recorded|measured)(at)? seconds? secs?
+"""
+)
+MILLISECONDS = _words("millitm ms msecs? millis milliseconds?")
+CALENDAR = [_words(names) for names in ("year yr yyyy jahr", "month mon monat", "day dd tag")]
+CLOCK = {
+    "h": _words("hours? hr hh stunde"),
+    "min": _words("minutes? mm"),
+    "s": _words("seconds? sec ss sekunde"),
+}
+TAG = _words("""
+    (tag|var|variable|channel|sensor|signal|parameter|characteristic|metric|datapoint)(name|id|path|index)?
+    (point|item|node)(name|id) field topic measurand merkmal messstelle kanal
+""")
+LABEL = _words(
+    "name id key item point path (device|machine|station|asset|equipment|source)(name|id)?"
+)
+VALUE = _words(
+    "(var|tag|raw|int|float|double|num|numeric|measured)?value val v reading measurement result (mess)?wert valeur valore?"
+)
+# The more telling come first: Wonderware writes three of these side by side.
+QUALITY = [
+    _words("opcquality qualitydetail dataintegrity statuscode validity"),
+    _words("(data)?quality(code|flag)? qual qualit[aä]e?t qualit[eé]"),
+]
+STATUS = _words("status state flags? q qc valid")
+COUNTER = _words("""
+    (row|rec|record|line|sample|scan|seq|sequence|obs|observation|subgroup|group|part|piece|cycle|shot|run|point)(no|nr|num|number|id|index)?
+    n i id idx index (lfd)?nr no num number day week
+""")
+IDENTIFIER = _words("""
+    (batch|lot|serial|order|job|recipe|operator|machine|cavity|shift|subgroup|station|tool|product|program)(no|nr|num|number|id|code)?
+    (part|sample|record|wafer|device|sensor|tag|line)(no|nr|number|id) id unnamed[0-9]*
+""")
+TOTAL = _words(".*(count|counter|total|totali[sz]er|z[aä]e?hler)")
+FLAG = _words(
+    "(is)?(anomaly|changepoint|label|class|fault|faultnumber|outlier|alarm|running|marker|trial)"
+)
+LIMIT = _words(
+    "[lu][sct]l target nominal (lower|upper)(spec|control)?(limit|tolerance) [uo][gt][wg] sollwert"
+)
+UNIT_COLUMN = _words("units? (eng|engineering)units? uom einheit")
+
+# These match the whole of a cell.
+UNIT = re.compile(
+    r"(?i)[\[(].*[\])]|-+|%.{0,3}|°.?|deg\.? ?[cf]?|degrees?.*|units?|[a-zµ]{1,3}[²³23]?/[a-z]{1,3}\^?[²³23]?"
+    r"|[mkµunc](m|g|s|l|v|a|w|n|pa|hz|bar|wh)|[mh]pa|pa|hz|barg?|psig?|rpm|pp[mb]|nm|sec|min|volts?|amps?"
+    r"|ts|rn|avg|smp|utc|(yyyy|dd|mm|hh)[-dmyhs:./ ]+|(?-i:[VAWNKmsgl])"
+)
+STATE = re.compile(
+    r"(?i)[-+]?(nan|inf(inity)?)|n/?\.?a\.?|null|none|-+|\?+|\*+|#[a-z/0]+[!?]?|err(or)?|bad( .*)?|.*time ?out"
+    r"|no data|comm fail|shutdown|scan off|pt created|calc failed|(over|under) ?(range|flow)|off(line)?|missing"
+)
+SUMMARY = re.compile(
+    r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|avg|mean|median|mittelwert|count"
+    r"|min(imum)?|max(imum)?|st(an)?d(ard)?\.? ?dev\w*)\.?:?"
+)
+MARKER = re.compile(r"\$RT_\w+\$")  # WinCC notes that its runtime stopped, as if that were a tag
+
+
+@lru_cache(maxsize=1 << 12)
+def key(name: str) -> str:
+    """A name without case, punctuation or anything in brackets: "Time_Stamp (UTC)" is timestamp."""
+    return re.sub(r"[(\[].{0,40}?[)\]]|, ?gmt.*|[\W_]", "", name.casefold())
+
+
+def is_role(name: str) -> bool:
+    return any(role.fullmatch(key(name)) for role in (TIME, TAG, VALUE)) and len(key(name)) > 2
