@@ -4,10 +4,14 @@ import sys
 
 import typer
 
+from spcmon.cli.probe import probe
+from spcmon.cli.replay import replay
 from spcmon.cli.simulate import simulate
 from spcmon.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(probe)
+app.command()(replay)
 app.command()(simulate)
 
 

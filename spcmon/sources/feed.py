@@ -7,6 +7,8 @@ import threading
 from collections import deque
 from typing import Any, Literal
 
+from spcmon.sources.collector import Collector
+from spcmon.sources.link import Link
 from spcmon.sources.protocol import (
     WAIT,
     Delivery,
@@ -43,7 +45,8 @@ class Feed:
     ) -> None:
         self.settings = settings
         self._connect = connector(settings)
-        self._deliveries, self._stored, self._probing = deliveries, stored, probing
+        self._deliveries, self._stored = deliveries, stored
+        self._link = Link(Collector(settings), self._positions, self._store, probing)
         self._waiting: deque[tuple[Delivery, Source | None]] = deque()  # for their commit
         self._pausing, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=settings.name, daemon=True)
@@ -73,9 +76,10 @@ class Feed:
     def _run(self) -> None:
         pause, last_problem = FIRST_PAUSE, None
         while not self._pausing.is_set():
-            source, began = self._connect(self.settings, self._probing), now()
+            self._link.collector.clear()
+            source, began = self._connect(self.settings, self._link), now()
             try:
-                source.open(self._positions)
+                source.open()
                 last_problem = None
                 self._announce("connected", f"connected to {self.settings.place}")
                 self._pump(source)
@@ -84,6 +88,8 @@ class Feed:
                 problem = self.settings.conceal(str(error) or type(error).__name__)
             finally:
                 self._close(source)
+            if self._pausing.is_set():
+                return
             if problem != last_problem:
                 self._announce("disconnected", problem)
             last_problem = problem
@@ -106,6 +112,14 @@ class Feed:
         for delivery, _ in waiting:
             positions.update(delivery.positions)
         return {part: at for part, at in positions.items() if at is not None}
+
+    def _store(self, delivery: Delivery | None) -> None:
+        if self._link.probing:
+            return
+        if delivery is not None:
+            self._hand_over(delivery, None)
+        while self._waiting and not self._stopping.wait(0.005):
+            continue
 
     def _announce(self, kind: Literal["connected", "disconnected", "ended"], text: str) -> None:
         self._hand_over(Delivery(self.settings.name, notices=(Notice(kind, now(), text),)), None)

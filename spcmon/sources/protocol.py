@@ -15,6 +15,8 @@ Stored: TypeAlias = Callable[[], Positions]
 Reason: TypeAlias = Literal["malformed", "oversized", "duplicate", "too_many_channels"]
 
 WAIT = 0.1  # the seconds for which `read` waits when nothing has come
+TIMEOUT = 10  # the seconds for which a server may leave a request unanswered
+LAST_TIME = 7_258_118_400_000_000  # the year 2200
 NO_SAMPLES = Batch(
     (), np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0), np.empty(0, np.bool_)
 )
@@ -56,8 +58,8 @@ class Delivery:
 class Source(Protocol):
     """One connection. A `Feed` opens it, and makes a new one when it fails."""
 
-    def open(self, stored: Stored) -> None:
-        """Connect, and arrange to go on from the positions that `stored()` gives."""
+    def open(self) -> None:
+        """Connect, and arrange to go on from the stored positions."""
 
     def read(self) -> Delivery | None:
         """What has arrived, waiting `WAIT` at most. Raises once the connection is of no use."""

@@ -1,42 +1,37 @@
 """Each source's settings. Checking them imports no connector library and connects to nothing."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
+from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
+from urllib.parse import unquote, urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
+    BeforeValidator,
     Field,
     SecretStr,
     ValidationInfo,
+    field_validator,
+    model_validator,
 )
 
-
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", "")) / path.expanduser()
-
-
-LocalPath = Annotated[Path, AfterValidator(_beside_config)]
-Port = Annotated[int, Field(ge=1, le=65535)]
-Seconds = Annotated[float, Field(ge=0.01, le=86400)]
-Text = Annotated[str, Field(min_length=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+from spcmon.fields import LocalPath, Port, Section, Text
+from spcmon.sources.parts import Many, Payload, Register, Seconds, Tls, Values
+from spcmon.tables.hints import Hints
 
 
 class SourceSettings(Section):
+    unrepeating: ClassVar[bool] = True  # it never delivers a sample twice
+
+    type: str
     label: Text | None = Field(None, alias="name")
     """What the source is called in alarms, and what its position is stored under."""
     prefix: str = ""
     """Put before the name of each of its channels."""
-    max_channels: int = Field(20_000, ge=1)
+    max_channels: int = Field(100_000, ge=1)
     """Samples of further channels are rejected."""
-
-    type: str
 
     @property
     def place(self) -> str:
@@ -46,6 +41,19 @@ class SourceSettings(Section):
     @property
     def name(self) -> str:
         return self.label or f"{self.type} {self.place}"
+
+    def for_plant(self, timezone: str, tags: Collection[str], hints: Hints | None = None) -> Self:
+        """A copy that falls back on the plant's time zone and hints, and keeps its tags' text."""
+        prefix = self.prefix
+        mine = sorted(tag.removeprefix(prefix) for tag in tags if tag.startswith(prefix))
+        changes = {}
+        for key, part in self:
+            if isinstance(part, Hints) and hints:
+                part = hints.model_copy(update=part.model_dump(exclude_defaults=True))
+            if isinstance(part, Hints | Values):
+                filled = {"timezone": part.timezone or timezone, "keep": (*part.keep, *mine)}
+                changes[key] = part.model_copy(update=filled)
+        return self.model_copy(update=changes)
 
     def conceal(self, text: str) -> str:
         """`text` without this source's secrets, which libraries may quote in their errors."""
@@ -57,9 +65,23 @@ class SourceSettings(Section):
         return (value.get_secret_value() for _, value in self if isinstance(value, SecretStr))
 
 
+class LoginSettings(SourceSettings):
+    username: Text | None = None
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _password_has_a_user(self) -> Self:
+        if self.password and not self.username:
+            raise ValueError("a password needs a username; add one")
+        return self
+
+
 class FileSettings(SourceSettings):
     type: Literal["file"]
     path: LocalPath
+    """A file, a folder, or a name with * or ? in it."""
+    read: Hints = Hints()
+    """Overrides what is guessed about the file."""
 
     @property
     def place(self) -> str:
@@ -68,17 +90,247 @@ class FileSettings(SourceSettings):
 
 class StdinSettings(SourceSettings):
     type: Literal["stdin"]
+    read: Hints = Hints()
+    """Overrides what is guessed about the table."""
 
     @property
     def place(self) -> str:
-        return "standard input"
+        return "pipe"
 
 
-class MqttSettings(SourceSettings):
+def _topic_filter(topic: str) -> str:
+    if not re.fullmatch(r"((\+|[^+#/\0]*)/)*(#|\+|[^+#/\0]*)", topic):
+        raise ValueError("+ must fill a level, and # the last one; write it like plant/+/bore/#")
+    return topic
+
+
+def _overlap(one: str, other: str) -> bool:
+    left, right = one.split("/"), other.split("/")
+    for mine, theirs in zip([*left, None], [*right, None], strict=False):
+        if "#" in (mine, theirs):
+            return True
+        if mine != theirs and (None in (mine, theirs) or "+" not in (mine, theirs)):
+            return False
+    return True
+
+
+class MqttSettings(LoginSettings):
+    unrepeating = False
+
     type: Literal["mqtt"]
     host: Text = "127.0.0.1"
-    port: Port = 1883
-    topics: tuple[Text, ...] = Field(min_length=1)
+    port: Port | None = None
+    """1883, or 8883 with TLS."""
+    topics: Many[Annotated[Text, AfterValidator(_topic_filter)]]
+    """Topic filters. Those under spBv1.0/ are read as Sparkplug B."""
+    tls: Tls = None
+    version: Annotated[Literal["5", "3.1.1"], BeforeValidator(lambda given: str(given))] = "5"
+    client_id: Text | None = None
+    """By default one is made up, and kept in the store."""
+    keep_days: int = Field(30, ge=1, le=3650)
+    """For how long the broker is asked to keep messages while the monitor is away."""
+    request_rebirth: bool = True
+    """Ask a Sparkplug node to name its metrics again, when an alias is unknown or after a gap."""
+    payload: Payload = Payload()
+
+    @field_validator("topics")
+    @classmethod
+    def _apart(cls, topics: tuple[str, ...]) -> tuple[str, ...]:
+        wild = [topic for topic in topics if "#" in topic or "+" in topic]
+        plain = tuple(dict.fromkeys(topic for topic in topics if topic not in wild))
+        for one, other in [*combinations(wild, 2), *((w, p) for w in wild for p in plain)]:
+            if _overlap(one, other):
+                raise ValueError(f'"{one}" and "{other}" would double some messages; keep one')
+        return (*wild, *plain)
+
+    @property
+    def tcp_port(self) -> int:
+        return self.port or (8883 if self.tls else 1883)
+
+    @property
+    def place(self) -> str:
+        return f"{self.host}:{self.tcp_port}"
+
+
+def _node_id(node: str) -> str:
+    guid = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+    if not re.fullmatch(rf"(ns=\d{{1,5}};|nsu=[^;]+;)?(i=\d{{1,10}}|[sb]=.+|g={guid})", node):
+        raise ValueError("this is no node id; write it like ns=2;s=Line1.Bore or ns=3;i=1001")
+    return node
+
+
+def _named_after_identifier(nodes: Any) -> Any:
+    if not isinstance(nodes, list | tuple):
+        return nodes
+    named = {re.sub(r"^(nsu?=[^;]*;)?s=", "", str(node)): node for node in nodes}
+    if len(named) < len(nodes):
+        raise ValueError("two nodes would get one name; write each as name: node id")
+    return named
+
+
+class OpcUaSettings(LoginSettings):
+    unrepeating = False
+
+    type: Literal["opcua"]
+    url: str
+    """Such as opc.tcp://plc:4840."""
+    nodes: Annotated[
+        dict[Text, Annotated[str, AfterValidator(_node_id)]],
+        Field(min_length=1),
+        BeforeValidator(_named_after_identifier),
+    ]
+    """Channel names with their node ids, or a list of node ids."""
+    sampling: Seconds = 0.1
+    """How often the server looks at a value; 0 for as often as it can."""
+    queue_size: int = Field(1000, ge=2, le=1_000_000)
+    """The changes of each node that the server holds between two fetches."""
+    repeats: bool = False
+    """Also report a reading whose value is unchanged but whose time is new."""
+    security: Literal["none", "sign", "sign_and_encrypt"] | None = None
+    """By default sign_and_encrypt if there is a certificate or a password."""
+    policy: Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"] = (
+        "Basic256Sha256"
+    )
+    certificate: LocalPath | None = None
+    key: LocalPath | None = None
+    server_certificate: LocalPath | None = None
+    """The only certificate that the server is allowed to have."""
+
+    @field_validator("url")
+    @classmethod
+    def _address_alone(cls, url: str) -> str:
+        if not re.fullmatch(r"opc\.tcp://[^@/\s]+:\d{1,5}(/[^@]*)?", url):
+            raise ValueError("write it like opc.tcp://plc:4840, with username and password apart")
+        return url
+
+    @model_validator(mode="after")
+    def _has_certificates(self) -> Self:
+        files = (self.certificate, self.key, self.server_certificate)
+        secure = self.security != "none" and (self.security or self.password or any(files))
+        if secure and not all(files):
+            raise ValueError(
+                "a secure connection needs certificate, key and server_certificate; "
+                "give all three, or write security: none"
+            )
+        return self
+
+    @property
+    def place(self) -> str:
+        return urlsplit(self.url).netloc
+
+
+class ModbusSettings(SourceSettings):
+    type: Literal["modbus"]
+    host: Text
+    port: Port = 502
+    unit: int = Field(1, ge=0, le=255)
+    every: Annotated[Seconds, Field(ge=0.01)] = 1.0
+    """The time from one poll to the next."""
+    registers: Many[Register]
+
+    @field_validator("registers")
+    @classmethod
+    def _named_apart(cls, registers: tuple[Register, ...]) -> tuple[Register, ...]:
+        if len({register.name for register in registers}) < len(registers):
+            raise ValueError("two registers have one name; give each its own")
+        return registers
+
+    @property
+    def place(self) -> str:
+        return f"{self.host}:{self.port}/{self.unit}"
+
+
+class KafkaSettings(LoginSettings):
+    type: Literal["kafka"]
+    brokers: Many[Text]
+    """Each as host:port."""
+    topics: Many[Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")]]
+    group: Text
+    """Monitors of one group share the partitions, so they must share a store too."""
+    start: Literal["beginning", "end"] = "beginning"
+    """Where to start in a partition that neither the store nor the group has read."""
+    keys_name_channels: bool = True
+    """A message's key stands for its channel, as an MQTT topic does. Otherwise its topic does."""
+    tls: Tls = None
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    options: dict[str, str | int | float | bool] = Field(default_factory=dict, repr=False)
+    """Further librdkafka properties."""
+    payload: Payload = Payload()
+
+    @property
+    def place(self) -> str:
+        return self.group
+
+    def _secrets(self) -> Iterator[str]:
+        yield from super()._secrets()
+        private = re.compile(r"password|secret|key\.pem|passphrase")
+        yield from (str(value) for key, value in self.options.items() if private.search(key))
+
+
+class Columns(Values):
+    """Those that are not named are found by their usual names."""
+
+    time_column: Text | None = None
+    tag_column: Text | None = None
+    value_column: Text | None = None
+    quality_column: Text | None = None
+    """Or "none"."""
+    columns: tuple[Text, ...] = ()
+    """Only these columns of a wide table, or tags of a long one; * and ? are wildcards."""
+
+
+class SqlSettings(SourceSettings):
+    type: Literal["sql"]
+    url: SecretStr
+    """A SQLAlchemy URL. A SQLite path is relative to the config."""
+    table: Text
+    """A table or view, perhaps as schema.table."""
+    cursor: Text | None = None
+    """A column that grows with each row: by default an integer primary key, or else the time."""
+    start: Literal["beginning", "end"] = "beginning"
+    every: Annotated[Seconds, Field(ge=0.01)] = 1.0
+    """The time from one poll to the next."""
+    settle: Seconds = 2.0
+    """For how long new rows are left, so that a slower writer's earlier rows are not passed."""
+    read: Columns = Columns()
+
+    @field_validator("url")
+    @classmethod
+    def _beside_config(cls, url: SecretStr, info: ValidationInfo) -> SecretStr:
+        text = url.get_secret_value()
+        if not re.match(r"\w+(\+\w+)?://", text):
+            raise ValueError("write it like postgresql://user:password@host/db or sqlite:///log.db")
+        if not text.startswith("sqlite:///"):
+            return url
+        path = Path((info.context or {}).get("folder", "")) / text.removeprefix("sqlite:///")
+        return SecretStr(f"sqlite:///{path}")
+
+    @property
+    def place(self) -> str:
+        return self.table
+
+    def _secrets(self) -> Iterator[str]:
+        yield (url := self.url.get_secret_value())
+        for found in re.findall(r"://[^:/]*:(.*)@|(?i:password|pwd)=([^&;]*)", url):
+            password = "".join(found)
+            yield from (password, unquote(password), *password.split("@")[1:])
+
+
+class HttpSettings(SourceSettings):
+    unrepeating = False
+
+    type: Literal["http"]
+    host: Text = "127.0.0.1"
+    """The address to listen on; 0.0.0.0 for every one."""
+    port: Port = 8060
+    token: SecretStr = Field(min_length=1)
+    """What senders give as "Authorization: Bearer TOKEN"."""
+    certificate: LocalPath | None = None
+    """A PEM file, which turns on HTTPS."""
+    key: LocalPath | None = None
+    payload: Payload = Payload()
+    read: Hints = Hints()
+    """Overrides what is guessed about CSV."""
 
     @property
     def place(self) -> str:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from spcmon.errors import InputError
 from spcmon.sources import settings
+from spcmon.sources.link import Link
 from spcmon.sources.protocol import Source
 
 
@@ -22,16 +23,28 @@ SOURCES = {
     "file": Kind(settings.FileSettings, "FileSource"),
     "stdin": Kind(settings.StdinSettings, "StdinSource"),
     "mqtt": Kind(settings.MqttSettings, "MqttSource"),
+    "opcua": Kind(settings.OpcUaSettings, "OpcUaSource", "asyncua"),
+    "modbus": Kind(settings.ModbusSettings, "ModbusSource", "pymodbus"),
+    "kafka": Kind(settings.KafkaSettings, "KafkaSource", "confluent_kafka"),
+    "sql": Kind(settings.SqlSettings, "SqlSource"),
+    "http": Kind(settings.HttpSettings, "HttpSource"),
 }
 
 AnySource: TypeAlias = Annotated[
-    settings.FileSettings | settings.StdinSettings | settings.MqttSettings,
+    settings.FileSettings
+    | settings.StdinSettings
+    | settings.MqttSettings
+    | settings.OpcUaSettings
+    | settings.ModbusSettings
+    | settings.KafkaSettings
+    | settings.SqlSettings
+    | settings.HttpSettings,
     Field(discriminator="type"),
 ]
 
 
-def connector(source: settings.SourceSettings) -> Callable[[Any, bool], Source]:
-    """The class that makes a connection from settings, and from whether this is only a probe."""
+def connector(source: settings.SourceSettings) -> Callable[[Any, Link], Source]:
+    """The class that makes a connection from a source's settings."""
     kind = SOURCES[source.type]
     if kind.library and find_spec(kind.library) is None:
         raise InputError(
@@ -39,6 +52,6 @@ def connector(source: settings.SourceSettings) -> Callable[[Any, bool], Source]:
             f"this source needs {kind.library}, which is not installed",
             f'run: pip install "spcmon[{source.type}]"',
         )
-    found: Callable[[Any, bool], Source]
+    found: Callable[[Any, Link], Source]
     found = getattr(import_module(f"spcmon.sources.{source.type}"), kind.connector)
     return found

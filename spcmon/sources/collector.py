@@ -1,0 +1,149 @@
+"""Gathers samples, rejections and gaps into a delivery, within the limits of every source."""
+
+from dataclasses import replace
+from decimal import Decimal
+from math import isfinite, nan
+from typing import Any
+
+import numpy as np
+
+from spcmon.records import NO_TIME, Batch
+from spcmon.sources.protocol import Delivery, Notice, Positions, Reason, Rejected, now
+from spcmon.sources.settings import SourceSettings
+
+LONGEST_NAME = 256
+LONGEST_TEXT = 256
+EXCERPT = 200
+FULL = 20_000  # samples, at which a connector stops gathering and delivers
+REFUSED = -1
+
+
+class Collector:
+    """Lasts as long as its feed, so that channels keep their numbers over a reconnection."""
+
+    def __init__(self, settings: SourceSettings) -> None:
+        self._settings = settings
+        self._numbers: dict[str, int] = {}
+        self._names: tuple[str, ...] = ()
+        self._arrival = 0
+        self._behind = False
+        self.clear()
+
+    def clear(self) -> None:
+        self._channel: list[int] = []
+        self._time: list[int] = []
+        self._value: list[float] = []
+        self._bad: list[int] = []
+        self._words: dict[int, str] = {}
+        self._rejected: dict[Reason, Rejected] = {}
+        self._gaps: list[Notice] = []
+        self.positions: dict[str, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+    def arrival(self) -> int:
+        """The time for a message that has none. It never repeats, even on a coarse clock."""
+        self._arrival = max(now(), self._arrival + 1)
+        return self._arrival
+
+    def add(self, name: str, time: int, value: object, good: bool = True) -> None:
+        """One sample: a number, a text, a truth value, or None for an empty one."""
+        number = self._numbers.get(name)
+        if number is None and (number := self._admit(name)) == REFUSED:
+            return
+        if type(value) is not float:
+            if isinstance(value, bool | str):
+                value = self._word(str(value).lower() if isinstance(value, bool) else value)
+            elif isinstance(value, int | float | Decimal):
+                value = float(value)
+            elif value is None:
+                value = nan
+            else:
+                self.reject("malformed", name, "the value is neither a number nor text", value)
+                return
+        if not good:
+            self._bad.append(len(self._value))
+        self._channel.append(number)
+        self._time.append(time)
+        self._value.append(value if isfinite(value) else nan)
+
+    def reject(
+        self, reason: Reason, place: str, problem: str, message: object = "", count: int = 1
+    ) -> None:
+        if earlier := self._rejected.get(reason):
+            self._rejected[reason] = replace(earlier, count=earlier.count + count)
+            return
+        if isinstance(message, bytes | bytearray):
+            message = message[: 4 * EXCERPT].decode(errors="backslashreplace")
+        texts = (self._settings.conceal(text)[:EXCERPT] for text in (place, problem, str(message)))
+        self._rejected[reason] = Rejected(reason, count, *texts)
+
+    def gap(self, text: str) -> None:
+        self._gaps.append(Notice("gap", now(), text))
+
+    def deliver(
+        self, table: Batch | None = None, *, behind: bool = False, receipt: object = None
+    ) -> Delivery | None:
+        """Everything gathered, or None. Rows of a `table` stand in for samples added singly."""
+        batch = self._gathered() if table is None else self._renumbered(table)
+        positions: Positions = self.positions
+        rejected, gaps = tuple(self._rejected.values()), tuple(self._gaps)
+        self.clear()
+        caught_up, self._behind = self._behind and not behind, behind
+        if not (len(batch) or positions or rejected or gaps or receipt or caught_up):
+            return None
+        return Delivery(self._settings.name, batch, positions, rejected, gaps, behind, receipt)
+
+    def _word(self, text: str) -> float:
+        """Numbers are often sent as text, and a product may be named "007": keep both readings."""
+        self._words[len(self._value)] = text[:LONGEST_TEXT]
+        try:
+            return nan if "_" in text else float(text)
+        except ValueError:
+            return nan
+
+    def _admit(self, name: str, count: int = 1) -> int:
+        limit = self._settings.max_channels
+        if not 0 < len(name) <= LONGEST_NAME or "\0" in name:
+            problem = f"a channel's name must have 1 to {LONGEST_NAME} characters, and no NUL"
+            self.reject("malformed", repr(name), problem, count=count)
+        elif len(self._numbers) >= limit:
+            problem = (
+                f"the source already has {limit:,} channels; raise max_channels or ask for less"
+            )
+            self.reject("too_many_channels", name, problem, count=count)
+        else:
+            return self._numbers.setdefault(name, len(self._numbers))
+        return REFUSED
+
+    def _current_names(self) -> tuple[str, ...]:
+        if len(self._names) < len(self._numbers):
+            self._names = tuple(self._settings.prefix + name for name in self._numbers)
+        return self._names
+
+    def _gathered(self) -> Batch:
+        good = np.ones(len(self), np.bool_)
+        good[self._bad] = False
+        channel, time = np.array(self._channel, np.int32), np.array(self._time, np.int64)
+        return Batch(self._current_names(), channel, time, np.array(self._value), good, self._words)
+
+    def _renumbered(self, table: Batch) -> Batch:
+        counts = np.bincount(table.channel, minlength=len(table.names)).tolist()
+        numbers = [
+            self._numbers[name]
+            if name in self._numbers
+            else self._admit(name, count)
+            if count
+            else 0
+            for name, count in zip(table.names, counts, strict=True)
+        ]
+        channel, time = np.array(numbers, np.int32)[table.channel], table.time
+        if (untimed := time == NO_TIME).any():
+            time = np.where(untimed, self.arrival() + np.arange(len(time)), time)
+            self._arrival += len(time)
+        kept = channel != REFUSED
+        moved = np.cumsum(kept) - 1
+        words = {int(moved[at]): word for at, word in table.words.items() if kept[at]}
+        columns = channel[kept], time[kept], table.value[kept], table.good[kept]
+        return Batch(self._current_names(), *columns, words)

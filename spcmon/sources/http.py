@@ -1,0 +1,169 @@
+"""Takes POSTs of JSON or CSV, and answers each only once its samples are stored."""
+
+import asyncio
+import hashlib
+import hmac
+import queue
+import socket
+import threading
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from spcmon.errors import InputError
+from spcmon.records import Batch
+from spcmon.sources.lines import HEAD, Lines
+from spcmon.sources.link import Link
+from spcmon.sources.payloads import Decoder
+from spcmon.sources.protocol import TIMEOUT, WAIT, Delivery
+from spcmon.sources.settings import HttpSettings
+
+MOST_WAITING = 64  # requests; further ones are told to try again
+REMEMBERED_KEYS = 10_000
+Answer: TypeAlias = tuple[int, dict[str, Any]]
+TRY_AGAIN: Answer = 503, {"error": "this was not stored; send it again later"}
+
+
+@dataclass
+class Post:
+    channel: str  # the path of its URL
+    body: bytes
+    is_csv: bool
+    key: str | None
+    answer: "Future[Answer]" = field(default_factory=Future)
+
+    def reply(self, answer: Answer) -> None:
+        with suppress(InvalidStateError):  # already told to try again
+            self.answer.set_result(answer)
+
+
+class HttpSource:
+    def __init__(self, settings: HttpSettings, link: Link) -> None:
+        self._settings, self._link, self._collector = settings, link, link.collector
+        self._decoder = Decoder(settings.payload, link.collector)
+        self._posts: queue.SimpleQueue[Post] = queue.SimpleQueue()
+        self._unanswered: dict[int, Post] = {}
+        self._admitted = 0
+        self._thread: threading.Thread | None = None
+
+    def open(self) -> None:
+        settings = self._settings
+        self._keys = dict(sorted(self._link.positions().items(), key=lambda item: item[1]))
+        config = uvicorn.Config(
+            Starlette(routes=[Route("/{channel:path}", self._receive, methods=["POST"])]),
+            log_config=None,
+            log_level="critical",
+            access_log=False,
+            server_header=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=2,
+            ssl_certfile=settings.certificate,
+            ssl_keyfile=settings.key,
+        )
+        config.load()
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        listener = socket.create_server((settings.host, settings.port), family=family)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread.start()
+
+    def read(self) -> Delivery | None:
+        try:
+            post = self._posts.get(timeout=WAIT)
+        except queue.Empty:
+            if not (self._thread and self._thread.is_alive()):
+                raise ConnectionError("the server has stopped") from None
+            return None
+        if self._link.probing:
+            post.reply(TRY_AGAIN)
+        if post.key in self._keys:
+            self._collector.reject("duplicate", post.channel, "its Idempotency-Key is known")
+            return self._collector.deliver(receipt=post)
+        table = self._decode(post)
+        if post.key and len(self._collector if table is None else table):
+            self._keys[post.key] = self._collector.positions[post.key] = self._collector.arrival()
+            if len(self._keys) > REMEMBERED_KEYS:
+                oldest = next(iter(self._keys))
+                del self._keys[oldest]
+                self._collector.positions[oldest] = None
+        return self._collector.deliver(table, receipt=post)
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        reasons = {rejected.reason for rejected in delivery.rejected}
+        status = 413 if "oversized" in reasons else 400
+        if len(delivery.batch) or not reasons - {"duplicate"}:
+            status = 200
+        body = {
+            "stored": len(delivery.batch),
+            "rejected": sum(rejected.count for rejected in delivery.rejected),
+            "problems": [rejected.problem for rejected in delivery.rejected],
+        }
+        delivery.receipt.reply((status, body))
+
+    def close(self) -> None:
+        if self._thread:
+            self._server.should_exit = True
+            for post in list(self._unanswered.values()):
+                post.reply(TRY_AGAIN)
+            self._thread.join(TIMEOUT)
+
+    def _decode(self, post: Post) -> Batch | None:
+        place, body = post.channel or "the request", post.body
+        if not self._decoder.fits(place, body):
+            return None
+        if not post.is_csv:
+            self._decoder.decode(post.channel, body, self._collector.arrival())
+            return None
+        try:
+            lines = Lines(body[:HEAD], self._settings.read, place, final=len(body) <= HEAD)
+            if lines.reader is None:
+                raise InputError(place, "it has no data row", "send a header and rows")
+            return lines.batch(body[lines.start :], self._collector)
+        except InputError as error:
+            self._collector.reject("malformed", place, f"{error.problem}; {error.remedy}", body)
+            return None
+
+    async def _receive(self, request: Request) -> JSONResponse:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        expected = self._settings.token.get_secret_value().encode()
+        if not hmac.compare_digest(token.encode("latin-1"), expected) or scheme.lower() != "bearer":
+            problem = {"error": 'give the token as "Authorization: Bearer TOKEN"'}
+            return JSONResponse(problem, 401, {"WWW-Authenticate": "Bearer"})
+        status, body = TRY_AGAIN
+        if self._admitted < MOST_WAITING and not self._server.should_exit:
+            self._admitted += 1
+            try:
+                status, body = await self._have_stored(request)
+            except (ClientDisconnect, TimeoutError):
+                status, body = 408, {"error": "the body did not arrive"}
+            finally:
+                self._admitted -= 1
+        return JSONResponse(body, status, {"Retry-After": "1"} if status == 503 else None)
+
+    async def _have_stored(self, request: Request) -> Answer:
+        body = bytearray()
+        async with asyncio.timeout(6 * TIMEOUT):
+            async for piece in request.stream():
+                body += piece
+                if len(body) > self._settings.payload.max_bytes:
+                    break
+        kind, key = request.headers.get("content-type", ""), request.headers.get("idempotency-key")
+        channel = request.path_params["channel"].strip("/")
+        is_json = "json" in kind or body.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[")
+        is_csv = "csv" in kind or (not is_json and len(body.strip().splitlines()) > 1)
+        post = Post(channel, bytes(body), is_csv, key and hashlib.sha256(key.encode()).hexdigest())
+        self._unanswered[id(post)] = post
+        try:
+            self._posts.put(post)
+            return await asyncio.wrap_future(post.answer)
+        finally:
+            del self._unanswered[id(post)]

@@ -1,0 +1,85 @@
+"""Cuts a growing table's bytes into whole lines, for the reader that replay uses."""
+
+import codecs
+import re
+from typing import Any
+
+from spcmon.errors import InputError
+from spcmon.records import Batch
+from spcmon.sources.collector import Collector
+from spcmon.tables import Hints, LineReader, encoding_of, understand
+
+HEAD = 1 << 20  # the bytes from which a table's form is understood
+LONGEST_LINE = 4 << 20
+MOST_QUOTED_LINES = 20  # beyond this, an open quote is taken for a stray one
+QUOTED = re.compile(r'(?<![^,;\t|\n])"[^"]*+(?:""[^"]*+)*+("|\Z)')
+MARKED = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class Lines:
+    """The same head always gives the same reader, so a position need only hold its length."""
+
+    def __init__(self, head: bytes, hints: Hints, place: str, final: bool = False) -> None:
+        """`final` says that nothing follows `head`, so its last line needs no line break."""
+        self._hints, self._place = hints, place
+        self._encoding = MARKED.get(head[:2])
+        if not self._encoding and (hints.encoding or b"\0" in head[:100]):
+            self._encoding = encoding_of(head, hints, place)
+        wide = self._encoding if self._encoding and "16" in self._encoding else "ascii"
+        self._break = "\n".encode(wide)
+        if self._break not in head and "\r".encode(wide) in head[: -len(self._break)]:
+            self._break = "\r".encode(wide)
+        head = head if final else head[: self.whole(head)]
+        self.head_length = len(head)
+        self.reader: LineReader | None = (
+            understand(self._text(head), hints, place) if head else None
+        )
+        self.start = 0  # of the first data row
+        for _ in range(self.reader.skip if self.reader else 0):
+            self.start = self.after_break(head, self.start)
+        if self.reader is None and len(head) > HEAD // 2:
+            raise InputError(place, "it does not begin like a table", "give a CSV file")
+
+    def whole(self, data: bytes) -> int:
+        """The length of the whole rows with which `data` begins."""
+        end = self._last_break(data, len(data))
+        if b'"' in data:
+            last = None
+            for last in QUOTED.finditer(self._text(data[:end])):  # noqa: B007
+                pass
+            if last and not last[1] and (open_lines := last[0].count("\n")) < MOST_QUOTED_LINES:
+                for _ in range(open_lines):
+                    end = self._last_break(data, end - 1)
+        return end
+
+    def after_break(self, data: bytes, start: int = 0) -> int:
+        """Where the next line begins, or the length of `data` if none does."""
+        width = len(self._break)
+        while (found := data.find(self._break, start)) > 0 and found % width:
+            start = found + 1
+        return len(data) if found < 0 else found + width
+
+    @property
+    def state(self) -> Any:
+        """What the reader carries from row to row, fit for JSON."""
+        return self.reader and self.reader.state
+
+    def batch(self, rows: bytes, collector: Collector | None = None) -> Batch:
+        """Odd rows are counted in `collector`."""
+        assert self.reader
+        batch = self.reader.batch(self._text(rows))
+        for problem, count, example in self.reader.take_odd_rows():
+            if collector is not None:
+                collector.reject("malformed", self._place, problem, example, count)
+        return batch
+
+    def _last_break(self, data: bytes, end: int) -> int:
+        width = len(self._break)
+        while (found := data.rfind(self._break, 0, end)) > 0 and found % width:
+            end = found + width - 1
+        return 0 if found < 0 else found + width
+
+    def _text(self, data: bytes) -> str:
+        if self._encoding is None and not data.isascii():  # until then, any would have done
+            self._encoding = encoding_of(data, self._hints, self._place)
+        return data.decode(self._encoding or "ascii", "replace").removeprefix("\ufeff")

@@ -1,0 +1,125 @@
+"""Modbus TCP, polled. A device keeps no history, so a poll that was missed is a gap."""
+
+import logging
+import struct
+from dataclasses import dataclass
+
+from pymodbus.client import ModbusTcpClient
+
+from spcmon.records import SECOND
+from spcmon.sources.link import Link
+from spcmon.sources.pace import Pace
+from spcmon.sources.parts import REGISTER_FORMATS, Register
+from spcmon.sources.protocol import Delivery
+from spcmon.sources.settings import ModbusSettings
+
+MOST_REGISTERS = 125  # in one request
+JITTER = 1.0  # seconds by which a busy computer may delay a poll without making a gap
+REQUESTS = {
+    "holding": "read_holding_registers",
+    "input": "read_input_registers",
+    "coil": "read_coils",
+    "discrete": "read_discrete_inputs",
+}
+REFUSALS = {1: "has no such table", 2: "has no such address", 4: "failed", 6: "is busy"}
+NO_DEVICE = (10, 11)  # a gateway's answers when the device behind it is silent
+
+logging.getLogger("pymodbus").setLevel(logging.CRITICAL)  # it would log every attempt to connect
+
+
+@dataclass
+class Block:
+    """Neighbouring registers, read in one request."""
+
+    table: str
+    start: int
+    end: int
+    registers: list[Register]
+
+
+def blocks(registers: tuple[Register, ...]) -> list[Block]:
+    """No block spans an address that was not asked for, since devices may refuse those."""
+    found: list[Block] = []
+    for register in sorted(registers, key=lambda each: (each.table, each.address)):
+        end, last = register.address + register.width, found[-1] if found else None
+        if (
+            last
+            and last.table == register.table
+            and register.address <= last.end
+            and end - last.start <= MOST_REGISTERS
+        ):
+            last.end = max(last.end, end)
+            last.registers.append(register)
+        else:
+            found.append(Block(register.table, register.address, end, [register]))
+    return found
+
+
+def decode(register: Register, words: list[int]) -> float | bool | str:
+    if register.table in ("coil", "discrete"):
+        return bool(words[0])
+    if register.word_order == "little" and register.type != "text":
+        words = words[::-1]
+    data = b"".join(word.to_bytes(2, register.byte_order) for word in words)
+    if register.type == "text":
+        return data.partition(b"\0")[0].decode("latin-1").strip()
+    (number,) = struct.unpack(REGISTER_FORMATS[register.type], data)
+    if register.bit is not None:
+        return bool(number >> register.bit & 1)
+    return float(number * register.scale + register.offset)
+
+
+class ModbusSource:
+    def __init__(self, settings: ModbusSettings, link: Link) -> None:
+        self._settings, self._link, self._collector = settings, link, link.collector
+        self._client = ModbusTcpClient(settings.host, port=settings.port, timeout=3, retries=1)
+        self._blocks, self._pace = blocks(settings.registers), Pace(settings.every)
+
+    def open(self) -> None:
+        self._polled: int | None = self._link.positions().get("polled")
+        self._allowance = 0.0
+        if not self._client.connect():
+            raise ConnectionError("the device does not accept a connection")
+        self._ask(self._blocks[0])  # a gateway accepts connections for a device that is dead
+
+    def read(self) -> Delivery | None:
+        if not self._pace.due():
+            return None
+        moment = self._collector.arrival()
+        away = (moment - (self._polled or moment)) / SECOND
+        if away > 2 * self._settings.every + self._allowance:
+            self._collector.gap(f"the device was not read for {away:,.1f} s")
+        for block in self._blocks:
+            words = self._ask(block)
+            for register in block.registers:
+                mine = words[register.address - block.start :][: register.width]
+                value = decode(register, mine) if words else None
+                self._collector.add(register.name, moment, value, good=bool(words))
+        self._polled = self._collector.positions["polled"] = moment
+        self._allowance = JITTER
+        return self._collector.deliver()
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        """A device does not wait to hear."""
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _ask(self, block: Block) -> list[int]:
+        """The block's words or bits, or none if the device refuses."""
+        count, request = block.end - block.start, getattr(self._client, REQUESTS[block.table])
+        answer = request(block.start, count=count, device_id=self._settings.unit)
+        if not answer.isError():
+            words: list[int] = (
+                answer.bits if block.table in ("coil", "discrete") else answer.registers
+            )
+            if len(words) >= count:
+                return words
+            refusal = "gave too short an answer"
+        elif answer.exception_code in NO_DEVICE:
+            raise ConnectionError(f"the gateway cannot reach unit {self._settings.unit}")
+        else:
+            refusal = REFUSALS.get(answer.exception_code, f"gave error {answer.exception_code}")
+        place = f"{block.table} {block.start} to {block.end - 1}"
+        self._collector.reject("malformed", place, f"the device {refusal}")
+        return []

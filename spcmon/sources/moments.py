@@ -1,0 +1,56 @@
+"""Times in messages and database rows, one at a time."""
+
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+from spcmon.records import SECOND
+from spcmon.sources.protocol import LAST_TIME
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+FIRST_TIME = 315_532_800 * SECOND  # 1980: a smaller number is more likely a device's uptime
+STEP_BACK = range(30 * SECOND, 7200 * SECOND)  # which starts the second pass of a repeated hour
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - EPOCH) // MICROSECOND
+
+
+class Moments:
+    """Reads ISO 8601, and numbers of seconds or their thousandths down to nanoseconds."""
+
+    def __init__(self, zone: str | None, recent: dict[str, int] | None = None) -> None:
+        self._zone = ZoneInfo(zone) if zone else UTC
+        self.recent = dict(recent or {})  # each channel's last time in the hour that autumn repeats
+
+    def read(self, given: object, channel: str = "") -> int:
+        if isinstance(given, str):
+            text = given.strip()
+            given = Decimal(text) if text.replace(".", "", 1).isdecimal() else _iso(text)
+        if isinstance(given, datetime):
+            return microseconds(given) if given.tzinfo else self._local(given, channel)
+        if isinstance(given, date):
+            return self._local(datetime(given.year, given.month, given.day), channel)
+        if isinstance(given, int | float | Decimal):
+            for per_second in (1, 1000, 1000**2, 1000**3):
+                if FIRST_TIME * per_second <= given * SECOND < LAST_TIME * per_second:
+                    return int(round(given * SECOND) // per_second)
+        raise ValueError(f"the time {given!r} is neither ISO 8601 nor a count since 1970")
+
+    def _local(self, wall: datetime, channel: str) -> int:
+        first = microseconds(wall.replace(tzinfo=self._zone))
+        second = microseconds(wall.replace(tzinfo=self._zone, fold=1))
+        if second <= first:
+            self.recent.pop(channel, None)
+            return first
+        again = self.recent.get(channel, first) - first in STEP_BACK
+        self.recent[channel] = second if again else first
+        return self.recent[channel]
+
+
+def _iso(text: str) -> datetime | str:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return text

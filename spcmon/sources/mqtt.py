@@ -1,0 +1,228 @@
+"""MQTT at QoS 1 with a persistent session: the broker keeps a message until it is stored."""
+
+import secrets
+import selectors
+import socket
+import ssl
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from paho.mqtt.client import Client, ConnectFlags, DisconnectFlags, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from spcmon.sources.collector import FULL
+from spcmon.sources.link import Link
+from spcmon.sources.payloads import Decoder
+from spcmon.sources.protocol import TIMEOUT, WAIT, Delivery
+from spcmon.sources.settings import MqttSettings
+from spcmon.sources.sparkplug import NAMESPACE, Sparkplug
+
+IN_FLIGHT = 4000  # unacknowledged messages; Mosquitto allows 20 unless an MQTT 5 client asks
+MOST_MESSAGES = IN_FLIGHT // 4  # in a delivery, so that more arrive while it is being stored
+PACKET_IDS = 65535
+
+
+@dataclass
+class Numbering:
+    """A session's packet ids. Where a broker counts them up, they show repeats and drops."""
+
+    last: int = 0
+    trust: int = 0  # ids are believed while this is above 1
+
+    def step(self, packet: int, resent: bool) -> int:
+        """0 for a message that was taken before, 1 for the next one, and more after a drop."""
+        ahead, trusted = (packet - self.last) % PACKET_IDS, self.trust > 1
+        if self.last and not 0 < ahead < PACKET_IDS // 2:
+            if resent and trusted:
+                return 0
+            self.trust, trusted = -IN_FLIGHT, False  # this broker uses ids again
+        self.last, self.trust = packet, min(self.trust + 1, 2)
+        return ahead if trusted else 1
+
+
+class MqttSource:
+    def __init__(self, settings: MqttSettings, link: Link) -> None:
+        self._settings, self._link, self._collector = settings, link, link.collector
+        self._decoder = Decoder(settings.payload, link.collector)
+        self._resources = ExitStack()
+        self._stored: deque[list[int]] = deque()  # packet ids that may be acknowledged
+        self._packets: list[int] = []
+        self._received = self._dropped = 0
+        self._resumed: bool | None = None
+        self._granted: list[ReasonCode] | None = None
+        self._problem = "the broker closed the connection"
+
+    def open(self) -> None:
+        positions = {} if self._link.probing else self._link.positions()
+        client_id = None if self._link.probing else self._settings.client_id
+        client_id = client_id or positions.get("client_id") or f"spcmon{secrets.token_hex(8)}"
+        if client_id != positions.get("client_id"):
+            self._collector.positions["client_id"] = client_id
+            self._link.store(self._collector.deliver())  # or a crash could orphan the session
+        self._numbering = Numbering(**positions.get("packets", {}))
+        self._sparkplug = Sparkplug(self._collector, positions, self._ask_for_birth)
+        self._connect(client_id)
+        self._await(lambda: self._resumed is not None)
+        earlier = positions.get("topics", [])
+        if earlier and not self._resumed:
+            self._collector.gap(
+                "the broker no longer had this monitor's session, "
+                "so what was published while it was away is missing"
+            )
+        if unwanted := [topic for topic in earlier if topic not in self._settings.topics]:
+            self._client.unsubscribe(unwanted)
+        self._subscribe()
+        self._collector.positions["topics"] = list(self._settings.topics)
+
+    def read(self) -> Delivery | None:
+        self._exchange(0 if self._received else WAIT)
+        if self._dropped:
+            self._collector.gap(
+                f"the broker skipped {self._dropped:,} messages, as it does when its queue is full"
+            )
+        if self._packets:
+            self._collector.positions["packets"] = asdict(self._numbering)
+        packets, behind = self._packets, self._received >= MOST_MESSAGES
+        self._packets, self._received, self._dropped = [], 0, 0
+        return self._collector.deliver(behind=behind, receipt=packets)
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        if delivery.receipt:
+            self._stored.append(delivery.receipt)
+            with suppress(OSError):  # closed, so the broker will send these again
+                self._bell.send(b".")
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _connect(self, client_id: str) -> None:
+        settings, modern = self._settings, self._settings.version == "5"
+        self._client = client = Client(
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            clean_session=None if modern else self._link.probing,
+            protocol=MQTTProtocolVersion.MQTTv5 if modern else MQTTProtocolVersion.MQTTv311,
+            reconnect_on_failure=False,
+            manual_ack=True,
+        )
+        client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
+        client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
+        if settings.username:
+            password = settings.password and settings.password.get_secret_value()
+            client.username_pw_set(settings.username, password)
+        if settings.tls:
+            context = ssl.create_default_context(cafile=settings.tls.ca)
+            if settings.tls.certificate:
+                context.load_cert_chain(settings.tls.certificate, settings.tls.key)
+            client.tls_set_context(context)
+        session: dict[str, Any] = {}
+        if modern:
+            asked = Properties(PacketTypes.CONNECT)
+            asked.ReceiveMaximum = IN_FLIGHT
+            asked.SessionExpiryInterval = 0 if self._link.probing else settings.keep_days * 86400
+            session = {"clean_start": self._link.probing, "properties": asked}
+        client.connect(settings.host, settings.tcp_port, keepalive=30, **session)
+        self._resources.callback(self._disconnect)
+        self._socket: Any = client.socket()
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._bell, self._ear = map(self._resources.enter_context, socket.socketpair())
+        self._bell.setblocking(False)
+        self._selector = self._resources.enter_context(selectors.DefaultSelector())
+        self._selector.register(self._ear, selectors.EVENT_READ)
+        self._selector.register(self._socket, selectors.EVENT_READ)
+
+    def _disconnect(self) -> None:
+        self._send_acknowledgements()
+        self._client.disconnect()
+
+    def _subscribe(self) -> None:
+        if self._settings.version == "5":
+            once = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
+            self._client.subscribe([(topic, once) for topic in self._settings.topics])
+        else:
+            self._client.subscribe([(topic, 1) for topic in self._settings.topics])
+        # In a resumed session the answer may wait behind a backlog, which `read` has to take.
+        self._await(lambda: self._granted is not None or self._received > 0)
+
+    def _await(self, answered: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + TIMEOUT
+        while not answered():
+            if time.monotonic() > deadline:
+                raise TimeoutError("the broker does not answer")
+            self._exchange(WAIT)
+
+    def _exchange(self, wait: float) -> None:
+        """Send what is due, and take messages until none is waiting."""
+        client = self._client
+        self._send_acknowledgements()
+        decrypted = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
+        for ready, _ in self._selector.select(0 if decrypted else wait):
+            if ready.fileobj is self._ear:
+                self._ear.recv(4096)
+        before = -1
+        while before < self._received < MOST_MESSAGES and len(self._collector) < FULL:
+            before = self._received
+            if client.loop_read() and not self._received:
+                raise ConnectionError(self._problem)
+        if (client.loop_write() or client.loop_misc()) and not self._received:
+            raise ConnectionError(self._problem)
+
+    def _send_acknowledgements(self) -> None:
+        while self._stored:
+            for packet in self._stored.popleft():
+                self._client.ack(packet, 1)
+
+    def _ask_for_birth(self, topic: str, payload: bytes) -> None:
+        if self._settings.request_rebirth and not self._link.probing:
+            self._client.publish(topic, payload)
+
+    def _on_connect(
+        self, _client: Client, _data: Any, flags: ConnectFlags, reason: ReasonCode, _more: Any
+    ) -> None:
+        if reason.is_failure:
+            hint = '; set version: "3.1.1"' if reason == "Unsupported protocol version" else ""
+            raise ConnectionError(f"the broker refused the connection: {reason}{hint}")
+        self._resumed = flags.session_present
+        if not self._resumed:
+            self._numbering = Numbering()
+            self._collector.positions["packets"] = None
+
+    def _on_disconnect(
+        self, _client: Client, _data: Any, flags: DisconnectFlags, reason: ReasonCode, _more: Any
+    ) -> None:
+        if flags.is_disconnect_packet_from_server or reason == "Keep alive timeout":
+            self._problem = f"the connection ended: {reason}"
+
+    def _on_subscribe(
+        self, _client: Client, _data: Any, _packet: int, granted: list[ReasonCode], _more: Any
+    ) -> None:
+        for topic, reason in zip(self._settings.topics, granted, strict=True):
+            if reason.is_failure:
+                raise ConnectionError(f'the broker refused the topic "{topic}": {reason}')
+        self._granted = granted
+
+    def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
+        self._received += 1
+        topic, payload, step = message.topic, message.payload, 1
+        if message.qos:
+            self._packets.append(message.mid)
+            step = self._numbering.step(message.mid, message.dup)
+        if step > 1:
+            self._dropped += step - 1
+        # Version 3.1.1 has no way to subscribe again without getting the retained messages again.
+        if step == 0 or (message.retain and self._resumed and self._settings.version != "5"):
+            self._collector.reject("duplicate", topic, "the broker sent it again", payload)
+        elif not payload or not self._decoder.fits(topic, payload):
+            return  # an empty message only clears a retained one
+        elif topic.startswith(NAMESPACE):
+            self._sparkplug.decode(topic, bytes(payload))
+        else:
+            self._decoder.decode(topic, payload, self._collector.arrival())

@@ -1,0 +1,73 @@
+"""A first look at what sources send. Nothing is stored or acknowledged."""
+
+import queue
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from math import isnan
+
+from spcmon.sources.feed import Feed
+from spcmon.sources.moments import EPOCH, MICROSECOND
+from spcmon.sources.protocol import Delivery
+from spcmon.sources.settings import SourceSettings
+
+
+@dataclass
+class Finding:
+    """What one source gave: samples as (channel, time, value, quality), and remarks."""
+
+    source: str
+    samples: list[tuple[str, str, str, str]] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    problem: str | None = "it did not answer in time"
+    done: bool = False
+
+    def add(self, delivery: Delivery, count: int, zone: tzinfo) -> None:
+        batch = delivery.batch
+        for at in range(min(len(batch), count - len(self.samples))):
+            moment = (EPOCH + int(batch.time[at]) * MICROSECOND).astimezone(zone)
+            value = "empty" if isnan(batch.value[at]) else f"{batch.value[at]:.10g}"
+            self.samples.append(
+                (
+                    batch.names[batch.channel[at]],
+                    moment.isoformat(" ", "milliseconds"),
+                    repr(batch.words[at]) if at in batch.words else value,
+                    "good" if batch.good[at] else "bad",
+                )
+            )
+        for each in delivery.rejected[: max(count - len(self.remarks), 0)]:
+            excerpt = f": {each.excerpt!r}" if each.excerpt else ""
+            self.remarks.append(f"{each.count} rejected, at {each.place}: {each.problem}{excerpt}")
+        for notice in delivery.notices:
+            if notice.kind == "gap":
+                self.remarks.append(f"gap: {notice.text}")
+            else:
+                self.problem = notice.text if notice.kind == "disconnected" else None
+                self.done |= notice.kind != "connected"
+        self.done |= len(self.samples) >= count
+
+
+def probe(
+    sources: Sequence[SourceSettings], count: int, seconds: float, zone: tzinfo
+) -> Iterator[Finding]:
+    """Listen to all at once, until each has given `count` samples or the time is up."""
+    deliveries: queue.Queue[Delivery] = queue.Queue(len(sources))
+    feeds = {source.name: Feed(source, deliveries, probing=True) for source in sources}
+    findings, deadline = {name: Finding(name) for name in feeds}, time.monotonic() + seconds
+    with ExitStack() as running:
+        for feed in feeds.values():
+            feed.start()
+            running.callback(feed.stop, timeout=2)
+        while findings and (left := deadline - time.monotonic()) > 0:
+            try:
+                delivery = deliveries.get(timeout=left)
+            except queue.Empty:
+                break
+            if finding := findings.get(delivery.source):
+                finding.add(delivery, count, zone)
+                if finding.done:
+                    feeds[delivery.source].pause()
+                    yield findings.pop(delivery.source)
+        yield from findings.values()

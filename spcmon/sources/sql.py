@@ -1,0 +1,226 @@
+"""A historian's table, polled from a cursor. Only SELECT is ever sent."""
+
+import hashlib
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from spcmon.errors import InputError
+from spcmon.records import SECOND
+from spcmon.sources.collector import FULL
+from spcmon.sources.link import Link
+from spcmon.sources.moments import Moments
+from spcmon.sources.pace import Pace
+from spcmon.sources.protocol import TIMEOUT, Delivery, now
+from spcmon.sources.roles import find_roles
+from spcmon.sources.settings import SqlSettings
+from spcmon.tables.hints import matches
+from spcmon.tables.quality import Quality
+
+KINDS: dict[str, Any] = {
+    "int": int,
+    "float": float,
+    "str": str,
+    "Decimal": Decimal,
+    "datetime": datetime.fromisoformat,
+    "date": date.fromisoformat,
+}
+
+
+class SqlSource:
+    """Rows that share the last cursor value are remembered, since more of them may yet come."""
+
+    def __init__(self, settings: SqlSettings, link: Link) -> None:
+        self._settings, self._link, self._collector = settings, link, link.collector
+        self._engine: sa.Engine | None = None
+        self._pace, self._behind = Pace(settings.every), False
+        self._highest: deque[tuple[float, Any]] = deque()  # what the cursor had reached, and when
+
+    def open(self) -> None:
+        self._engine = self._make_engine()
+        with self._engine.connect() as connection:
+            self._roles = roles = find_roles(sa.inspect(connection), self._settings)
+            # Columns without types: the cursor goes back to the driver just as it came.
+            columns = map(sa.column, roles.selected)
+            self._table = sa.table(roles.table, *columns, schema=roles.schema)
+            self._cursor = self._table.c[roles.cursor]
+            self._resume(self._link.positions().get(roles.cursor), connection)
+
+    def read(self) -> Delivery | None:
+        if not self._behind and not self._pace.due():
+            return None
+        assert self._engine
+        limit = max(FULL // max(len(self._roles.values), 1), 1) + self._seen.total()
+        try:
+            with self._engine.connect() as connection:
+                rows = self._fetch(connection, limit)
+        except sa.exc.DBAPIError as error:
+            raise ConnectionError(str(error.orig)) from None
+        taken = self._take(rows)
+        self._behind = taken == limit
+        return self._collector.deliver(behind=self._behind)
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        """The cursor is in the store, and the historian is never written to."""
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.dispose()
+
+    def _make_engine(self) -> sa.Engine:
+        url, options = sa.make_url(self._settings.url.get_secret_value()), {}
+        if url.get_backend_name() == "sqlite":  # read only, or a wrong path would make a new file
+            address = Path(url.database or "").resolve().as_uri()
+            url = url.set(database=address, query={"mode": "ro", "uri": "true"})
+        elif url.get_backend_name() == "postgresql" and url.get_driver_name() == "psycopg":
+            options = {
+                "connect_timeout": TIMEOUT,
+                "keepalives_idle": 30,
+                "tcp_user_timeout": 60_000,
+            }
+        try:
+            return sa.create_engine(url, connect_args=options)
+        except ImportError as error:
+            remedy = f"run: pip install {error.name}"
+            if url.get_backend_name() == "postgresql":
+                remedy = 'run: pip install "spcmon[postgresql]"'
+            raise InputError(self._settings.name, "the driver is missing", remedy) from None
+
+    def _resume(self, position: dict[str, Any] | None, connection: sa.Connection) -> None:
+        kept = position or {}
+        self._last = KINDS[kept["kind"]](kept["last"]) if kept.get("kind") else None
+        self._seen: Counter[str] = Counter(kept.get("seen", ()))
+        self._scheme: str | None = kept.get("quality")
+        self._moments = Moments(self._settings.read.timezone, kept.get("recent"))
+        if position is None and self._settings.start == "end":
+            self._skip_history(connection)
+            self._keep_position()
+
+    def _skip_history(self, connection: sa.Connection) -> None:
+        newest_first = sa.select(self._table).where(self._cursor.is_not(None))
+        for row in connection.execute(newest_first.order_by(self._cursor.desc()).limit(FULL)):
+            if self._last is not None and row[0] != self._last:
+                return
+            if not self._is_early(row[0], now()):
+                self._pass(row)
+
+    def _fetch(self, connection: sa.Connection, limit: int) -> Sequence[Any]:
+        cursor, roles = self._cursor, self._roles
+        query = sa.select(self._table).where(cursor.is_not(None))
+        if roles.cursor != roles.time:
+            if (settled := self._settled(connection)) is None:
+                return ()
+            query = query.where(cursor <= _raw(settled))
+        if self._last is not None:
+            last = _raw(self._last)
+            query = query.where(cursor > last if roles.unique else cursor >= last)
+        order = [cursor, *([self._table.c[roles.tag]] if roles.tag and not roles.unique else [])]
+        return connection.execute(query.order_by(*order).limit(limit)).all()
+
+    def _settled(self, connection: sa.Connection) -> Any:
+        """The highest cursor value that was already there `settle` seconds ago."""
+        moment, highest = time.monotonic(), connection.scalar(sa.select(sa.func.max(self._cursor)))
+        if highest is not None and self._last is not None and highest < self._last:
+            self._collector.gap("the cursor has gone back, as in a table that was made anew")
+            self._last, self._seen, self._highest = None, Counter(), deque()
+        self._highest.append((moment, highest))
+        before = moment - (0 if self._link.probing else self._settings.settle)
+        while len(self._highest) > 1 and self._highest[1][0] <= before:
+            self._highest.popleft()
+        return self._highest[0][1] if self._highest[0][0] <= before else None
+
+    def _is_early(self, cursor: Any, until: int) -> bool:
+        """A time cursor never passes the present, or one wrong stamp would hide all that follow."""
+        if self._roles.cursor != self._roles.time:
+            return False
+        try:
+            return Moments(self._settings.read.timezone).read(cursor) > until
+        except ValueError as error:
+            raise InputError(self._settings.name, str(error), "name another cursor") from None
+
+    def _take(self, rows: Sequence[Any]) -> int:
+        """Returns how many rows were dealt with."""
+        quality, until = self._quality(rows), now() - int(self._settings.settle * SECOND)
+        earlier, resumed_at, count = self._seen.copy(), self._last, 0
+        for row in rows:
+            if row[0] != self._last and self._is_early(row[0], until):
+                break
+            count += 1
+            if row[0] == resumed_at and earlier[mark := _fingerprint(row)]:
+                earlier[mark] -= 1
+                continue
+            self._add(row, quality)
+            self._pass(row)
+            self._collector.positions[self._roles.cursor] = None
+        if self._collector.positions:
+            self._keep_position()
+        return count
+
+    def _pass(self, row: Any) -> None:
+        if row[0] != self._last:
+            self._last = row[0]
+            self._seen.clear()
+        if not self._roles.unique:
+            self._seen[_fingerprint(row)] += 1
+
+    def _keep_position(self) -> None:
+        self._collector.positions[self._roles.cursor] = {
+            "kind": None if self._last is None else type(self._last).__name__,
+            "last": str(self._last),
+            "seen": list(self._seen.elements()),
+            "quality": self._scheme,
+            "recent": dict(self._moments.recent),
+        }
+
+    def _quality(self, rows: Sequence[Any]) -> dict[Any, bool]:
+        """What each quality value in these rows means."""
+        if (name := self._roles.quality) is None:
+            return {}
+        at, good = self._roles.selected.index(name), self._settings.read.good_quality
+        cells = {row[at]: str(row[at]) for row in rows if row[at] is not None}
+        if not good and all(isinstance(cell, bool) for cell in cells):
+            return {cell: cell for cell in cells}
+        quality = Quality(at, self._scheme)
+        if good or not self._scheme:
+            try:
+                quality = Quality.of(at, name.lower(), list(cells.values()), good, name)
+            except InputError as error:
+                remedy = "name that under read.good_quality: 192 in OPC DA, 0 in OPC UA"
+                raise InputError(f'column "{name}"', error.problem, remedy) from None
+        self._scheme = quality.scheme
+        return {cell: quality.is_good(text) for cell, text in cells.items()}
+
+    def _add(self, row: Any, quality: dict[Any, bool]) -> None:
+        roles, collector, wanted = self._roles, self._collector, self._settings.read.columns
+        cells = dict(zip(roles.selected, row, strict=True))
+        tag = (
+            str(cells[roles.tag] if cells[roles.tag] is not None else "").strip()
+            if roles.tag
+            else ""
+        )
+        if roles.tag and wanted and not matches(tag, wanted + self._settings.read.keep):
+            return
+        try:
+            moment = (
+                self._moments.read(cells[roles.time], tag) if roles.time else collector.arrival()
+            )
+        except ValueError as error:
+            collector.reject("malformed", f"{roles.cursor} {row[0]}", str(error), cells)
+            return
+        good = quality.get(cells[roles.quality], True) if roles.quality else True
+        for column in roles.values:
+            collector.add(tag if roles.tag else column, moment, cells[column], good)
+
+
+def _raw(value: Any) -> Any:
+    return sa.literal(value, sa.types.NullType())
+
+
+def _fingerprint(row: Any) -> str:
+    return hashlib.blake2b(repr(tuple(row)).encode(), digest_size=6).hexdigest()

@@ -1,0 +1,101 @@
+"""A stand-in for the live loop, which can stop short of each step as a crash would."""
+
+import json
+import math
+import queue
+from collections import Counter
+
+from pydantic import TypeAdapter
+
+from spcmon.sources.feed import Feed
+from spcmon.sources.table import AnySource
+from tests.servers import until
+
+
+def settings_of(**fields):
+    return TypeAdapter(AnySource).validate_python(fields)
+
+
+def samples_of(batch):
+    """(channel, time, value, good), where the value is a word if it is no number."""
+    values = batch.value.tolist()
+    values = [batch.words.get(at) if math.isnan(v) else v for at, v in enumerate(values)]
+    names = [batch.names[number] for number in batch.channel]
+    return list(zip(names, batch.time.tolist(), values, batch.good.tolist(), strict=True))
+
+
+class Intake:
+    def __init__(self, **fields):
+        self.settings = settings_of(**fields)
+        self.positions, self.samples, self.notices, self.rejected = {}, [], [], []
+        self.feed = None
+
+    def start(self, expect="connected"):
+        self.queue = queue.Queue(2)
+        self.feed = Feed(self.settings, self.queue, lambda: self.positions)
+        before = len(self.said(expect))
+        self.feed.start()
+        if expect:
+            self.until(lambda: len(self.said(expect)) > before)
+        return self
+
+    def stop(self):
+        self.feed.pause()
+        self.drain()
+        self.feed.stop()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def crash(self, committed):
+        """Stop at the next delivery that has samples, without acknowledging it."""
+        while not len((delivery := self.queue.get(timeout=60)).batch):
+            self.commit(delivery)
+            self.feed.acknowledge(delivery)
+        if committed:
+            self.commit(delivery)
+        self.feed.stop()
+
+    def commit(self, delivery):
+        self.positions = self.positions | json.loads(json.dumps(delivery.positions))
+        self.positions = {part: at for part, at in self.positions.items() if at is not None}
+        self.samples += samples_of(delivery.batch)
+        self.notices += delivery.notices
+        self.rejected += delivery.rejected
+
+    def drain(self):
+        for _ in range(100):
+            try:
+                delivery = self.queue.get(timeout=0.005)
+            except queue.Empty:
+                return
+            self.commit(delivery)
+            self.feed.acknowledge(delivery)
+
+    def until(self, condition):
+        try:
+            until(lambda: self.drain() or condition(), seconds=30)
+        except AssertionError as error:
+            error.add_note(f"{self.samples[-5:]}\n{self.notices}\n{self.rejected[:5]}")
+            raise
+
+    def through(self, last):
+        """Every value so far, once `last` is among them."""
+        self.until(lambda: last in self.values)
+        return self.values
+
+    def said(self, kind):
+        return [notice.text for notice in self.notices if notice.kind == kind]
+
+    @property
+    def values(self):
+        return [value for _, _, value, _ in self.samples]
+
+    @property
+    def readings(self):
+        return [(channel, value) for channel, _, value, _ in self.samples]
+
+    @property
+    def reasons(self):
+        return sum((Counter({each.reason: each.count}) for each in self.rejected), Counter())
