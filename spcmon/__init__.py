@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "ART1": "spcmon.art.art1",
     "InputError": "spcmon.errors",
+    "replay": "spcmon.runtime.replay",
 }
 __all__ = list(_HOMES)
 

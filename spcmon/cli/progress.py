@@ -1,0 +1,36 @@
+"""A progress bar on standard error, which also says when numba stops to compile."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from numba.core import event
+from rich.console import Console
+from rich.progress import Progress
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def __init__(self, console: Console) -> None:
+        self._console: Console | None = console
+
+    def on_start(self, _: object) -> None:
+        if self._console:
+            self._console.print("Compiling the engine for this machine. Later runs start at once.")
+            self._console = None
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@contextmanager
+def stages() -> Iterator[Callable[[str], Callable[[float], None]]]:
+    """Gives a function that begins a stage, and returns one that hears what share of it is done."""
+    console = Console(stderr=True)
+    bar = Progress(console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("", total=1)
+
+    def begin(name: str) -> Callable[[float], None]:
+        bar.reset(task, description=name)
+        return lambda share: bar.update(task, completed=share)
+
+    with bar, event.install_listener("numba:compile", _Announcer(console)):
+        yield begin

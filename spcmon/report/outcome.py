@@ -1,0 +1,95 @@
+"""Everything that a replay found."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from spcmon.engine.settings import Settings
+from spcmon.records import Alarm, Baseline, Category
+from spcmon.report.results import Tally, alarm_table
+from spcmon.tables.run import Run
+
+FEWEST_BY_DEFAULT = 25
+
+
+@dataclass(repr=False)
+class Outcome:
+    run: Run  # closed once `spcmon.replay` returns, but its description stays
+    settings: Settings
+    tally: Tally
+    episodes: list[Alarm] = field(default_factory=list)  # in the order raised, as they ended
+    baselines: dict[str, list[Baseline]] = field(default_factory=dict)  # by channel
+    categories: list[Category] = field(default_factory=list)
+
+    @cached_property
+    def alarms(self) -> pd.DataFrame:
+        """Like alarms.csv."""
+        return alarm_table(self.episodes, self.run.zone)
+
+    @cached_property
+    def channels(self) -> pd.DataFrame:
+        """Like channels.csv."""
+        table = self.tally.table(self.run.zone)
+        table = table[[self._is_measured(name) for name in table.channel]].reset_index(drop=True)
+        latest = [self.baselines.get(name, [None])[-1] for name in table.channel]
+        counts = Counter(alarm.channel for alarm in self.episodes)
+
+        def of_baseline(part: str, kind: str) -> "pd.Series[Any]":
+            return pd.Series(
+                [getattr(b, part) if b and not b.problem else None for b in latest], dtype=kind
+            )
+
+        rows = zip(table.channel, table.good, table.bad, strict=True)
+        return table.assign(
+            unit=pd.Series(
+                [self.settings.of(n).watch.unit or None for n in table.channel], dtype="str"
+            ),
+            alarms=[counts[name] for name in table.channel],
+            baseline_points=of_baseline("points", "Int64"),
+            centre=of_baseline("centre", "float64"),
+            sigma=of_baseline("sigma", "float64"),
+            arl0=of_baseline("arl0", "float64"),
+            not_watched=pd.Series([self._why_not_watched(*row) for row in rows], dtype="str"),
+            caution=of_baseline("caution", "str"),
+        )
+
+    def _is_measured(self, name: str) -> bool:
+        return name not in self.settings.tags and not self.settings.of(name).ignore
+
+    def _why_not_watched(self, name: str, good: int, bad: int) -> str | None:
+        baselines = self.baselines.get(name, [])
+        usable = [baseline for baseline in baselines if not baseline.problem]
+        if usable and usable[0].row < good + bad - 1:
+            return None
+        if not good:
+            return "it has no good values"
+        if usable:
+            return "the run is too short: the baseline took all of it"
+        if baselines:
+            return baselines[-1].problem
+        wanted = self.settings.of(name).watch.baseline or FEWEST_BY_DEFAULT
+        if isinstance(wanted, int) and good < wanted:
+            return f"the run is too short to fill a baseline of {wanted:,} good values"
+        return "too few of its values could be used to fill a baseline"
+
+    @cached_property
+    def process_alarms(self) -> list[Alarm]:
+        return [alarm for alarm in self.episodes if alarm.detector != "data"]
+
+    @property
+    def formed(self) -> list[Category]:
+        """The categories that this run formed, and that nobody has named."""
+        return [c for c in self.categories if c.origin == "formed" and not c.name and not c.dropped]
+
+    @property
+    def summary(self) -> str:
+        """As the command prints it."""
+        from spcmon.report.summary import summary
+
+        return summary(self)
+
+    def __repr__(self) -> str:
+        return self.summary

@@ -1,0 +1,140 @@
+"""alarms.csv and channels.csv, as `replay` and `export` write them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from datetime import tzinfo
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from spcmon.errors import InputError
+from spcmon.files import replacing
+from spcmon.records import NO_TIME, Alarm, Batch, Ints
+
+_ALARM_COLUMNS = {
+    "channel": "str", "row": "int64", "time": "time", "onset_row": "int64", "end_row": "Int64",
+    "detector": "str", "pattern": "str", "category": "str", "size": "float64", "match": "float64",
+    "second_pattern": "str", "onset_time": "time", "end_time": "time", "explanation": "str",
+}  # fmt: skip
+_NEVER = np.iinfo(np.int64).max
+_TOTALS = np.dtype([("good", "i8"), ("all", "i8"), ("sum", "f8"), ("first", "i8"), ("last", "i8")])
+
+
+def moments(times: Sequence[int | None] | Ints, zone: tzinfo | None) -> pd.DatetimeIndex:
+    """Without a zone, the times are as a file wrote them."""
+    whole = np.array([NO_TIME if time is None else time for time in times], np.int64)
+    index = pd.DatetimeIndex(whole.view("M8[us]"))
+    return index.tz_localize("UTC").tz_convert(zone) if zone else index
+
+
+def alarm_table(alarms: Iterable[Alarm], zone: tzinfo | None) -> pd.DataFrame:
+    alarms, columns = list(alarms), {}
+    for name, kind in _ALARM_COLUMNS.items():
+        cells = [getattr(alarm, name) for alarm in alarms]
+        columns[name] = (
+            pd.Series(moments(cells, zone)) if kind == "time" else pd.Series(cells, dtype=kind)
+        )
+    return pd.DataFrame(columns).round({"size": 3, "match": 3})
+
+
+class Tally:
+    """Counts each channel's values. Its first and last time are those of good values."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._numbers: dict[str, int] = {}
+        self._totals = {part: np.empty(0, _TOTALS[part]) for part in _TOTALS.names or ()}
+        self._learn(tuple(names))
+
+    def _learn(self, names: tuple[str, ...]) -> None:
+        self._names = names
+        self._positions = np.array(
+            [self._numbers.setdefault(n, len(self._numbers)) for n in names], int
+        )
+        for part, totals in self._totals.items():
+            start = {"first": _NEVER, "last": NO_TIME}.get(part, 0)
+            fresh = np.full(len(self._numbers) - len(totals), start, totals.dtype)
+            self._totals[part] = np.append(totals, fresh)
+
+    def add(self, batch: Batch) -> None:
+        if batch.names is not self._names:
+            self._learn(batch.names)
+        totals, channel = self._totals, self._positions[batch.channel]
+        counts = np.bincount(channel, minlength=len(self._numbers))
+        totals["all"] += counts
+        good, value, time = batch.good & np.isfinite(batch.value), batch.value, batch.time
+        if not good.all():
+            channel, value, time = channel[good], value[good], time[good]
+            counts = np.bincount(channel, minlength=len(self._numbers))
+        totals["good"] += counts
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.add.at(totals["sum"], channel, value)  # point by point, so batches do not matter
+        np.minimum.at(totals["first"], channel, time)
+        np.maximum.at(totals["last"], channel, time)
+
+    def table(self, zone: tzinfo | None) -> pd.DataFrame:
+        totals = self._totals
+        some = totals["good"] > 0
+        return pd.DataFrame({
+            "channel": pd.Series(list(self._numbers), dtype="str"),
+            "good": totals["good"],
+            "bad": totals["all"] - totals["good"],
+            "mean": totals["sum"] / np.where(some, totals["good"], np.nan),
+            "first_time": moments(np.where(some, totals["first"], NO_TIME), zone),
+            "last_time": moments(totals["last"], zone),
+        })  # fmt: skip
+
+
+def with_iso_times(table: pd.DataFrame) -> pd.DataFrame:
+    """All the times of one column have the same number of decimals, so that they parse alike."""
+    table = table.copy()
+    for name, column in table.items():
+        if column.dtype.kind == "M":
+            spec = "microseconds" if column.dt.microsecond.gt(0).any() else "seconds"
+            written = [None if time is pd.NaT else time.isoformat(timespec=spec) for time in column]
+            table[name] = pd.Series(written, table.index, dtype="str")
+    return table
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    table = with_iso_times(table)
+    for name, column in table.items():
+        if column.dtype.kind == "O":
+            # A spreadsheet set to semicolons or tabs would start a new cell at each of those.
+            text = column.astype("str").str.replace(r"^([\t\r]|\s*[-=+@])", r"'\1", regex=True)
+            table[name] = text.str.replace(r'([;\t\r\n])("*[-=+@])', r"\1'\2", regex=True)
+    return table.to_csv(index=False, lineterminator="\n", float_format="%.15g")
+
+
+def check_folder(folder: Path, names: Iterable[str]) -> None:
+    """Finds before the work is done what would keep its results from being written."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(nearest, "it is a file, not a folder", "give --out another name")
+    for path in (folder / name for name in names):
+        try:
+            if path.exists():
+                path.open("r+b").close()
+        except OSError as error:
+            remedy = "close it in the program that shows it, or give --out another folder"
+            raise InputError(path, f"cannot be replaced ({error.strerror})", remedy) from None
+
+
+def write_results(folder: Path, files: Mapping[str, pd.DataFrame | str]) -> None:
+    """No file takes the place of an earlier one until all have been written out."""
+    check_folder(folder, files)
+    with ExitStack() as drafts:
+        for name, content in files.items():
+            draft = drafts.enter_context(replacing(folder / name))
+            draft.write(content if isinstance(content, str) else as_csv(content))
+            draft.flush()
+
+
+def remove_report(path: Path) -> None:
+    """An earlier run's report must not pass for that of the tables beside it."""
+    if path.is_file():
+        with path.open("rb") as page:
+            ours = b'<meta name="generator" content="spcmon' in page.read(1000)
+        if ours:
+            path.unlink()

@@ -1,0 +1,174 @@
+"""A replay in words, for the terminal and the top of the report, and as JSON for scripts."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from spcmon.engine.explain import duration
+from spcmon.records import Alarm
+from spcmon.report.outcome import Outcome
+from spcmon.report.results import with_iso_times
+from spcmon.tables.columns import listed
+
+MOST_ALARMS = 12
+MOST_LINES = 6  # of any other list
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def verdict(outcome: Outcome) -> str:
+    channels, alarms = outcome.channels, outcome.process_alarms
+    watched = int(channels.not_watched.isna().sum())
+    if alarms:
+        alarmed = len({alarm.channel for alarm in alarms})
+        among = f"{alarmed:,} of {counted(len(channels), 'channel')}"
+        return f"{counted(len(alarms), 'alarm')} on {among}"
+    if not watched:
+        return "No verdict: no channel could be watched"
+    if watched < len(channels):
+        return f"No process alarms, but only {watched:,} of {len(channels):,} channels were watched"
+    if outcome.episodes:
+        return "No process alarms, but some data were bad or missing"
+    return f"No alarms on {counted(watched, 'channel')}"
+
+
+def extent(outcome: Outcome) -> str:
+    channels = outcome.channels
+    good, bad = int(channels.good.sum()), int(channels.bad.sum())
+    said = f"{counted(len(channels), 'channel')}, {counted(good + bad, 'value')}"
+    said += f" ({bad:,} bad or missing)" if bad else ""
+    first, last = channels.first_time.min(), channels.last_time.max()
+    if pd.isna(first):
+        return said
+    until = f"{last:%H:%M:%S}" if last.date() == first.date() else f"{last:%Y-%m-%d %H:%M:%S}"
+    return f"{said}, {first:%Y-%m-%d %H:%M:%S} to {until} {last:%Z}".rstrip()
+
+
+def _spread(numbers: "pd.Series[Any]") -> str:
+    low, high = f"{numbers.min():,.0f}", f"{numbers.max():,.0f}"
+    return low if low == high else f"{low} to {high}"
+
+
+def baseline_used(outcome: Outcome) -> str:
+    wanted, points = (
+        outcome.settings.defaults.watch.baseline,
+        outcome.channels.baseline_points.dropna(),
+    )
+    if wanted is None:
+        reached = f"; here {_spread(points)}" if len(points) else ""
+        return f"each channel's first 25 good values, growing from normal ones to 500{reached}"
+    if isinstance(wanted, int) and points.eq(wanted).all():
+        return f"each channel's first {wanted:,} good values"
+    return "as the config says" + (f": {_spread(points)} values" if len(points) else "")
+
+
+def budget_used(outcome: Outcome) -> str:
+    watch, channels = outcome.settings.defaults.watch, outcome.channels.dropna(subset="arl0")
+    if not len(channels):
+        return "none was used"
+    said = f"one false alarm in {_spread(channels.arl0)} points on each channel"
+    steps = (channels.last_time - channels.first_time) / (channels.good - 1).clip(lower=1)
+    if pd.notna(steps.median()) and (span := (steps.dt.total_seconds() * channels.arl0).median()):
+        said += f" (about {duration(span * 1e6)})"
+    if watch.min_effect:
+        said += f"; changes under {watch.min_effect:g}{'' if watch.effect_in_units else 'σ'} pass"
+    return said
+
+
+def by_reason(reasons: Iterable[tuple[str, Any]]) -> list[str]:
+    """A line for each reason, with the channels or columns that share it."""
+    names = defaultdict(list)
+    for name, reason in reasons:
+        if isinstance(reason, str):
+            names[reason].append(name)
+    return [f"{listed(some)}: {reason}" for reason, some in names.items()]
+
+
+def weightiest(alarms: list[Alarm], most: int) -> list[Alarm]:
+    """Process alarms before data alarms, then the longest and largest; in their own order."""
+
+    def weight(at: int) -> tuple[bool, bool, float]:
+        alarm = alarms[at]
+        rows = (alarm.end_row or alarm.row) - alarm.onset_row + 1
+        return alarm.detector != "data", alarm.end_row is None, abs(alarm.size or 1) * rows**0.5
+
+    return [
+        alarms[at] for at in sorted(sorted(range(len(alarms)), key=weight, reverse=True)[:most])
+    ]
+
+
+def _alarm_lines(outcome: Outcome) -> list[str]:
+    shown = weightiest(outcome.episodes, MOST_ALARMS)
+    times = dict(zip((alarm.key for alarm in outcome.episodes), outcome.alarms.time, strict=True))
+    rows = []
+    for alarm in shown:
+        when = (
+            f"{times[alarm.key]:%Y-%m-%d %H:%M:%S}"
+            if alarm.time is not None
+            else f"row {alarm.row}"
+        )
+        rows.append((when, alarm.channel[:40], alarm.pattern[:30], alarm.explanation))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    more = len(outcome.episodes) - len(shown)
+    return lines + [f"  and {more:,} more"] * (more > 0)
+
+
+def summary(outcome: Outcome) -> str:
+    run, channels = outcome.run, outcome.channels
+    facts = {
+        "Read": [f"{run.place} as {run.understood}", extent(outcome)],
+        "Left out": by_reason(run.left_out.items()),
+        "Baseline": [baseline_used(outcome)],
+        "Budget": [budget_used(outcome)],
+        "Not watched": by_reason(zip(channels.channel, channels.not_watched, strict=True)),
+        "Check": run.notes + by_reason(zip(channels.channel, channels.caution, strict=True)),
+    }
+    lines = []
+    for heading, said in facts.items():
+        said = said[:MOST_LINES] + [f"and {len(said) - MOST_LINES:,} more"] * (
+            len(said) > MOST_LINES
+        )
+        lines += [f"{'' if number else heading:13}{line}" for number, line in enumerate(said)]
+    data = len(outcome.episodes) - len(outcome.process_alarms)
+    extras = [counted(data, "data alarm")] * (data > 0)
+    extras += [counted(len(outcome.formed), "new category", "new categories")] * bool(
+        outcome.formed
+    )
+    lines += ["", "; ".join([verdict(outcome), *extras]), *_alarm_lines(outcome)]
+    return "\n".join(map(printable, lines))
+
+
+def printable(line: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line)
+
+
+def as_json(outcome: Outcome, files: Iterable[object] = ()) -> str:
+    def records(table: pd.DataFrame) -> Any:
+        return json.loads(with_iso_times(table).to_json(orient="records", double_precision=15))
+
+    run = outcome.run
+    return json.dumps(
+        {
+            "verdict": verdict(outcome),
+            "understood": run.understood,
+            "left_out": run.left_out,
+            "notes": run.notes,
+            "baseline": baseline_used(outcome),
+            "budget": budget_used(outcome),
+            "channels": records(outcome.channels),
+            "alarms": records(outcome.alarms),
+            "new_categories": [
+                {"id": c.id, "count": c.count, "channels": c.channels} for c in outcome.formed
+            ],
+            "files": list(map(str, files)),
+        },
+        indent=2,
+    )

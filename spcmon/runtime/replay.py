@@ -1,0 +1,187 @@
+"""Drives a recorded run through the graph that live monitoring uses."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import timezone, tzinfo
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, TypeAlias
+from zoneinfo import ZoneInfo
+
+from pydantic import ValidationError
+
+from spcmon.engine.engine import Engine
+from spcmon.engine.settings import FEWEST, Limits, Settings
+from spcmon.errors import InputError
+from spcmon.patterns.model import Model
+from spcmon.records import Alarm
+from spcmon.report.outcome import Outcome
+from spcmon.report.results import Tally
+from spcmon.runtime.graph import Graph
+from spcmon.tables.hints import Hints
+from spcmon.tables.run import Recorded, Run, read_run
+
+Named: TypeAlias = str | os.PathLike[str]
+
+# The engine wants a zone by name, where a file gives only its offset in minutes.
+_ODD_OFFSETS = {
+    210: "Asia/Tehran",
+    330: "Asia/Kolkata",
+    345: "Asia/Kathmandu",
+    570: "Australia/Darwin",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a run is to be read and watched."""
+
+    settings: Settings
+    model: Model | None
+    hints: Hints
+
+
+def replay(
+    source: Recorded,
+    *,
+    baseline: int | None = None,
+    arl0: float | None = None,
+    min_effect: float | None = None,
+    config: Named | None = None,
+    model: Named | None = None,
+    **hints: Any,
+) -> Outcome:
+    """Watches a DataFrame, file, folder or pattern as `spcmon replay` does, and writes nothing.
+
+    Other keywords are the fields of `spcmon.tables.Hints`, such as `columns=["bore"]`.
+    The result has `alarms` and `channels` as DataFrames, and prints as a summary.
+    """
+    plan = make_plan(config, model, baseline, arl0, min_effect, hints)
+    with read_run(source, plan.hints) as run:
+        return watch(run, plan)
+
+
+def make_plan(
+    config: Named | None,
+    model: Named | None,
+    baseline: int | None,
+    arl0: float | None,
+    min_effect: float | None,
+    hints: dict[str, Any],
+) -> Plan:
+    """Options override the config."""
+    _check_number("--baseline", baseline, Integral, FEWEST, 10_000_000)
+    _check_number("--arl0", arl0, Real, 10, 1e12)
+    _check_number("--min-effect", min_effect, Real, 0, 1e6)
+    baseline = None if baseline is None else int(baseline)
+    given = {name: hint for name, hint in hints.items() if hint is not None}
+    if config is None:
+        settings = Settings(recorded=True)
+        asked = replace(
+            settings.defaults.watch,
+            baseline=baseline,
+            budget=arl0 and float(arl0),
+            min_effect=float(min_effect or 0),
+        )
+        settings = replace(settings, defaults=replace(settings.defaults, watch=asked))
+    else:
+        settings, configured, reading = _from_config(Path(config), baseline, arl0, min_effect)
+        model, given = model or configured, reading | given
+    checked = _checked_hints(given)
+    checked = checked.model_copy(update={"keep": (*checked.keep, *sorted(settings.tags))})
+    return Plan(settings, None if model is None else _read_model(Path(model)), checked)
+
+
+def _check_number(option: str, number: Any, kind: type, least: float, most: float) -> None:
+    if number is not None and not (isinstance(number, kind) and least <= number <= most):
+        what = "a whole number" if kind is Integral else "a number"
+        raise InputError(
+            option, f"{number} cannot be used", f"give {what} from {least} to {most:,.0f}"
+        )
+
+
+def _from_config(
+    path: Path, baseline: int | None, arl0: float | None, min_effect: float | None
+) -> tuple[Settings, Path | None, dict[str, Any]]:
+    """Also its model, and what its one file source says about reading."""
+    from spcmon.config.load import load_config
+
+    config = load_config(path)
+    settings = config.settings(recorded=True, baseline=baseline, arl0=arl0, min_effect=min_effect)
+    files = [source for source in config.sources if source.type == "file"]
+    reading = {"timezone": config.timezone} if "timezone" in config.model_fields_set else {}
+    if len(files) == 1:
+        reading |= files[0].model_dump(include=set(Hints.model_fields), exclude_defaults=True)
+    return settings, config.model, reading
+
+
+def _checked_hints(given: dict[str, Any]) -> Hints:
+    try:
+        return Hints(**given)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        option = f"--{str(error['loc'][0]).replace('_', '-')}"
+        if error["type"] == "extra_forbidden":
+            raise TypeError(f"replay() has no option {error['loc'][0]!r}") from None
+        remedy = error["msg"].removeprefix("Value error, ").replace("Input should be", "use")
+        raise InputError(option, f"{error['input']!r} cannot be used", remedy) from None
+
+
+def _read_model(path: Path) -> Model:
+    if not path.is_file():
+        raise InputError(
+            path, "there is no such model", "check the path, or make one with spcmon teach"
+        )
+    return Model.read(path)
+
+
+def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share: None) -> Outcome:
+    settings = _with_what_the_file_says(plan.settings, run)
+    graph = Graph(Engine(settings, plan.model))
+    outcome = Outcome(run, settings, Tally(run.names))
+    alarms: dict[tuple[str, str, int], Alarm] = {}
+    done = 0
+    for batch in run.batches():
+        step = graph.feed(settings.tags_first(batch))
+        outcome.tally.add(step.samples)
+        alarms.update((event.alarm.key, event.alarm) for event in step.alarms)
+        for baseline in step.baselines:
+            outcome.baselines.setdefault(baseline.channel, []).append(baseline)
+        done += len(batch)
+        progress(done / run.size)
+    outcome.episodes = list(alarms.values())
+    outcome.categories = graph.engine.categories
+    return outcome
+
+
+def _with_what_the_file_says(settings: Settings, run: Run) -> Settings:
+    """Its units, specification limits and zone serve where the config gives none."""
+    if len(run.names) > settings.max_channels:
+        problem = f"it has {len(run.names):,} channels, and the most is {settings.max_channels:,}"
+        raise InputError(run.place, problem, "choose some with --columns")
+    if absent := sorted(settings.tags - set(run.names)):
+        problem = (
+            f'it has no column "{absent[0]}", which the config names as a context or running tag'
+        )
+        raise InputError(run.place, problem, "export that tag too, or take it out of the config")
+    channels = {}
+    for name in run.names:
+        if name in run.units or name in run.limits:
+            entry = settings.of(name)
+            spec = Limits(*run.limits.get(name, ())) if entry.spec == Limits() else entry.spec
+            unit = entry.watch.unit or run.units.get(name, "")
+            channels[name] = replace(entry, spec=spec, watch=replace(entry.watch, unit=unit))
+    return replace(
+        settings, channels={**settings.channels, **channels}, timezone=_zone_name(run.zone)
+    )
+
+
+def _zone_name(zone: tzinfo | None) -> str:
+    if isinstance(zone, ZoneInfo):
+        return zone.key
+    minutes = zone.utcoffset(None).total_seconds() // 60 if isinstance(zone, timezone) else 0
+    if minutes % 60 == 0 and -12 * 60 <= minutes <= 14 * 60:
+        return f"Etc/GMT{-math.floor(minutes / 60):+d}"
+    return _ODD_OFFSETS.get(int(minutes), "UTC")
