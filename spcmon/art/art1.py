@@ -1,5 +1,7 @@
 """ART1 as an estimator in scikit-learn's manner, which does not need scikit-learn."""
 
+# ruff: noqa: N803  (scikit-learn calls the input X)
+
 import inspect
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self
@@ -53,6 +55,7 @@ class ART1:
     n_categories_: int
     n_iter_: int
     converged_: bool
+    _memory: Memory
 
     def __init__(
         self,

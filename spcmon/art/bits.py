@@ -33,10 +33,9 @@ def words_for(width: int) -> int:
 def pack(bits: ArrayLike) -> Words:
     """Packs the last axis of zeros and ones, filling the last word with zeros."""
     octets = np.packbits(np.asarray(bits, dtype=np.bool_), axis=-1, bitorder="little")
-    used = octets.shape[-1]
-    padded = np.zeros((*octets.shape[:-1], 8 * words_for(8 * used)), dtype=np.uint8)
-    padded[..., :used] = octets
-    return padded.view("<u8")
+    if missing := -octets.shape[-1] % 8:
+        octets = np.pad(octets, [(0, 0)] * (octets.ndim - 1) + [(0, missing)])
+    return np.ascontiguousarray(octets).view("<u8")
 
 
 def unpack(words: Words, width: int) -> NDArray[np.uint8]:

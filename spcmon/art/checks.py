@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spcmon.art.bits import pack, unpack, words_for, Words
+from spcmon.art.bits import Words, pack, unpack, words_for
 from spcmon.art.passes import Dials
 from spcmon.art.search import INTERSECTION, NONE, UNION
 from spcmon.errors import InputError
@@ -48,7 +48,7 @@ def bit_table(rows: ArrayLike) -> NDArray[np.bool_]:
 def field_widths(fields: Any, width: int) -> tuple[int, ...]:
     if fields is None:
         return (width,)
-    if np.ndim(fields) != 1 or not all(isinstance(n, Integral) and n > 0 for n in fields):
+    if np.ndim(fields) != 1 or not all(isinstance(n, Integral) and int(n) > 0 for n in fields):
         raise refuse("fields", fields, "list the number of bits in each field")
     if sum(fields) != width:
         raise refuse("fields", fields, f"make them add up to the {width} bits of an input")
@@ -57,6 +57,8 @@ def field_widths(fields: Any, width: int) -> tuple[int, ...]:
 
 def pack_fields(bits: NDArray[np.bool_], widths: tuple[int, ...]) -> Words:
     """Each field starts on a word of its own."""
+    if len(widths) == 1:
+        return pack(bits)
     fields = np.split(bits, np.cumsum(widths)[:-1], axis=1)
     return np.hstack([pack(field) for field in fields])
 

@@ -50,6 +50,39 @@ def match(
 
 
 @kernel
+def _word(bits: Words, word: int, end: int) -> tuple[int, np.uint64]:
+    """A word's index and bits. Past the field's end, an index that is safe to read and no bits."""
+    return (word, bits[word]) if word < end else (end - 1, np.uint64(0))
+
+
+@kernel
+def _count_shared(
+    bits: Words, templates: Words, start: int, end: int, shared: Floats, field: int, count: int
+) -> int:
+    """Counts the ones that each template shares with a field of the input, and returns its norm.
+
+    Categories are the inner loop, so that the compiler takes several at a time, and each sweep
+    over them covers four words.
+    """
+    ones = 0
+    for word in range(start, end, 4):
+        a, bits_a = _word(bits, word, end)
+        b, bits_b = _word(bits, word + 1, end)
+        c, bits_c = _word(bits, word + 2, end)
+        d, bits_d = _word(bits, word + 3, end)
+        ones += popcount(bits_a) + popcount(bits_b) + popcount(bits_c) + popcount(bits_d)
+        for category in range(count):
+            more = np.int32(  # Narrow integers turn into floats several at a time.
+                popcount(bits_a & templates[category, a])
+                + popcount(bits_b & templates[category, b])
+                + popcount(bits_c & templates[category, c])
+                + popcount(bits_d & templates[category, d])
+            )
+            shared[category, field] = more + (shared[category, field] if word > start else 0.0)
+    return ones
+
+
+@kernel
 def search(
     bits: Words,
     templates: Words,
@@ -70,34 +103,28 @@ def search(
     category that is ineligible or fails vigilance.
     """
     count = len(eligible)
-    for category in range(count):
-        choices[category] = 0.0 if eligible[category] else -np.inf
-
-    # Categories are the inner loop throughout, so that the compiler takes several at a time.
-    start = 0
-    for field, end in enumerate(field_ends):
-        ones = 0
-        for category in range(count):
-            matches[category, field] = 0.0
-        for word in range(start, end):
-            held = bits[word]
-            ones += popcount(held)
-            for category in range(count):
-                matches[category, field] += np.int32(popcount(held & templates[category, word]))
+    start, first, last = 0, 0, -1
+    for field in range(len(field_ends)):
+        end = field_ends[field]
+        ones = _count_shared(bits, templates, start, end, matches, field, count)
+        first, last = count, -1  # of the categories that pass every field so far
         for category in range(count):
             shared = matches[category, field]
             share = shared / ones if ones else 1.0
             matches[category, field] = share
-            choices[category] += shared if share >= vigilance[category, field] else -np.inf
+            so_far = choices[category] if field else 0.0
+            passes = eligible[category] & (so_far != RESET) & (share >= vigilance[category, field])
+            choices[category] = so_far + shared if passes else RESET
+            first = min(first, category if passes else count)
+            last = max(last, category if passes else -1)
         start = end
 
     winner, best = NO_CATEGORY, RESET
-    for category in range(count):
-        shared = choices[category]
-        choice = RESET if shared < 0 else gain * shared / (gain - 1 + sizes[category])
-        choices[category] = choice
-        if choice > best:
-            winner, best = category, choice
+    for category in range(first, last + 1):
+        if choices[category] != RESET:
+            choices[category] = gain * choices[category] / (gain - 1 + sizes[category])
+            if choices[category] > best:
+                winner, best = category, choices[category]
     return winner
 
 
