@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from spcmon.cli.notify import notify
 from spcmon.cli.probe import probe
 from spcmon.cli.replay import replay
 from spcmon.cli.simulate import simulate
@@ -11,6 +12,7 @@ from spcmon.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(probe)
+app.command()(notify)
 app.command()(replay)
 app.command()(simulate)
 

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from pydantic import TypeAdapter
 
+from spcmon.alarms.lifecycle import Priority
 from spcmon.records import Alarm
 
 Change = Literal["raised", "revised", "cleared", "acknowledged", "shelved", "unshelved"]
@@ -17,7 +18,7 @@ class Notice:
 
     change: Change
     alarm: Alarm
-    priority: str
+    priority: Priority
     area: str | None = None
     line: str | None = None
     acknowledged: bool = False

@@ -1,0 +1,90 @@
+"""Runs a courier for each route, on a thread of its own, so that a dead server delays no other."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from datetime import tzinfo
+
+from spcmon.notify.courier import MOST_IN_DIGEST, Courier
+from spcmon.notify.outbox import Notice, Outbox
+from spcmon.notify.settings import Route
+
+log = logging.getLogger(__name__)
+
+POLL = 1.0  # seconds between looks at the outbox, for escalations and retries
+GRACE = 5.0  # seconds that `stop` gives to messages on their way
+_END_OF_TIME = 2**63 - 1
+
+
+class _Round(threading.Thread):
+    def __init__(self, courier: Courier) -> None:
+        super().__init__(name=f"notify {courier.route.name}", daemon=True)
+        self.courier = courier
+        self.bell = threading.Event()
+        self._ending = False
+
+    def run(self) -> None:
+        while not self._ending:
+            self.bell.clear()
+            if not self.courier.step(time.time_ns() // 1000) and not self._ending:
+                self.bell.wait(POLL)
+
+    def end(self) -> None:
+        self._ending = True
+        self.bell.set()
+
+
+class Notifier:
+    """Delivers from the outbox between `start` and `stop`. Times in messages are in `zone`."""
+
+    def __init__(self, routes: Sequence[Route], outbox: Outbox, zone: tzinfo | None = None) -> None:
+        self._routes, self._outbox, self.zone = routes, outbox, zone
+        self._rounds: dict[str, _Round] = {}
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """Why the last attempt failed, for each route on which it did."""
+        found = {name: round_.courier.problem for name, round_ in self._rounds.items()}
+        return {name: problem for name, problem in found.items() if problem}
+
+    def start(self) -> None:
+        self.reload(self._routes)
+
+    def reload(self, routes: Sequence[Route]) -> None:
+        """Routes that keep their names keep their letters. Those of other routes are dropped."""
+        before, rounds = dict(self._rounds), {}
+        for route in routes:
+            if round_ := before.pop(route.name, None):
+                round_.courier.redirect(route)
+            else:
+                round_ = _Round(Courier(route, self._outbox, self._deliver))
+                round_.start()
+            rounds[route.name] = round_
+        self._routes, self._rounds = routes, rounds
+        for round_ in before.values():
+            round_.end()
+        for name, count in self._outbox.waiting().items():
+            if name not in rounds:
+                log.warning('Dropping %d messages of "%s", which left the config', count, name)
+                while letters := self._outbox.due(name, _END_OF_TIME, MOST_IN_DIGEST):
+                    self._outbox.remove(list(letters))
+
+    def wake(self) -> None:
+        """Says that new letters have been committed."""
+        for round_ in self._rounds.values():
+            round_.bell.set()
+
+    def stop(self) -> None:
+        """What has not been sent stays in the outbox for the next start."""
+        rounds, self._rounds = self._rounds.values(), {}
+        for round_ in rounds:
+            round_.end()
+        deadline = time.monotonic() + GRACE
+        for round_ in rounds:
+            round_.join(max(0, deadline - time.monotonic()))
+
+    def _deliver(self, route: Route, notices: Sequence[Notice]) -> None:
+        from spcmon.notify.delivery import deliver  # Apprise is slow to import.
+
+        deliver(route, notices, self.zone)

@@ -1,0 +1,75 @@
+"""Sends a message by e-mail, chat, SMS or webhook, through Apprise."""
+
+import logging
+import re
+from typing import Any
+from urllib.parse import quote, unquote
+
+import apprise
+
+from spcmon.notify.failure import DeliveryError, PartialDeliveryError
+from spcmon.notify.wording import Message
+
+# These libraries log URLs, or parts of them, and most services keep their token in the URL.
+for _library in ("apprise", "oauthlib", "requests_oauthlib", "urllib3"):
+    logging.getLogger(_library).propagate = False
+    logging.getLogger(_library).addHandler(logging.NullHandler())
+
+_LOGO_FREE = apprise.AppriseAsset(
+    app_id="spcmon", app_desc="spcmon", app_url="", image_url_mask="", image_url_logo=""
+)
+
+
+def service_at(url: str) -> Any:
+    """The Apprise service that a URL names. Nothing is sent."""
+    service: Any = apprise.Apprise.instantiate(url, asset=_LOGO_FREE)
+    if service is None:
+        raise ValueError(
+            "this is not a URL that Apprise can use; write one such as "
+            "mailtos://USER:PASSWORD@HOST?to=ADDRESS or jsons://HOST/PATH"
+        )
+    if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        service.overflow_mode = apprise.OverflowMode.TRUNCATE  # or it may be refused for ever
+    return service
+
+
+def send(url: str, message: Message) -> None:
+    service = service_at(url)
+    reached = _note_recipients(service) if len(service) > 1 else []
+    with apprise.Apprise(service).notify(
+        message.body,
+        message.title,
+        notify_type=apprise.NotifyType.WARNING,
+        body_format=apprise.NotifyFormat.TEXT,
+    ) as result:
+        if result:
+            return
+        said = " ".join(dict.fromkeys(entry.message for entry in result.logs()))
+    problem = conceal(said, url).rstrip(".") or "the service did not take the message"
+    raise (PartialDeliveryError if reached else DeliveryError)(problem)
+
+
+def _note_recipients(service: Any) -> list[object]:
+    """A list that fills as recipients take the message. The others are tried twice more."""
+    reached: list[object] = []
+    mark = service.mark_delivered
+
+    def note(key: object, per_message: bool = False) -> None:
+        reached.append(key)
+        mark(key, per_message)
+
+    service.mark_delivered = note
+    service.retry = max(service.retry, 2)
+    return reached
+
+
+def conceal(text: str, url: str) -> str:
+    """`text` without any part of `url`: depending on the service, even its host is a token."""
+    values = re.sub(r"^\w+://|(?<=[?&])\w+=", "", url)
+    parts = set(filter(None, re.split(r"[/:@?&=,\s]", values)))
+    parts |= {unquote(part) for part in parts}
+    parts |= {quote(part, safe="") for part in parts}
+    for part in sorted(parts, key=len, reverse=True):
+        edge = r"\b" if len(part) < 6 and part.isalnum() else ""  # Spare ordinary words.
+        text = re.sub(edge + re.escape(part) + edge, "***", text, flags=re.IGNORECASE)
+    return text

@@ -1,0 +1,96 @@
+"""The `notifications` section of a config. Checking it connects to nothing."""
+
+from collections import Counter
+from datetime import timedelta
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+
+from spcmon.alarms.lifecycle import Priority
+from spcmon.fields import Duration, LocalPath, Port, Section, Text
+
+MAX_ROUTES = 200  # each has a thread
+
+
+class Broker(Section):
+    host: Text = "127.0.0.1"
+    port: Port | None = None
+    """1883, or 8883 with TLS."""
+    topic: Text = "spcmon/alarms"
+    username: Text | None = None
+    password: SecretStr | None = None
+    tls: bool = False
+    ca_file: LocalPath | None = None
+    """The authority that signed the broker's certificate, if the system does not know it."""
+    cert_file: LocalPath | None = None
+    """Our own certificate, if the broker asks for one."""
+    key_file: LocalPath | None = None
+
+    @property
+    def encrypted(self) -> bool:
+        return self.tls or any((self.ca_file, self.cert_file))
+
+    @field_validator("topic")
+    @classmethod
+    def _has_no_wildcard(cls, topic: str) -> str:
+        if set(topic) & set("+#\0"):
+            raise ValueError("a topic to publish to cannot hold + or #; name one topic")
+        return topic
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.password and not self.username:
+            raise ValueError("there is a password but no username; add `username`")
+        if self.key_file and not self.cert_file:
+            raise ValueError("there is a key but no certificate; add `cert_file`")
+        return self
+
+
+class Route(Section):
+    """Which alarms go to one destination."""
+
+    name: Text
+    """What logs call the route, and what its waiting messages are stored under."""
+    url: SecretStr | None = None
+    """An Apprise URL: e-mail, chat, SMS or a webhook. It is told of each alarm once."""
+    mqtt: Broker | None = None
+    """A broker. It is told of every change to each alarm, as JSON."""
+    priorities: Annotated[tuple[Priority, ...], Field(min_length=1)] | None = None
+    """Only alarms of these priorities."""
+    areas: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    """Only alarms in these areas."""
+    lines: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    """Only alarms on these lines."""
+    escalate_after: Duration | None = None
+    """Only alarms that nobody has acknowledged or shelved for this long."""
+    digest_every: Duration = timedelta(minutes=1)
+    """The least time between messages. Alarms that come sooner are sent together."""
+
+    @field_validator("url")
+    @classmethod
+    def _names_a_service(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None:
+            from spcmon.notify.people import service_at  # slow to import
+
+            service_at(url.get_secret_value())
+        return url
+
+    @model_validator(mode="after")
+    def _has_one_destination(self) -> Self:
+        if (self.url is None) == (self.mqtt is None):
+            raise ValueError("a route has one destination; give either `url` or `mqtt`")
+        if self.mqtt and (self.escalate_after or "digest_every" in self.model_fields_set):
+            raise ValueError(
+                "MQTT gets every change at once; remove `escalate_after` and `digest_every`"
+            )
+        return self
+
+
+def _named_apart(routes: tuple[Route, ...]) -> tuple[Route, ...]:
+    for name, times in Counter(route.name for route in routes).items():
+        if times > 1:
+            raise ValueError(f'{times} routes are called "{name}"; give each a name of its own')
+    return routes
+
+
+Routes = Annotated[tuple[Route, ...], Field(max_length=MAX_ROUTES), AfterValidator(_named_apart)]
