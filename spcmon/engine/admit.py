@@ -45,6 +45,7 @@ ROW = np.dtype(
         ("clear_after", "<i4"),
         ("bad", "<i4"),  # good samples still needed to end the episode of bad data
         ("outside", "<i4"),  # and samples within specification
+        ("spare", "<i4"),  # fills the row, as padding would be saved with whatever it held
         ("side", "i1"),  # of the specification: 1 above, -1 below
         ("doubt", "i1"),  # samples for which the latest leap may yet prove a wrong timestamp
         ("ahead", "i1"),  # timestamps from the future in a row

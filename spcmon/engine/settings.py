@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from spcmon.alarms.lifecycle import Priority
-from spcmon.patterns.settings import Given, Watch
+from spcmon.patterns.settings import Earlier, Given, Span, Watch
 from spcmon.records import NO_TIME, Batch
 
 FEWEST = 10  # points in a baseline
@@ -28,7 +28,7 @@ class Product:
     """What differs for a channel while one product is being made."""
 
     spec: Limits | None = None
-    baseline: Given | None = None
+    baseline: int | Span | Given | Earlier | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class ChannelSettings:
 
     watch: Watch = field(default_factory=Watch)
     ignore: bool = False
+    expected: bool = True  # if it is listed by name, never hearing from it is a fault
     label: str = ""
     area: str = ""
     line: str = ""
@@ -101,11 +102,11 @@ class Settings:
 
     @cached_property
     def named(self) -> list[str]:
-        """The channels that are expected by name, so that never hearing from one is a fault."""
+        """The channels that are expected by name."""
         return [
             name
             for name, entry in self.channels.items()
-            if not is_wildcard(name) and not entry.ignore
+            if entry.expected and not entry.ignore and not is_wildcard(name)
         ]
 
     @cached_property

@@ -1,0 +1,35 @@
+"""The `dashboard` section of a config."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from spcmon.fields import LocalPath, Port, Section, Text
+
+
+class DashboardSettings(Section):
+    host: Text = "127.0.0.1"
+    """The address to listen on. Any but loopback needs accounts."""
+    port: Port = 8050
+    anonymous_view: bool = False
+    """Let a wall screen look without signing in, though there are accounts."""
+    accounts: LocalPath | None = None
+    """The file that `spcmon users` keeps; by default beside the store."""
+    certificate: LocalPath | None = None
+    """A PEM file, which turns on HTTPS."""
+    key: LocalPath | None = None
+    """The certificate's private key."""
+    path_prefix: Annotated[
+        str, Field(pattern=r"^(/[\w.~-]+)*/?$"), AfterValidator(lambda path: path.rstrip("/"))
+    ] = ""
+    """Such as /spc, behind a proxy."""
+    public_hosts: tuple[Text, ...] = ()
+    """Further names by which browsers may reach it."""
+    screens: LocalPath | None = None
+    """A folder of the plant's own screens."""
+
+    @model_validator(mode="after")
+    def _key_has_a_certificate(self) -> Self:
+        if self.key and not self.certificate:
+            raise ValueError("there is a key but no certificate; add certificate")
+        return self

@@ -1,0 +1,169 @@
+"""A YAML file as plain values that remember their lines.
+
+Scalars follow YAML 1.2 and keep their spelling: a product called `no`, `007` or `1.10` stays so.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from spcmon.errors import InputError
+
+MAX_BYTES = 16_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 1_000_000  # counted with every alias written out
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d{1,17})?", re.ASCII)
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+
+
+@dataclass(slots=True)
+class Node:
+    value: Any  # a scalar, a list of nodes, or a dict of them
+    line: int
+    text: str | None = None  # a scalar as it was written
+    size: int = 1
+    depth: int = 1
+
+    def along(self, path: Sequence[str | int]) -> list[tuple[str | int, "Node"]]:
+        """The keys and nodes on a path. Steps that the file lacks are skipped."""
+        node, found = self, []
+        for key in path:
+            in_list = isinstance(node.value, list) and isinstance(key, int)
+            if (in_list and key < len(node.value)) or (  # type: ignore[operator]
+                isinstance(node.value, dict) and key in node.value
+            ):
+                node = node.value[key]
+                found.append((key, node))
+        return found
+
+
+def read_document(path: Path, errors: list[InputError]) -> Node:
+    """Adds to `errors` what it can read past, and raises what it cannot."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror})"
+        raise InputError(path, problem, "check the path, or write one: spcmon init") from None
+    if len(content) > MAX_BYTES:
+        problem = f"it is larger than {MAX_BYTES // 1_000_000} MB"
+        raise InputError(path, problem, "check that it is the config, or use wildcards")
+    try:
+        return _Builder(path, yaml.parse(content, _LOADER), errors).document()
+    except yaml.reader.ReaderError as error:
+        line = content.count(b"\n", 0, error.position) + 1
+        problem = "this is not UTF-8 text, or holds a control character"
+        raise InputError(f"{path}:{line}", problem, "save the file as UTF-8") from None
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(path, content, error) from None
+
+
+def _syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> InputError:
+    """The line itself is not shown, as it may hold a password."""
+    index = error.problem_mark.line if error.problem_mark else 0
+    text = b"".join(content.splitlines()[index : index + 1])
+    remedy = "check the indentation and brackets, and put text that holds : # or * in quotes"
+    if b"\t" in text:
+        remedy = "use spaces, not tabs"
+    elif b"${" in text:
+        remedy = 'between { } or [ ], put "${NAME}" in quotes'
+    elif "escape" in str(error.problem) or "hexdecimal" in str(error.problem):
+        remedy = "put a path with backslashes in single quotes"
+    start = error.context_mark.line if error.context_mark else index
+    since = f" in what begins on line {start + 1}" if start != index else ""
+    return InputError(f"{path}:{index + 1}", f"this is not YAML: {error.problem}{since}", remedy)
+
+
+class _Builder:
+    def __init__(self, path: Path, events: Iterator[Any], errors: list[InputError]) -> None:
+        self._path, self._events, self._errors = path, events, errors
+        self._anchors: dict[str, Node] = {}
+        self._values = 0
+
+    def document(self) -> Node:
+        starts = (event for event in self._events if isinstance(event, yaml.NodeEvent))
+        root = Node(None, 1)
+        for start in starts:
+            node = self._node(start, 1)
+            if root.value is not None and node.value is not None:
+                raise self._error(node.line, "a second document begins", "remove the --- above it")
+            root = root if node.value is None else node
+        return root
+
+    def _node(self, event: Any, depth: int) -> Node:
+        line, before = event.start_mark.line + 1, self._values
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                remedy = "put text that starts with * in quotes"
+                raise self._error(line, "this alias refers to no earlier anchor", remedy)
+            node = self._anchors[str(event.anchor)]
+            self._count(node.size, depth + node.depth - 1, line)
+            return Node(node.value, line, node.text, node.size, node.depth)
+        self._count(1, depth, line)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            remedy = "put text that starts with ! in quotes, and write a secret as ${NAME}"
+            self._errors.append(self._error(line, "YAML tags are not read", remedy))
+        if isinstance(event, yaml.ScalarEvent):
+            plain = not event.style and not event.tag
+            node = Node(_typed(event.value) if plain else event.value, line, event.value)
+        else:
+            children = list(self._children(depth + 1))
+            is_list = isinstance(event, yaml.SequenceStartEvent)
+            node = Node(children if is_list else self._mapping(children), line)
+            node.size = self._values - before
+            node.depth = 1 + max((child.depth for child in children), default=0)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _children(self, depth: int) -> Iterator[Node]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield self._node(event, depth)
+
+    def _mapping(self, children: list[Node]) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        for key, node in zip(children[::2], children[1::2], strict=True):
+            node.line = key.line
+            if key.text is None:
+                problem = "a list or mapping stands in place of a name"
+                self._errors.append(self._error(key.line, problem, "put the name in quotes"))
+            elif key.text == "<<":
+                merged |= self._merged(node)
+            elif key.text in own:
+                problem = f'"{key.text}" is already on line {own[key.text].line}'
+                self._errors.append(self._error(key.line, problem, "keep one, or join the two"))
+            else:
+                own[key.text] = node
+        return merged | own
+
+    def _merged(self, node: Node) -> dict[str, Node]:
+        parts = node.value if isinstance(node.value, list) else [node]
+        if not all(isinstance(part.value, dict) for part in parts):
+            raise self._error(node.line, "<< merges only mappings", "give it the alias of one")
+        return {key: child for part in reversed(parts) for key, child in part.value.items()}
+
+    def _count(self, values: int, depth: int, line: int) -> None:
+        self._values += values
+        if depth > MAX_DEPTH:
+            raise self._error(line, f"this is nested more than {MAX_DEPTH} deep", "flatten it")
+        if self._values > MAX_VALUES:
+            problem = f"there are more than {MAX_VALUES:,} values, with aliases written out"
+            raise self._error(line, problem, "use defaults and wildcards")
+
+    def _error(self, line: int, problem: str, remedy: str) -> InputError:
+        return InputError(f"{self._path}:{line}", problem, remedy)
+
+
+def _typed(text: str) -> Any:
+    """A number that would be spelt otherwise stays text, which a numeric setting still takes."""
+    if _NUMBER.fullmatch(text):
+        number = float(text) if "." in text else int(text)
+        return number if str(number) == text else text
+    return _WORDS.get(text.lower(), text)

@@ -1,0 +1,142 @@
+"""A whole config. `Config()` is what holds when there is none."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, PlainValidator, SecretStr, TypeAdapter, ValidationInfo
+
+from spcmon.config import quantities
+from spcmon.config.dashboard import DashboardSettings
+from spcmon.config.inheritance import Inheritance
+from spcmon.config.layout import Area, ChannelSection, ChannelSections, Length, Line
+from spcmon.engine.settings import FEWEST, ChannelSettings, Settings
+from spcmon.errors import InputError
+from spcmon.fields import LocalPath, Section, Text, Zone
+from spcmon.notify.settings import Routes
+from spcmon.patterns.causes import CAUSES
+from spcmon.sources.parts import Many
+from spcmon.sources.table import AnySource
+from spcmon.tables.hints import Hints
+
+Value = TypeVar("Value")
+
+
+def _store(given: object, info: ValidationInfo) -> Path | SecretStr:
+    if isinstance(given, SecretStr):
+        return given
+    if not isinstance(given, str | Path) or not str(given).strip():
+        raise ValueError("give a file name such as plant.db, or a PostgreSQL URL")
+    if re.match(r"postgres(ql)?(\+\w+)?://", str(given)):
+        return SecretStr(str(given))
+    if "://" in (path := str(given).removeprefix("sqlite:///")):
+        raise ValueError("use a SQLite file name, or a URL that starts with postgresql://")
+    return TypeAdapter(LocalPath).validate_python(path, context=info.context)
+
+
+class Config(Section):
+    """The top of the file. Paths are relative to it."""
+
+    name: str = ""
+    """The plant's name, for screens and messages."""
+    timezone: Zone = "UTC"
+    """In which times are shown, and read where they state no offset."""
+    store: Annotated[Path | SecretStr, PlainValidator(_store, json_schema_input_type=str)] = Field(
+        "spcmon.db", validate_default=True
+    )  # type: ignore[assignment]
+    """A SQLite file, or a PostgreSQL URL."""
+    retention: Length | None = None
+    """The age at which samples are deleted. By default they are kept."""
+    model: LocalPath | None = None
+    """Named categories, from `spcmon teach`."""
+    sources: tuple[AnySource, ...] = Field((), max_length=1000)
+    """Where live samples come from."""
+    read: Hints | None = None
+    """Overrides what is guessed about files, whether replayed or followed."""
+    defaults: ChannelSection = ChannelSection()
+    """For every channel."""
+    channels: ChannelSections = Field(default_factory=dict)
+    """Channels on no line, by name or wildcard."""
+    lines: dict[Text, Line] = Field(default_factory=dict)
+    """Lines in no area, by name."""
+    areas: dict[Text, Area] = Field(default_factory=dict)
+    """By name."""
+    other_channels: Literal["watch", "ignore"] = "watch"
+    """What to do with a channel that no name or wildcard fits."""
+    max_channels: int = Field(100_000, ge=1, le=10_000_000)
+    """Samples of further channels are rejected, and an alarm says so."""
+    max_products: int = Field(200, ge=1, le=100_000)
+    """The most baselines that one channel keeps, one for each reading of its context tag."""
+    causes: dict[Text, Many[Text]] = Field(default_factory=dict)
+    """The usual causes of a pattern at this plant, in place of the built-in ones."""
+    notifications: Routes = ()
+    """Who is told of which alarms."""
+    dashboard: DashboardSettings = DashboardSettings()
+    """The web pages."""
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def hints(self) -> Hints:
+        """For reading a recorded run of this plant."""
+        hints = self.read or Hints()
+        stated = self.timezone if "timezone" in self.model_fields_set else None
+        keep = (*hints.keep, *sorted(self.inheritance.tags))
+        return hints.model_copy(update={"timezone": hints.timezone or stated, "keep": keep})
+
+    def causes_of(self, pattern: str) -> tuple[str, ...]:
+        return self.causes.get(pattern) or CAUSES.get(pattern, ())
+
+    @cached_property
+    def inheritance(self) -> Inheritance:
+        return Inheritance(self)
+
+    def settings(
+        self,
+        recorded: bool = False,
+        baseline: int | None = None,
+        arl0: float | None = None,
+        min_effect: float | None = None,
+    ) -> Settings:
+        """The engine's settings. The last three are options, which override every channel's."""
+        changes: dict[str, Any] = {}
+        if baseline is not None:
+            changes["baseline"] = _option("--baseline", baseline, _points)
+        if arl0 is not None:
+            changes["budget"] = _option("--arl0", arl0, quantities.budget)
+        if min_effect is not None:
+            size = _option("--min-effect", min_effect, quantities.effect).size
+            changes |= {"min_effect": size, "effect_in_units": False}
+
+        def overridden(entry: ChannelSettings) -> ChannelSettings:
+            return replace(entry, watch=replace(entry.watch, **changes)) if changes else entry
+
+        return Settings(
+            overridden(self.inheritance.defaults),
+            {name: overridden(entry) for name, entry in self.inheritance.channels.items()},
+            max_channels=self.max_channels,
+            max_contexts=self.max_products,
+            timezone=self.timezone,
+            recorded=recorded,
+            sources=tuple(source.name for source in self.sources),
+            unrepeating=tuple(source.name for source in self.sources if source.unrepeating),
+        )
+
+
+def _points(given: Any) -> int:
+    if not FEWEST <= given <= quantities.MOST_POINTS or given != int(given):
+        raise ValueError(f"use a whole number from {FEWEST} to {quantities.MOST_POINTS:,}")
+    return int(given)
+
+
+def _option(name: str, given: float, read: Callable[[Any], Value]) -> Value:
+    try:
+        return read(given)
+    except ValueError as error:
+        raise InputError(name, f"{given} cannot be used", str(error)) from None

@@ -1,0 +1,159 @@
+"""Budgets, effects, limits and baselines, as a plant would say them."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from spcmon.engine.settings import FEWEST, Limits
+from spcmon.fields import LocalPath, Section, Text, duration
+from spcmon.patterns.settings import Every
+
+MOST_POINTS = 1_000_000
+_RATE = re.compile(
+    r"(one|two|three|\d{1,6}(?:\.\d{1,6})?)(?: false)?(?: alarms?)?"
+    r"(?: (?:an?|per|in|every|each) | ?/ ?)(.{1,40})"
+)
+_COUNTS = {"one": 1, "two": 2, "three": 3}
+_AMOUNT = re.compile(r"([\d.]{1,30}(?:[eE][-+]?\d{1,3})?) ?(.*)")
+_SIGMAS = ("", "σ", "sigma", "sigmas", "sd")
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def rate(given: object) -> Every:
+    found = _RATE.fullmatch(" ".join(str(given).lower().split()))
+    try:
+        if found and (count := _COUNTS.get(found[1]) or float(found[1])):
+            period = "8h" if found[2] == "shift" else found[2]
+            seconds = duration(period if period[0].isdigit() else f"1 {period}").total_seconds()
+            if seconds / count >= 1 and not period[-1].isdigit():
+                return Every(seconds / count)
+    except ValueError:
+        pass
+    raise ValueError('write it like "one false alarm a week" or "2 in 30 days"')
+
+
+def budget(given: object) -> float | Every:
+    points = _number(str(given).removesuffix("points"))
+    if math.isnan(points):
+        return rate(given)
+    if not 10 <= points <= 1e12:
+        raise ValueError("use 10 to 1e12 points per false alarm")
+    return points
+
+
+@dataclass(frozen=True)
+class Effect:
+    size: float = 0.0
+    unit: str | None = None  # None for baseline standard deviations
+
+
+def effect(given: object) -> Effect:
+    found = _AMOUNT.fullmatch(str(given).strip())
+    # "1,5" would otherwise be 1 of the unit ",5".
+    if not found or not math.isfinite(size := _number(found[1])) or found[2].startswith(","):
+        raise ValueError('use 0 or more sigmas, such as 1.5, or an amount such as "0.02 mm"')
+    return Effect(size, None if found[2].lower() in _SIGMAS else found[2])
+
+
+class Range(Section):
+    """Both ends belong to it. `[low, high]` is short for it."""
+
+    low: float | None = None
+    """Leave it out for no lower limit."""
+    high: float | None = None
+    """Leave it out for no upper limit."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.low is not None and self.high is not None and self.low >= self.high:
+            raise ValueError(f"low ({self.low:g}) is not below high ({self.high:g}); swap them")
+        return self
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.low, self.high)
+
+
+def _from_pair(given: Any) -> Any:
+    if isinstance(given, list | tuple) and len(given) == 2:
+        return dict(zip(("low", "high"), given, strict=True))
+    if not isinstance(given, dict | Range):
+        raise ValueError("write it like {low: 9.9, high: 10.1}, or with one of the two")
+    return given
+
+
+def _iso_time(given: Any) -> Any:
+    try:
+        return given if isinstance(given, datetime) else datetime.fromisoformat(str(given))
+    except ValueError:
+        raise ValueError("write a time like 2026-03-02 06:00") from None
+
+
+Moment = Annotated[datetime, BeforeValidator(_iso_time)]
+
+
+class Reference(Section):
+    """A baseline: `points`, or `from` and `to`, or `centre` and `sigma`, or `file`."""
+
+    points: int | None = Field(None, ge=FEWEST, le=MOST_POINTS)
+    """The first so many good points. A bare number is short for this."""
+    start: Moment | None = Field(None, alias="from")
+    """The start of a span of time, in the plant's zone unless it states an offset."""
+    end: Moment | None = Field(None, alias="to")
+    """Its end."""
+    centre: float | None = Field(None, validation_alias=AliasChoices("centre", "center"))
+    """A known mean."""
+    sigma: float | None = Field(None, gt=0)
+    """A known standard deviation."""
+    file: LocalPath | None = None
+    """An earlier run that was in control."""
+    column: Text | None = None
+    """The channel's name in that run, if it had another."""
+
+    @model_validator(mode="after")
+    def _of_one_kind(self) -> Self:
+        given = {key for key, value in self if value is not None}
+        kinds = {"points"}, {"start", "end"}, {"centre", "sigma"}, {"file"}, {"file", "column"}
+        if given not in kinds:
+            raise ValueError("give a number of points, from and to, centre and sigma, or a file")
+        return self
+
+
+def _from_points(given: Any) -> Any:
+    if isinstance(given, dict | Reference):
+        return given
+    if isinstance(given, list) or math.isnan(_number(str(given))):
+        raise ValueError("give a number of points, {from, to}, {centre, sigma} or {file}")
+    return {"points": given}
+
+
+def _in_words(kind: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": ["string", "number"], "format": kind})
+
+
+Rate = Annotated[Every, PlainValidator(rate), _in_words("rate")]
+Budget = Annotated[float | Every, PlainValidator(budget), _in_words("points or rate")]
+MinEffect = Annotated[Effect, PlainValidator(effect), _in_words("sigmas or amount")]
+Ends = Annotated[
+    Range, BeforeValidator(_from_pair, json_schema_input_type=Range | list[float | None])
+]
+AnyBaseline = Annotated[
+    Reference, BeforeValidator(_from_points, json_schema_input_type=int | Reference)
+]
