@@ -80,6 +80,13 @@ class Outcome:
         return [alarm for alarm in self.episodes if alarm.detector != "data"]
 
     @property
+    def is_on_a_time_axis(self) -> bool:
+        """Otherwise charts go by rows, as they must where an hour comes twice."""
+        return (
+            self.run.timed and not self.run.repeats_an_hour and self.run.span[0] < self.run.span[1]
+        )
+
+    @property
     def formed(self) -> list[Category]:
         """The categories that this run formed, and that nobody has named."""
         return [c for c in self.categories if c.origin == "formed" and not c.name and not c.dropped]

@@ -13,7 +13,8 @@ class Order:
     """Of the times seen so far. On a wall clock, the autumn step back is not out of order."""
 
     wall_clock: bool
-    first: int = NO_TIME
+    earliest: int = NO_TIME
+    latest: int = NO_TIME
     last: int = NO_TIME
     rises: int = 0
     falls: int = 0
@@ -21,8 +22,10 @@ class Order:
     autumn_falls: int = 0
 
     def add(self, time: Ints) -> None:
-        if self.first == NO_TIME:
-            self.first = self.last = int(time[0])
+        if self.last == NO_TIME:
+            self.earliest = self.last = int(time[0])
+        self.earliest = min(self.earliest, int(time.min()))
+        self.latest = max(self.latest, int(time.max()))
         before = np.append(self.last, time[:-1])
         rising, falling = time > before, time < before
         self.rises += int(rising.sum())

@@ -72,6 +72,8 @@ class Run:
     limits: dict[str, Limits]
     zone: tzinfo | None  # None where times are as written
     timed: bool
+    span: tuple[int, int]  # the earliest and the latest time
+    repeats_an_hour: bool  # times as written step back where the clock did
     size: int  # samples, at most
 
     def __init__(self, source: Recorded, hints: Hints, progress: Callable[[float], None]) -> None:
@@ -201,20 +203,21 @@ class Run:
         self._sorted: Sorted | None = None
         if len(self.files) > 1:
             self.understood = f"{len(self._stored)} files of {self.understood}"
+        self._stored.sort(key=lambda stored: stored.order.earliest)
+        orders = [stored.order for stored in self._stored]
+        ends = [(order.earliest, order.latest) for order in orders]
+        self.span = ends[0][0], max(latest for _, latest in ends)
+        self.repeats_an_hour = any(order.clock_changes for order in orders)
         if not self.timed:
             return
-        self._stored.sort(key=lambda stored: min(stored.order.first, stored.order.last))
-        orders = [stored.order for stored in self._stored]
-        ends = [sorted((order.first, order.last)) for order in orders]
         apart = all(earlier[1] < later[0] for earlier, later in zip(ends, ends[1:], strict=False))
-        changes = any(order.clock_changes for order in orders)
         if apart and all(order.forwards or order.backwards for order in orders):
             self.understood += ", newest first" * orders[0].backwards
-            if changes:
+            if self.repeats_an_hour:
                 self.notes.append(
                     "the clock goes back an hour; --timezone gives those rows their true times"
                 )
-        elif changes:
+        elif self.repeats_an_hour:
             problem = "the clock goes back an hour, so its rows cannot be sorted by their times"
             raise InputError(
                 self.place, problem, "name the plant's --timezone, such as Europe/Berlin"

@@ -1,0 +1,124 @@
+"""The report's control charts, drawn from a second pass over the run in bounded memory."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC
+
+import numpy as np
+
+from spcmon.figures import Figure, Series, control_chart
+from spcmon.records import Alarm, Ints
+from spcmon.report.outcome import Outcome
+from spcmon.report.summary import weightiest
+
+MOST_CHANNELS = 100
+MOST_CLOSE_UPS = 24
+MOST_EPISODES = 200  # drawn on one chart
+_BUCKETS_IN_ALL = 30_000  # keeps the page small however many charts it has
+_SLIVER = 0.1  # an episode that, with its margins, is under this share of a chart gets a close-up
+_MARGIN = 60  # rows around a close-up, at least
+
+
+@dataclass
+class Chart:
+    """Some rows of one channel."""
+
+    channel: str
+    rows: range
+    alarms: list[Alarm]
+    close_up_of: Alarm | None = None
+    parts: list[Series] = field(default_factory=list)
+    figure: Figure = field(default_factory=dict)
+
+    def add(self, first_row: int, samples: Series, buckets: int) -> None:
+        wanted = slice(max(self.rows.start - first_row, 0), max(self.rows.stop - first_row, 0))
+        part = samples.take(wanted)
+        if len(part):  # twice as fine as what is drawn, as these buckets do not line up with those
+            share = -(-2 * buckets * len(part) // len(self.rows))
+            self.parts.append(Series.join([part.thin(share)]))
+
+
+def alarmed_channels(outcome: Outcome) -> dict[str, list[Alarm]]:
+    """Those with process alarms first, in order of their first, which is often the cause."""
+    alarms = defaultdict(list)
+    for alarm in outcome.process_alarms:
+        alarms[alarm.channel] = []
+    for alarm in outcome.episodes:
+        alarms[alarm.channel].append(alarm)
+    return dict(alarms)
+
+
+def draw_charts(outcome: Outcome, progress: Callable[[float], None]) -> list[Chart]:
+    charts = _choose(outcome)
+    buckets = min(800, _BUCKETS_IN_ALL // max(len(charts), 1))
+    if charts:
+        _collect(outcome, charts, buckets, progress)
+    for chart in charts:
+        entry = outcome.settings.of(chart.channel)
+        chart.figure = control_chart(
+            Series.join(chart.parts),
+            outcome.baselines.get(chart.channel, ()),
+            weightiest(chart.alarms, MOST_EPISODES),
+            zone=(outcome.run.zone or UTC) if outcome.is_on_a_time_axis else None,
+            unit=entry.watch.unit,
+            spec=(entry.spec.low, entry.spec.high),
+            buckets=buckets,
+        )
+    return charts
+
+
+def _choose(outcome: Outcome) -> list[Chart]:
+    table = outcome.channels
+    lengths = dict(zip(table.channel, (table.good + table.bad).tolist(), strict=True))
+    alarmed = {
+        name: alarms for name, alarms in alarmed_channels(outcome).items() if lengths.get(name)
+    }
+    worst = [weightiest(alarms, 1)[0] for alarms in alarmed.values()]
+    charts = [
+        Chart(alarm.channel, range(lengths[alarm.channel]), alarmed[alarm.channel])
+        for alarm in weightiest(worst, MOST_CHANNELS)
+    ]
+
+    def rows_of(alarm: Alarm) -> range:
+        last = lengths[alarm.channel] - 1 if alarm.end_row is None else alarm.end_row
+        margin = max(_MARGIN, (last - alarm.onset_row) // 2)
+        return range(
+            max(alarm.onset_row - 2 * margin, 0), min(last + margin, lengths[alarm.channel])
+        )
+
+    slivers = [
+        alarm
+        for chart in charts
+        for alarm in weightiest(chart.alarms, 2)
+        if alarm.detector != "data" and len(rows_of(alarm)) < _SLIVER * len(chart.rows)
+    ]
+    close = weightiest(slivers, MOST_CLOSE_UPS)
+    return charts + [Chart(a.channel, rows_of(a), alarmed[a.channel], a) for a in close]
+
+
+def _collect(
+    outcome: Outcome, charts: list[Chart], buckets: int, progress: Callable[[float], None]
+) -> None:
+    run, done = outcome.run, 0
+    names = list(dict.fromkeys(chart.channel for chart in charts))
+    numbers = np.full(len(run.names), len(names), np.uint8)
+    numbers[[run.names.index(name) for name in names]] = range(len(names))
+    rows = dict.fromkeys(names, 0)
+    for batch in run.batches():
+        number = numbers[batch.channel]
+        ends = np.cumsum(np.bincount(number, minlength=len(names)))
+        groups: list[Ints] = np.split(np.argsort(number, kind="stable"), ends)
+        for name, at in zip(names, groups, strict=False):
+            x = batch.time[at] if outcome.is_on_a_time_axis else rows[name] + np.arange(len(at))
+            valid, value = outcome.settings.of(name).valid, batch.value[at]
+            beyond = (value < (-np.inf if valid.low is None else valid.low)) | (
+                value > (np.inf if valid.high is None else valid.high)
+            )
+            samples = Series(x, value, batch.good[at] & ~beyond)
+            for chart in charts:
+                if chart.channel == name:
+                    chart.add(rows[name], samples, buckets)
+            rows[name] += len(at)
+        done += len(batch)
+        progress(done / run.size)

@@ -1,0 +1,130 @@
+"""The report: one HTML file that needs no network, and prints."""
+
+import base64
+import gzip
+import hashlib
+import json
+import shlex
+from collections import Counter
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from importlib.resources import files
+from itertools import islice
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from spcmon.engine.explain import duration
+from spcmon.figures import CONFIG, LIGHT, Figure, pattern_title, shape_figure
+from spcmon.patterns.causes import CAUSES
+from spcmon.records import Alarm
+from spcmon.report import summary
+from spcmon.report.charts import alarmed_channels, draw_charts
+from spcmon.report.outcome import Outcome
+from spcmon.report.results import moments
+from spcmon.report.timeline import Timeline, kind_of
+
+MOST_LANES = 40
+MOST_LISTED = 8  # alarms under one chart
+MOST_CATEGORIES = 12
+MOST_QUALITY_ROWS = 60
+MOST_HASHES = 50
+
+
+def render(
+    outcome: Outcome,
+    command: Sequence[str] = (),
+    inputs: Sequence[Path] = (),
+    progress: Callable[[float], None] = lambda share: None,
+) -> str:
+    """The run must still be open. `inputs` are the other files on which the result depends."""
+    charts, alarmed = draw_charts(outcome, progress), alarmed_channels(outcome)
+    charted = list(dict.fromkeys(chart.channel for chart in charts))
+    formed = sorted(outcome.formed, key=lambda category: -category.count)[:MOST_CATEGORIES]
+    figures = [chart.figure for chart in charts] + [shape_figure(c.shape) for c in formed]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("spcmon.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "counted": summary.counted,
+        "figure": _figure,
+        "kind": kind_of,
+        "lasted": _lasted,
+        "named": _named,
+        "weightiest": summary.weightiest,
+        "when": lambda time: moments([time], outcome.run.zone)[0].strftime("%Y-%m-%d %H:%M:%S"),
+    }
+    table = outcome.channels
+    trouble = table.not_watched.notna() * 2 + (table.caution.notna() | (table.bad > 0))
+    return templates.get_template("report.html").render(
+        outcome=outcome,
+        run=outcome.run,
+        title=summary.listed([path.name for path in outcome.run.files], 1) or "a DataFrame",
+        words=summary,
+        patterns=Counter(map(_named, outcome.process_alarms)).most_common(),
+        alarmed=alarmed,
+        charted=charted,
+        lanes=charted[:MOST_LANES],
+        timeline=Timeline(outcome),
+        charts=charts,
+        most_listed=MOST_LISTED,
+        causes=CAUSES,
+        formed=formed,
+        watched=int(table.not_watched.isna().sum()),
+        quality=_records(table.loc[trouble.sort_values(ascending=False, kind="stable").index]),
+        command=shlex.join(command),
+        hashes=[(path.name, _sha256(path)) for path in [*inputs, *outcome.run.files][:MOST_HASHES]],
+        version=version("spcmon"),
+        theme=LIGHT,
+        config=CONFIG,
+        figures=_packed(figures),
+        plotly=_plotly() if figures else "",
+    )
+
+
+def _named(alarm: Alarm) -> str:
+    if alarm.detector == "art1":
+        return pattern_title(alarm.pattern)
+    return alarm.pattern.replace("_", " ").capitalize()
+
+
+def _lasted(alarm: Alarm) -> str:
+    if alarm.end_row is None:
+        return "to the end"
+    if alarm.end_time is None or alarm.onset_time is None or alarm.end_time <= alarm.onset_time:
+        return summary.counted(alarm.end_row - alarm.onset_row + 1, "row")
+    return duration(alarm.end_time - alarm.onset_time)
+
+
+def _figure(number: float | None, digits: int = 6) -> str:
+    if number is None:
+        return ""
+    return f"{number:,.0f}" if 10**digits <= abs(number) < 1e15 else f"{number:,.{digits}g}"
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, object]]:
+    rows = islice(table.itertuples(index=False), MOST_QUALITY_ROWS)
+    return [
+        {n: None if pd.isna(cell) else cell for n, cell in zip(map(str, table), row, strict=True)}
+        for row in rows
+    ]
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _packed(figures: list[Figure]) -> str:
+    """Compressed, they take a fifth of the room, and no text in them can end the script."""
+    text = json.dumps(figures, separators=(",", ":")).encode()
+    return base64.b64encode(gzip.compress(text, 4, mtime=0)).decode()
+
+
+def _plotly() -> str:
+    return files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")

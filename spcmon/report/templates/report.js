@@ -1,0 +1,28 @@
+// Charts are drawn as they come near the screen, so a long report opens at once.
+(async () => {
+  const PRINTED_WIDTH = 960; // report.css scales this to the paper
+  const source = document.getElementById("figures");
+  const config = { ...JSON.parse(source.dataset.config), responsive: false };
+  const packed = Uint8Array.from(atob(source.textContent), (byte) => byte.charCodeAt(0));
+  const text = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const figures = await new Response(text).json();
+  const frames = [...document.querySelectorAll("[data-figure]")];
+
+  function draw(frame, width = frame.clientWidth) {
+    if (frame.layout?.width === width) return;
+    const { data, layout } = figures[frame.dataset.figure];
+    Plotly.newPlot(frame, data, { ...layout, width, height: frame.clientHeight }, config);
+  }
+
+  const redraw = () => frames.filter((frame) => frame.layout).forEach((frame) => draw(frame));
+  const approach = new IntersectionObserver(
+    (seen) => seen.filter((one) => one.isIntersecting).forEach((one) => draw(one.target)),
+    { rootMargin: "600px" },
+  );
+  frames.forEach((frame) => approach.observe(frame));
+  addEventListener("resize", () => matchMedia("print").matches || redraw());
+  addEventListener("afterprint", redraw);
+  addEventListener("beforeprint", () =>
+    frames.forEach((frame) => draw(frame, frame.matches(".shape") ? 290 : PRINTED_WIDTH)),
+  );
+})();

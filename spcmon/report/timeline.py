@@ -1,0 +1,84 @@
+"""Every alarm on one axis, a lane for each channel. It is plain HTML, so it prints and scales."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from spcmon.records import Alarm
+from spcmon.report.outcome import Outcome
+from spcmon.report.results import moments
+
+_FEW = 20  # alarms in a lane, which are never merged
+_MERGED_WITHIN = 0.5  # per cent of the axis
+_MOST_TICKS = 7
+_STEPS = "1ms 10ms 100ms 1s 5s 15s 30s 1min 2min 5min 10min 15min 30min 1h 2h 3h 6h 12h 1D 2D 7D 14D 30D 91D 365D 3650D"
+
+
+@dataclass
+class Bar:
+    """One alarm, or several of one kind too close together to tell apart. Ends are in per cent."""
+
+    left: float
+    right: float
+    alarm: Alarm
+    count: int = 1
+
+
+def kind_of(alarm: Alarm) -> str:
+    """Which colour it takes, here as in the charts."""
+    return "data" if alarm.detector == "data" else "new" if alarm.pattern == "new" else "alarm"
+
+
+class Timeline:
+    def __init__(self, outcome: Outcome) -> None:
+        table, self._zone = outcome.channels, outcome.run.zone
+        self._timed = outcome.is_on_a_time_axis
+        self._start, self._end = 0, int((table.good + table.bad).max()) - 1
+        if self._timed:
+            self._start, self._end = outcome.run.span
+        self._end = max(self._end, self._start + 1)
+
+    def _place(self, row: int | None, time: int | None) -> float:
+        x = time if self._timed else row
+        return 100.0 if x is None else 100 * (x - self._start) / (self._end - self._start)
+
+    def bars(self, alarms: list[Alarm]) -> list[Bar]:
+        bars: list[Bar] = []
+        latest: dict[str, Bar] = {}
+        for alarm in sorted(alarms, key=lambda alarm: alarm.onset_row):
+            left = self._place(alarm.onset_row, alarm.onset_time)
+            right, before = self._place(alarm.end_row, alarm.end_time), latest.get(kind_of(alarm))
+            if before and len(alarms) > _FEW and left - before.right < _MERGED_WITHIN:
+                before.right, before.count = max(before.right, right), before.count + 1
+            else:
+                bars.append(Bar(left, right, alarm))
+                latest[kind_of(alarm)] = bars[-1]
+        return bars
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Round rows or times, with their places."""
+        length = self._end - self._start
+        if not self._timed:
+            steps = (digit * 10**power for power in range(12) for digit in (1, 2, 5))
+            every = next(step for step in steps if length / step < _MOST_TICKS)
+            return [(self._place(row, None), f"{row:,}") for row in range(0, self._end + 1, every)]
+        spans = list(map(pd.Timedelta, _STEPS.split()))
+        step = next((s for s in spans if length / 1e6 / s.total_seconds() < _MOST_TICKS), spans[-1])
+        first = moments([self._start], self._zone)[0].tz_localize(None)
+        round_one = first.ceil(min(step, pd.Timedelta("1D")))
+        micro = pd.Timedelta("1us")
+        times = np.arange(self._start + (round_one - first) // micro, self._end + 1, step // micro)
+        shown = moments(times, self._zone)
+        labels = [
+            _label(time, step, dated=not n or time.day != shown[n - 1].day)
+            for n, time in enumerate(shown)
+        ]
+        return [(self._place(None, int(x)), label) for x, label in zip(times, labels, strict=True)]
+
+
+def _label(time: pd.Timestamp, step: pd.Timedelta, dated: bool) -> str:
+    if step >= pd.Timedelta("1D"):
+        return f"{time.day} {time:%b %Y}"
+    digits = 5 if step >= pd.Timedelta("1min") else 8 if step >= pd.Timedelta("1s") else 12
+    return f"{time.day} {time:%b} " * dated + f"{time:%H:%M:%S.%f}"[:digits]
