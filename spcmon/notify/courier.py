@@ -42,7 +42,7 @@ class Courier:
         except Exception as error:
             # Only our own errors are known to hold no secret.
             known = isinstance(error, DeliveryError)
-            self._report(str(error) if known else f"{type(error).__name__} in the outbox")
+            self._report(str(error) if known else f"an unexpected {type(error).__name__}")
             self._retry = min(max(2 * self._retry, FIRST_RETRY), LONGEST_RETRY)
             self._resting = range(now, now + self._retry)
             return False

@@ -12,6 +12,7 @@ from spcmon.notify.wording import Message
 
 # These libraries log URLs, or parts of them, and most services keep their token in the URL.
 for _library in ("apprise", "oauthlib", "requests_oauthlib", "urllib3"):
+    logging.getLogger(_library).setLevel(logging.WARNING)
     logging.getLogger(_library).propagate = False
     logging.getLogger(_library).addHandler(logging.NullHandler())
 

@@ -1,0 +1,117 @@
+"""Alarms, an outbox in memory, and a day on which the test moves the clock."""
+
+import itertools
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from spcmon.alarms.lifecycle import TABLE, Transition
+from spcmon.notify.courier import Courier
+from spcmon.notify.failure import DeliveryError
+from spcmon.notify.notices import notices
+from spcmon.notify.outbox import Notice
+from spcmon.notify.routing import post
+from spcmon.notify.settings import Routes
+from spcmon.records import SECOND, Alarm, AlarmEvent
+
+MINUTE, HOUR = 60, 3600
+NOON = 1_767_268_800 * SECOND  # 2026-01-01 12:00 UTC
+NOWHERE = "json://127.0.0.1"  # for routes on which nothing is really sent
+
+
+def routes(*sections):
+    return TypeAdapter(Routes).validate_python(sections)
+
+
+def alarm(channel="bore", row=600, **more):
+    facts = {"time": NOON, "onset_row": row - 9, "onset_time": NOON - 90 * SECOND}
+    words = {"pattern": "shift_up", "explanation": "The level rose by 0.04 mm."}
+    return Alarm(channel, "art1", row, **facts | words | more)
+
+
+def raised(channel="bore", priority="high", **more):
+    return Notice("raised", alarm(channel), priority, **more)
+
+
+class MemoryOutbox:
+    def __init__(self):
+        self.letters, self.ids = {}, itertools.count()
+
+    def apply(self, changes):
+        for number, letter in list(self.letters.items()):
+            if letter.escalation and letter.alarm in changes.withdraw:
+                del self.letters[number]
+            elif letter.alarm in changes.rewrite:
+                self.letters[number] = replace(letter, notice=changes.rewrite[letter.alarm])
+        self.letters.update({next(self.ids): letter for letter in changes.add})
+
+    def due(self, route, now, limit):
+        letters = list(self.letters.items())
+        found = [(n, one.notice) for n, one in letters if one.route == route and one.due <= now]
+        return dict(found[:limit])
+
+    def remove(self, ids):
+        for number in ids:
+            self.letters.pop(number, None)
+
+    def waiting(self):
+        names = [letter.route for letter in list(self.letters.values())]
+        return {name: names.count(name) for name in set(names)}
+
+
+class Day:
+    """Drives the lifecycle table and the couriers. Times are in seconds from noon."""
+
+    def __init__(self, *sections):
+        self.routes = routes(*(s if "mqtt" in s else {"url": NOWHERE} | s for s in sections))
+        self.outbox, self.second = MemoryOutbox(), 0
+        self.sent, self.attempts, self.down = [], [], set()
+        self.known, self.episodes = {}, {}
+        self.restart()
+
+    def restart(self):
+        self.couriers = [Courier(route, self.outbox, self.deliver) for route in self.routes]
+
+    def deliver(self, route, delivered):
+        self.attempts.append(self.second)
+        if route.name in self.down:
+            raise DeliveryError("no answer")
+        self.sent.append((self.second, route.name, delivered))
+
+    def move(self, trigger, channel="bore", priority="high", area=None):
+        current, before, _ = self.known.get(self.episodes.get(channel), (None, "normal", None))
+        events = []
+        if trigger == "raise":
+            current = alarm(channel, row=600 + len(self.known))
+            events = [AlarmEvent("raised", current)]
+        elif trigger == "clear":
+            current = replace(current, end_row=999, end_time=self.now)
+            events = [AlarmEvent("cleared", current)]
+        standing = current.end_row is None
+        after = TABLE[before, trigger, standing]
+        move = Transition(*current.key, self.now, trigger, before, after, standing, priority)
+        self.commit(events, [move], area)
+        self.known[current.key], self.episodes[channel] = (current, after, priority), current.key
+
+    def revise(self, channel="bore", **changes):
+        current, *rest = self.known[self.episodes[channel]]
+        self.known[current.key] = (current := replace(current, **changes), *rest)
+        self.commit([AlarmEvent("revised", current)], [])
+
+    def commit(self, events, moves, area=None):
+        found = notices(events, moves, self.known.get, lambda _: (area, None))
+        self.outbox.apply(post(self.routes, found, self.now))
+
+    def wait(self, seconds):
+        for _ in range(seconds):
+            for courier in self.couriers:
+                courier.step(self.now)
+            self.second += 1
+
+    @property
+    def now(self):
+        return NOON + self.second * SECOND
+
+    @property
+    def timeline(self):
+        return [(at, name, [one.alarm.channel for one in sent]) for at, name, sent in self.sent]
