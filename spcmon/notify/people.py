@@ -16,14 +16,21 @@ for _library in ("apprise", "oauthlib", "requests_oauthlib", "urllib3"):
     logging.getLogger(_library).propagate = False
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
-_LOGO_FREE = apprise.AppriseAsset(
-    app_id="spcmon", app_desc="spcmon", app_url="", image_url_mask="", image_url_logo=""
+_ASSET = apprise.AppriseAsset(
+    app_id="spcmon",
+    app_desc="spcmon",
+    app_url="",
+    image_url_mask="",
+    image_url_logo="",
+    # Sockets time out by themselves. A deadline would move the call to a shared pool of threads,
+    # where a hung server delays other routes and the end of the process.
+    service_timeout=0,
 )
 
 
 def service_at(url: str) -> Any:
     """The Apprise service that a URL names. Nothing is sent."""
-    service: Any = apprise.Apprise.instantiate(url, asset=_LOGO_FREE)
+    service: Any = apprise.Apprise.instantiate(url, asset=_ASSET)
     if service is None:
         raise ValueError(
             "this is not a URL that Apprise can use; write one such as "
