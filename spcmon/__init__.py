@@ -7,6 +7,8 @@ from typing import Any
 _HOMES = {
     "ART1": "spcmon.art.art1",
     "InputError": "spcmon.errors",
+    "Monitor": "spcmon.runtime.monitor",
+    "attach": "spcmon.runtime.attach",
     "replay": "spcmon.runtime.replay",
 }
 __all__ = list(_HOMES)

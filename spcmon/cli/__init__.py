@@ -4,17 +4,27 @@ import sys
 
 import typer
 
+from spcmon.cli.backup import backup
+from spcmon.cli.check import check
+from spcmon.cli.export import export
+from spcmon.cli.init import init
 from spcmon.cli.notify import notify
 from spcmon.cli.probe import probe
 from spcmon.cli.replay import replay
+from spcmon.cli.run import run
 from spcmon.cli.simulate import simulate
 from spcmon.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(init)
+app.command()(check)
 app.command()(probe)
 app.command()(notify)
 app.command()(replay)
 app.command()(simulate)
+app.command()(run)
+app.command()(export)
+app.command()(backup)
 
 
 @app.callback()

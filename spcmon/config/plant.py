@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, PlainValidator, SecretStr, TypeAdapter, ValidationInfo
+from pydantic import ByteSize, Field, PlainValidator, SecretStr, TypeAdapter, ValidationInfo
 
 from spcmon.config import quantities
 from spcmon.config.dashboard import DashboardSettings
+from spcmon.config.health import HealthSettings
 from spcmon.config.inheritance import Inheritance
 from spcmon.config.layout import Area, ChannelSection, ChannelSections, Length, Line
 from spcmon.engine.settings import FEWEST, ChannelSettings, Settings
@@ -51,6 +52,8 @@ class Config(Section):
     """A SQLite file, or a PostgreSQL URL."""
     retention: Length | None = None
     """The age at which samples are deleted. By default they are kept."""
+    min_free_disk: ByteSize = ByteSize(500_000_000)
+    """With less room than this beside a SQLite store, such as 2GB, an alarm is raised."""
     model: LocalPath | None = None
     """Named categories, from `spcmon teach`."""
     sources: tuple[AnySource, ...] = Field((), max_length=1000)
@@ -77,6 +80,8 @@ class Config(Section):
     """Who is told of which alarms."""
     dashboard: DashboardSettings = DashboardSettings()
     """The web pages."""
+    health: HealthSettings | None = None
+    """A port of their own for /healthz and /metrics, which the dashboard serves too."""
 
     @property
     def zone(self) -> ZoneInfo:

@@ -12,6 +12,7 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from filelock import FileLock, Timeout
+from pydantic import SecretStr
 
 from spcmon.errors import InputError
 
@@ -149,6 +150,10 @@ class Database:
         except (StoreError, OSError) as error:
             problem = f"cannot be opened as a store ({error})"
             raise InputError(self.name, problem, "check `store:` in the config") from None
+
+
+def revealed(place: str | Path | SecretStr) -> str | Path:
+    return place.get_secret_value() if isinstance(place, SecretStr) else place
 
 
 @contextmanager

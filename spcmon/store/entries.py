@@ -8,6 +8,16 @@ from spcmon.engine.step import Status
 from spcmon.records import Alarm, Baseline, Flags, Floats, Ints
 
 
+@dataclass
+class Vitals:
+    """What only the monitor's process can know about itself."""
+
+    queued: int = 0  # deliveries
+    busy_seconds: float = 0.0  # since it started
+    free_bytes: int | None = None
+    failing_routes: dict[str, str] = field(default_factory=dict)  # why, by the route's name
+
+
 @dataclass(frozen=True)
 class Pulse:
     """Whether the monitor is alive, and whether anything has changed."""
@@ -17,6 +27,7 @@ class Pulse:
     commits: int
     revision: int  # the last commit that changed an alarm, status, baseline, category or setting
     position: int  # in the journal
+    vitals: Vitals
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,22 @@
 """Answers questions about a store, from any process, while its monitor runs or not."""
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, SecretStr, TypeAdapter
 
 from spcmon.engine.inputs import Entry, from_json
 from spcmon.engine.settings import Settings
 from spcmon.engine.step import Status
+from spcmon.errors import InputError
 from spcmon.records import NO_TIME, Alarm, Baseline, Category
 from spcmon.store import schema
-from spcmon.store.database import Database
+from spcmon.store.database import Database, StoreError, revealed
 from spcmon.store.entries import (
     AlarmState,
     Audit,
@@ -24,6 +26,7 @@ from spcmon.store.entries import (
     Reject,
     SourceHealth,
     StoredAlarm,
+    Vitals,
 )
 from spcmon.store.journal import Journal
 from spcmon.store.mail import Inbox
@@ -33,7 +36,8 @@ from spcmon.store.traces import Traces
 Record = TypeVar("Record")
 Query: TypeAlias = "sa.Select[*tuple[Any, ...]]"
 FOREVER = 2**62
-_CATEGORIES = TypeAdapter(list[Category])
+_LOSSLESS = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex", ser_json_inf_nan="constants")
+CATEGORY = TypeAdapter(tuple[Category], config=_LOSSLESS)  # a bare dataclass would take no config
 _ALARM_FIELDS = len(fields(Alarm))
 
 
@@ -71,7 +75,9 @@ class Reader:
         self.database.close()
 
     def pulse(self) -> Pulse:
-        return self._records(Pulse, _select(Pulse, schema.monitor))[0]
+        with self.database.reading() as connection:
+            row = connection.execute(_select(Pulse, schema.monitor)).one()._asdict()
+        return Pulse(**row | {"vitals": Vitals(**row["vitals"] or {})})
 
     def journal(self) -> Journal:
         return Journal(self.database, self.pulse().position)
@@ -123,15 +129,18 @@ class Reader:
             self._traces.refresh(connection)
             return self._traces.between(connection, channel, span, by, detail)
 
-    def baselines(self, channel: str) -> list[Baseline]:
+    def baselines(self, channel: str | None = None) -> list[Baseline]:
         table = schema.baselines
-        query = _select(Baseline, table).filter_by(channel=channel)
+        query = _select(Baseline, table)
+        if channel is not None:
+            query = query.filter_by(channel=channel)
         return self._records(Baseline, query.order_by(table.c.row, table.c.version))
 
     def alarms(
         self,
         *,
         ids: Collection[int] | None = None,
+        key: tuple[str, str, int] | None = None,
         channel: str | None = None,
         category: str | None = None,
         start: int | None = None,
@@ -153,6 +162,8 @@ class Reader:
             query = query.where(states.state != "normal")
         if ids is not None:
             query = query.where(alarms.id.in_(ids))
+        if key is not None:
+            query = query.where(sa.tuple_(*alarms[schema.ALARM_KEY]) == key)
         if channel is not None:
             query = query.where(alarms.channel == channel)
         if category is not None:
@@ -181,7 +192,7 @@ class Reader:
     def categories(self) -> list[Category]:
         query = sa.select(schema.categories.c.body).order_by(schema.categories.c.id)
         with self.database.reading() as connection:
-            return _CATEGORIES.validate_python(connection.scalars(query).all())
+            return [CATEGORY.validate_json(body)[0] for body in connection.scalars(query)]
 
     def sources(self) -> list[SourceHealth]:
         rejects = schema.rejects.c
@@ -244,6 +255,17 @@ class Reader:
         baseline = self._baselines.get((name, status.context))
         approver = self._approvals.get((name, status.context, baseline.version if baseline else -1))
         return Channel(name, self._settings[1].of(name), status, baseline, approver)
+
+
+@contextmanager
+def reading(place: str | Path | SecretStr) -> Iterator[Reader]:
+    """For a command that cannot wait for a store to come back."""
+    with Reader.open(revealed(place)) as reader:
+        try:
+            yield reader
+        except StoreError as error:
+            problem = f"the store cannot be read ({error})"
+            raise InputError(reader.database.name, problem, "try again") from None
 
 
 def _select(kind: type, table: sa.Table) -> Query:

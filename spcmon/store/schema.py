@@ -12,14 +12,17 @@ from sqlalchemy.dialects import postgresql, sqlite
 metadata = sa.MetaData()
 
 
-class Text(sa.TypeDecorator[str]):
+def storable(text: str) -> str:
     """Escapes what a database would refuse, so that no message can make every commit fail."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
+
+class Text(sa.TypeDecorator[str]):
     impl = sa.Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+        return value and storable(value)
 
 
 Serial = Int().with_variant(sa.Integer, "sqlite")  # there, only INTEGER keys count by themselves
@@ -39,7 +42,7 @@ def _table(name: str, key: str, /, **columns: Any) -> sa.Table:
 # A `revision` is the number of the commit that last changed a row.
 monitor = _table(
     "monitor", "id", id=Int, run=Text, running=Boolean, heartbeat=Int, commits=Int, revision=Int,
-    position=Int,
+    position=Int, vitals=sa.JSON,
 )  # fmt: skip
 
 # The journal. Every input has a position, and so has each sample of a batch.
@@ -92,7 +95,7 @@ audit = _table(
     "audit", "id", id=Serial, time=Int, who=Text, trigger=Text, why=Text, channel=Text,
     detector=Text, row=Int, before=Text, after=Text, until=Int, cause=Text, action=Text, stored=Int,
 )  # fmt: skip
-categories = _table("categories", "id", id=Text, body=sa.JSON)
+categories = _table("categories", "id", id=Text, body=Text)
 
 # The world outside.
 sources = _table(

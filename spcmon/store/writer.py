@@ -13,12 +13,12 @@ from spcmon.engine.inputs import Rebaseline, to_json
 from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
 from spcmon.errors import InputError
-from spcmon.records import Batch, Ints, Tick
+from spcmon.records import Batch, Category, Ints, Tick
 from spcmon.store import schema
 from spcmon.store.database import Database
-from spcmon.store.entries import Approve, Audit, Reject, SourceHealth
+from spcmon.store.entries import Approve, Audit, Channel, Reject, SourceHealth, Vitals
 from spcmon.store.journal import read_names, write_block
-from spcmon.store.reader import Reader
+from spcmon.store.reader import CATEGORY, Reader
 from spcmon.store.samples import Samples
 
 EXAMPLES = 20  # rejected messages kept, for each source and reason
@@ -41,6 +41,14 @@ class Writer:
         self._slots: dict[tuple[str, str], int] = defaultdict(int)
         self._forget()
 
+    @property
+    def pending(self) -> bool:
+        return bool(self._rows or self._samples or self._touched)
+
+    @property
+    def channels(self) -> int:
+        return len(self._ids)
+
     def record(self, step: Step, settings: Settings, now: int) -> None:
         """Journals an input, with everything that it caused."""
         if isinstance(step.input, Batch):
@@ -50,14 +58,13 @@ class Writer:
             self._put(schema.inputs, position=self.position, kind=kind, stored=now, body=body)
             self.position += 1
         changed = step.alarms or step.transitions or step.statuses or step.baselines
-        if changed or step.categories or not isinstance(step.input, Batch | Tick):
+        if changed or not isinstance(step.input, Batch | Tick):
             self._revision = self._commits + 1
         for status in step.statuses:
             self._put(schema.statuses, **asdict(status), revision=self._revision)
         for baseline in step.baselines:
             self._put(schema.baselines, **vars(baseline), revision=self._revision)
-        for category in step.categories:
-            self._put(schema.categories, id=category.id, body=vars(category))
+        self.categories(step.categories)
         self._record_alarms(step, settings, now)
         self._record_transitions(step, now)
         if isinstance(command := step.input, Rebaseline) and not step.refusal:
@@ -66,12 +73,22 @@ class Writer:
                     Audit(command.time, command.who, "rebaseline", command.why, channel), now
                 )
 
+    def categories(self, categories: Iterable[Category]) -> None:
+        for category in categories:
+            self._revision = self._commits + 1
+            self._put(
+                schema.categories, id=category.id, body=CATEGORY.dump_json((category,)).decode()
+            )
+
+    def vitals(self, vitals: Vitals) -> None:
+        self._put(schema.monitor, id=0, vitals=asdict(vitals))
+
     def audit(self, line: Audit, now: int) -> None:
         self._put(schema.audit, **vars(line), stored=now)
 
-    def approve(self, command: Approve, now: int) -> str | None:
+    def approve(self, command: Approve, channels: Iterable[Channel], now: int) -> str | None:
         """Returns why not, if it changed nothing."""
-        current = {channel.name: channel.baseline for channel in self.reader.channels()}
+        current = {channel.name: channel.baseline for channel in channels}
         found = [current.get(name) for name in command.channels]
         for name, baseline in zip(command.channels, found, strict=True):
             if baseline is None or baseline.problem:
@@ -96,8 +113,12 @@ class Writer:
         """Forgets the health of all other sources, but not how far they were read."""
         self.sources = {name: self.source(name) for name in names}
         self._touched &= self.sources.keys()
-        gone = schema.sources.c.name.not_in(self.sources)
+        gone = schema.sources.c.name.not_in(list(self.sources))
         self._afterwards.append(schema.sources.delete().where(gone))
+
+    def disconnect_sources(self, now: int) -> None:
+        for health in map(self.source, self.sources):
+            health.connected, health.since, health.news = False, now, "not connected"
 
     def move(self, source: str, positions: Mapping[str, Any]) -> None:
         """Notes how far the parts of a source have been read. None forgets a part."""
@@ -114,13 +135,12 @@ class Writer:
         self, withdraw: Iterable[str], rewrite: Mapping[str, str], add: Iterable[Mapping[str, Any]]
     ) -> None:
         """Drops the escalations of some alarms, rewrites the letters of others, and adds more."""
-        letters = schema.outbox
-        for alarm in withdraw:
-            self._first.append(letters.delete().filter_by(alarm=alarm, escalation=True))
-        for alarm, notice in rewrite.items():
-            self._first.append(letters.update().filter_by(alarm=alarm).values(notice=notice))
+        self._first += [
+            (_WITHDRAW, [{"about": alarm} for alarm in withdraw]),
+            (_REWRITE, [{"about": alarm, "notice": text} for alarm, text in rewrite.items()]),
+        ]
         for letter in add:
-            self._put(letters, **letter)
+            self._put(schema.outbox, **letter)
 
     def commit(self, now: int, running: bool = True) -> None:
         """Writes all that was noted, in one transaction. Raises `StoreError` if it cannot."""
@@ -142,8 +162,9 @@ class Writer:
         raise InputError(self.database.name, problem, "run only one, and start this one again")
 
     def _write(self, connection: sa.Connection) -> None:
-        for statement in self._first:
-            connection.execute(statement)
+        for statement, parameters in self._first:
+            if parameters:
+                connection.execute(statement, parameters)
         if samples := Samples.join(self._samples):
             write_block(connection, samples)
         for table, rows in self._rows.items():
@@ -161,7 +182,7 @@ class Writer:
     def _forget(self) -> None:
         self._samples: list[Samples] = []
         self._rows: dict[sa.Table, dict[object, dict[str, Any]]] = defaultdict(dict)
-        self._first: list[sa.Executable] = []
+        self._first: list[tuple[sa.Executable, list[dict[str, str]]]] = []
         self._afterwards: list[sa.Executable] = []
         self._moved: dict[tuple[str, str], Any] = {}
         self._touched: set[str] = set()
@@ -213,4 +234,7 @@ class Writer:
 
 
 _BEAT = schema.monitor.update().where(schema.monitor.c.commits == sa.bindparam("seen"))
+_ABOUT = schema.outbox.c.alarm == sa.bindparam("about")
+_WITHDRAW = schema.outbox.delete().where(_ABOUT, schema.outbox.c.escalation)
+_REWRITE = schema.outbox.update().where(_ABOUT)
 _LOGGED = [*schema.ALARM_KEY, "pattern", "category", "explanation", "stored"]

@@ -1,0 +1,50 @@
+"""A store's history, in the tables that `replay` makes of a recorded run."""
+
+from datetime import timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from spcmon.config.plant import Config
+from spcmon.records import Baseline, Batch
+from spcmon.report.outcome import Tables
+from spcmon.report.results import Tally
+from spcmon.store.reader import Reader
+from spcmon.store.schema import storable
+
+
+def stored_tables(reader: Reader, config: Config) -> Tables:
+    """The alarms are read first, so the samples cover them though the monitor goes on."""
+    episodes = [stored.alarm for stored in reversed(reader.alarms())]
+    baselines: dict[str, list[Baseline]] = {}
+    for baseline in reader.baselines():
+        baselines.setdefault(baseline.channel, []).append(baseline)
+    return Tables(_zone(reader, config), reader.settings(), _tally(reader), episodes, baselines)
+
+
+def _tally(reader: Reader) -> Tally:
+    """Channels come in the order of their first samples, and then those that have had none."""
+    journal = reader.journal()
+    ids = {storable(name): id_ for id_, name in enumerate(journal.names)}
+    channels = (channel.name for channel in reader.channels())
+    names = tuple(sorted(channels, key=lambda name: (ids.get(name, len(ids)), name)))
+    index = np.zeros(len(journal.names) + 1, np.int32)
+    index[[ids.get(name, -1) for name in names]] = np.arange(len(names))
+    tally = Tally(names)
+    for samples in journal.samples():
+        taken = samples.accepted()
+        tally.add(Batch(names, index[taken.channel], taken.time, taken.value, taken.good))
+    return tally
+
+
+def _zone(reader: Reader, config: Config) -> tzinfo | None:
+    """Where only files are followed and no zone is named, times are given as the files do."""
+    files = [source for source in config.sources if source.type == "file"]
+    if "timezone" in config.model_fields_set or not files or len(files) < len(config.sources):
+        return config.zone
+    if named := next((file.read.timezone for file in files if file.read.timezone), None):
+        return ZoneInfo(named)
+    bookmarks = (mark for file in files for mark in reader.positions(file.name).values())
+    states = (mark["state"] for mark in bookmarks if isinstance(mark, dict) and mark["state"])
+    offset = next((state["offset"] for state in states if state["offset"] is not None), None)
+    return None if offset is None else timezone(timedelta(seconds=offset))

@@ -1,0 +1,96 @@
+"""All sources, and the one bounded queue through which they reach the monitor."""
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from spcmon.sources.feed import Feed
+from spcmon.sources.protocol import Delivery, Positions
+from spcmon.sources.settings import SourceSettings
+
+QUEUE = 16  # deliveries; when it is full the sources stop reading
+LARGE_COMMIT = 200_000  # samples
+
+
+class Feeds:
+    def __init__(self, positions: Callable[[str], Positions]) -> None:
+        self.queue: queue.Queue[Delivery] = queue.Queue(QUEUE)
+        self.running: dict[str, Feed] = {}
+        self._positions = positions
+        self._ended: set[str] = set()
+
+    @property
+    def ended(self) -> bool:
+        """Whether nothing more can come, as when the only source was a pipe that has closed."""
+        return bool(self.running) and self._ended >= self.running.keys()
+
+    def prepare(self, sources: Sequence[SourceSettings]) -> dict[str, Feed]:
+        """A feed for each source, connecting to nothing. One that has not changed is the same."""
+        same = {name: feed for name, feed in self.running.items() if feed.settings in sources}
+        return {
+            source.name: same.get(source.name)
+            or Feed(source, self.queue, partial(self._positions, source.name))
+            for source in sources
+        }
+
+    def retire(self, staying: dict[str, Feed], commit: Callable[[list[Delivery]], None]) -> None:
+        """Stops all other feeds, once what they have read is committed and acknowledged."""
+        leaving = [feed for feed in self.running.values() if feed not in staying.values()]
+        if not leaving:
+            return
+        for feed in leaving:
+            feed.pause()
+        for _ in range(100):  # one that is still connecting has nothing to hand over
+            resting = all(feed.resting for feed in leaving)
+            commit(self.take(0 if resting else 0.02, everything=True))
+            if resting:
+                break
+        for feed in leaving:
+            feed.stop(timeout=3)
+        commit(self.take(0, everything=True))
+        self.running = {name: feed for name, feed in self.running.items() if feed not in leaving}
+
+    def start(self, feeds: dict[str, Feed]) -> None:
+        new = [feed for name, feed in feeds.items() if name not in self.running]
+        self.running = feeds
+        for feed in new:
+            feed.start()
+
+    def abandon(self) -> None:
+        """Disconnects at once. The senders keep what was not acknowledged."""
+        for feed in self.running.values():
+            feed.pause()
+        for feed in self.running.values():
+            feed.stop(timeout=3)
+        self.running = {}
+
+    def offer(self, delivery: Delivery, wait: float) -> bool:
+        with suppress(queue.Full):
+            self.queue.put(delivery, timeout=wait)
+            return True
+        return False
+
+    def take(self, wait: float, *, everything: bool = False) -> list[Delivery]:
+        """What is queued, without waiting for more: brokers and clients are waiting on us."""
+        taken: list[Delivery] = []
+        size = 0
+        with suppress(queue.Empty):
+            while len(taken) < QUEUE and (everything or size < LARGE_COMMIT):
+                taken.append(self.queue.get(timeout=0 if taken else wait))
+                size += len(taken[-1].batch)
+        return taken
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            if isinstance(delivery.receipt, Receipt):
+                delivery.receipt.set()
+            else:
+                self.running[delivery.source].acknowledge(delivery)
+            if any(notice.kind == "ended" for notice in delivery.notices):
+                self._ended.add(delivery.source)
+
+
+class Receipt(threading.Event):
+    """Set once samples that came from Python, rather than from a feed, are stored."""

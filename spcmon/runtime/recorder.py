@@ -1,0 +1,130 @@
+"""Passes inputs through the graph, and notes all that they cause for the next commit."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from spcmon.engine.inputs import Condition, Input
+from spcmon.engine.step import Refused, Step
+from spcmon.notify import routing
+from spcmon.notify.notices import Key, Known, notices
+from spcmon.notify.settings import Route
+from spcmon.records import NO_TIME, SECOND, Batch
+from spcmon.runtime.feeds import Receipt
+from spcmon.runtime.graph import Graph
+from spcmon.sources.protocol import Delivery, Notice
+from spcmon.store.entries import Reject
+from spcmon.store.writer import Writer
+
+LOGGED_ALARMS = 20  # of one commit
+_PROBLEMS = {
+    "late": "older than the channel's latest sample",
+    "duplicate": "the same as the channel's latest sample",
+    "future": "its time is in the future",
+    "too_many_channels": "there are as many channels as max_channels allows",
+    "bad_quality": "its source calls it bad, so it is stored but not charted",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, graph: Graph, writer: Writer) -> None:
+        self.graph, self._writer = graph, writer
+        self._steps: list[Step] = []
+        self._complained: dict[tuple[str, str], int] = {}
+
+    def feed(self, item: Input, now: int) -> Step:
+        step = self.graph.feed(item)
+        self._writer.record(step, self.graph.engine.settings, now)
+        if step.alarms or step.transitions:
+            self._steps.append(step)
+        return step
+
+    def receive(self, delivery: Delivery, now: int) -> None:
+        source = delivery.source
+        self._writer.move(source, delivery.positions)
+        for notice in delivery.notices:
+            self._hear(source, notice, now)
+        for each in delivery.rejected:
+            example = Reject(source, each.reason, now, each.place, each.problem, each.excerpt)
+            self._reject(example, each.count)
+        if not len(delivery.batch):
+            return
+        batch = self.graph.engine.settings.tags_first(replace(delivery.batch, source=source))
+        for refused in self.feed(batch, now).rejects:
+            self._reject(_example(source, refused, now), refused.count)
+        self._count_bad_quality(batch, now)
+        health, newest = self._writer.source(source), int(batch.time.max())
+        health.samples += len(batch)
+        health.connected |= isinstance(delivery.receipt, Receipt)
+        health.arrival, health.behind = now, delivery.behind
+        health.lag = None if newest == NO_TIME else max(now - newest, 0)
+
+    def post(self, routes: Sequence[Route], now: int) -> bool:
+        """Puts what the alarms call for into the outbox, and says whether there is a new letter."""
+        if not (routes and self._steps):
+            return False
+        events = [event for step in self._steps for event in step.alarms]
+        moves = [move for step in self._steps for move in step.transitions]
+        post = routing.post(routes, notices(events, moves, self._recall, self._place), now)
+        self._writer.post(post.withdraw, post.rewrite, map(vars, post.add))
+        return bool(post.add)
+
+    def announce(self) -> None:
+        """Logs the alarms that have been committed."""
+        steps, self._steps = self._steps, []
+        events = [event for step in steps for event in step.alarms if event.change != "revised"]
+        for event in events[:LOGGED_ALARMS]:
+            alarm = event.alarm
+            if event.change == "raised":
+                log.warning("Alarm on %s: %s: %s", alarm.channel, alarm.pattern, alarm.explanation)
+            else:
+                log.info("Cleared on %s: %s", alarm.channel, alarm.pattern)
+        if len(events) > LOGGED_ALARMS:
+            log.warning("And %d more alarms raised or cleared", len(events) - LOGGED_ALARMS)
+
+    def _hear(self, source: str, notice: Notice, now: int) -> None:
+        health = self._writer.source(source)
+        health.news = notice.text
+        if notice.kind == "gap":
+            for standing in (True, False):
+                self.feed(Condition(source, "gap", standing, notice.time, notice.text), now)
+            return
+        health.connected, health.since = notice.kind == "connected", notice.time
+        down = notice.kind == "disconnected"
+        log.log(logging.WARNING if down else logging.INFO, "%s: %s", source, notice.text)
+        self.feed(Condition(source, "disconnected", down, notice.time, notice.text), now)
+
+    def _count_bad_quality(self, batch: Batch, now: int) -> None:
+        if len(bad := np.flatnonzero(~batch.good)):
+            channel, value = batch.names[batch.channel[bad[-1]]], f"{batch.value[bad[-1]]:g}"
+            example = Reject(
+                batch.source, "bad_quality", now, channel, _PROBLEMS["bad_quality"], value
+            )
+            self._reject(example, len(bad))
+
+    def _reject(self, example: Reject, count: int) -> None:
+        self._writer.reject(example, count)
+        kind = example.source, example.reason
+        if example.time - self._complained.get(kind, 0) > 60 * SECOND:
+            self._complained[kind] = example.time
+            total = self._writer.source(example.source).rejected[example.reason]
+            words = example.source, total, example.reason, example.place, example.problem
+            log.warning("%s: %d counted as %s so far; the last, from %s: %s", *words)
+
+    def _recall(self, key: Key) -> Known | None:
+        found = self._writer.reader.alarms(key=key)
+        return (found[0].alarm, found[0].state, found[0].priority) if found else None
+
+    def _place(self, channel: str) -> tuple[str | None, str | None]:
+        own = self.graph.engine.settings.of(channel)
+        return own.area or None, own.line or None
+
+
+def _example(source: str, refused: Refused, now: int) -> Reject:
+    when = "" if refused.time is None else f" at {np.datetime64(refused.time, 'us')}Z"
+    excerpt = f"{refused.value:g}{when}"
+    return Reject(source, refused.reason, now, refused.channel, _PROBLEMS[refused.reason], excerpt)

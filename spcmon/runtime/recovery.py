@@ -1,0 +1,31 @@
+"""Brings an engine to the state that a store's journal ends in."""
+
+import numpy as np
+
+from spcmon.engine.engine import Engine
+from spcmon.engine.inputs import Resume
+from spcmon.engine.snapshot import Snapshot
+from spcmon.records import SECOND, Batch, Tick
+from spcmon.store.journal import Journal
+
+
+def recover(journal: Journal) -> Engine:
+    """Restores the last snapshot and replays what follows. What that causes is stored already."""
+    start, engine = 0, Engine()
+    if found := journal.snapshot():
+        start, shared, channels = found
+        engine = Engine.restore(Snapshot(shared, channels))
+    for item in journal.inputs(start):
+        engine.feed(item)
+    return engine
+
+
+def warm_up() -> None:
+    """Takes a spare engine through a fault, so that no kernel is compiled while a source waits."""
+    rows = np.arange(1000)
+    values = np.random.default_rng(0).normal(size=len(rows)) + 6 * (rows // 100 == 7)
+    engine = Engine()
+    engine.feed(Resume(len(rows) * SECOND))
+    engine.feed(Batch(("spare",), np.zeros(len(rows), np.int32), rows * SECOND, values, rows >= 0))
+    engine.feed(Tick(2 * len(rows) * SECOND))
+    Engine.restore(engine.save())

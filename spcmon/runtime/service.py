@@ -1,0 +1,108 @@
+"""Runs a monitor as a service: with signals, logs, a health port and a watched config."""
+
+import gc
+import logging
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from socketserver import ThreadingMixIn
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+
+from spcmon.config.health import HealthSettings
+from spcmon.errors import InputError
+from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.reloader import Reloader
+from spcmon.store.health import health_app
+
+LOOK_EVERY = 0.5
+_STOPS = ("SIGINT", "SIGTERM", "SIGBREAK")  # the last is how a Windows service wrapper asks
+
+log = logging.getLogger(__name__)
+
+
+def serve(monitor: Monitor, *chores: Callable[[], None], config: Path | None = None) -> None:
+    """Runs an entered monitor on the main thread until it is told to stop.
+
+    `chores` are called twice a second on another thread, and `config` is reloaded when it changes.
+    """
+    handlers: dict[str, Callable[[], None]] = dict.fromkeys(_STOPS, monitor.stop)
+    if config:
+        reloader = Reloader(config, monitor)
+        chores, handlers["SIGHUP"] = (*chores, reloader.look), reloader.ask
+    with ExitStack() as stack:
+        if monitor.config.health:
+            stack.enter_context(_health_port(monitor, monitor.config.health))
+        stack.enter_context(_handling(handlers))
+        stack.enter_context(_repeating(chores))
+        gc.freeze()  # or each full collection would walk all of numba and pandas, as samples wait
+        monitor.run()
+
+
+@contextmanager
+def _handling(handlers: dict[str, Callable[[], None]]) -> Iterator[None]:
+    def handle(number: int, _: object) -> None:
+        handlers[signal.Signals(number).name]()
+
+    known = [getattr(signal, name) for name in handlers if hasattr(signal, name)]
+    before = {number: signal.signal(number, handle) for number in known}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _repeating(chores: tuple[Callable[[], None], ...]) -> Iterator[None]:
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(LOOK_EVERY):
+            for chore in chores:
+                try:
+                    chore()
+                except Exception:  # none of them is worth the monitor, or the others
+                    log.exception("A background task failed")
+
+    thread = threading.Thread(target=repeat, name="chores", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+class _Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+
+
+class _Server6(_Server):
+    address_family = socket.AF_INET6
+
+
+class _Request(WSGIRequestHandler):
+    timeout = 10
+
+    def log_message(self, format: str, *args: object) -> None:
+        """A probe every few seconds would drown the log."""
+
+
+@contextmanager
+def _health_port(monitor: Monitor, settings: HealthSettings) -> Iterator[None]:
+    address = settings.host, settings.port
+    try:
+        server = (_Server6 if ":" in settings.host else _Server)(address, _Request)
+    except OSError as error:
+        problem = f"cannot listen on {settings.host}:{settings.port} ({error.strerror})"
+        raise InputError("health", problem, "choose another host or port") from None
+    server.set_app(health_app(monitor.reader))
+    threading.Thread(target=server.serve_forever, args=(0.1,), name="health", daemon=True).start()
+    with server:
+        try:
+            yield
+        finally:
+            server.shutdown()

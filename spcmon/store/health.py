@@ -1,0 +1,114 @@
+"""/healthz and /metrics. Both come from the store, so they tell the truth about a dead monitor."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from spcmon.records import SECOND
+from spcmon.store.database import StoreError
+from spcmon.store.entries import Pulse
+from spcmon.store.mail import Outbox
+from spcmon.store.reader import Reader
+
+STALLED_AFTER = 15  # seconds without a commit
+
+
+def health(reader: Reader) -> tuple[bool, dict[str, Any]]:
+    """Whether samples are being stored, and details that name nothing of the plant."""
+    try:
+        pulse, sources = reader.pulse(), reader.sources()
+    except StoreError:
+        return False, {"status": "store unavailable"}
+    down = sum(not source.connected for source in sources)
+    failing = len(pulse.vitals.failing_routes)
+    alive = _is_alive(pulse)
+    if alive:
+        status = "degraded" if down or failing else "ok"
+    else:
+        status = "stalled" if pulse.running else "stopped"
+    age = round(_age(pulse), 1) if pulse.heartbeat else None
+    counts = {"sources": len(sources), "sources_down": down, "routes_failing": failing}
+    return alive, {"status": status, "seconds_since_commit": age, **counts}
+
+
+class Metrics(Collector):
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def collect(self) -> Iterator[Metric]:
+        reader = self._reader
+        pulse, sources = reader.pulse(), reader.sources()
+        vitals, letters = pulse.vitals, Outbox(reader.database).waiting()
+        yield _family("up", "1 while the monitor is storing samples", _is_alive(pulse))
+        yield _family("commit_age_seconds", "Time since the last commit", _age(pulse))
+        yield _family("commits_total", "Transactions of the monitor", pulse.commits)
+        yield _family("busy_seconds_total", "Time spent on commits", vitals.busy_seconds)
+        yield _family("queued_deliveries", "Deliveries waiting for a commit", vitals.queued)
+        yield _family("disk_free_bytes", "Room on a SQLite store's disk", vitals.free_bytes)
+        for name, words, values in (
+            ("samples_total", "Samples received", {s.name: s.samples for s in sources}),
+            ("source_connected", "1 while connected", {s.name: s.connected for s in sources}),
+            ("source_lag_seconds", "Age of the last samples on arrival",
+             {s.name: s.lag and s.lag / SECOND for s in sources}),
+        ):  # fmt: skip
+            yield _family(name, words, values, "source")
+        rejected = {(s.name, why): n for s in sources for why, n in s.rejected.items()}
+        yield _family("rejected_total", "Rejected or of bad quality", rejected, "source", "reason")
+        modes = Counter(channel.status.mode for channel in reader.channels())
+        yield _family("channels", "Channels, by what is done with their samples", modes, "mode")
+        states = Counter((alarm.state, alarm.priority) for alarm in reader.states())
+        yield _family("alarms", "Alarms that are not normal", states, "state", "priority")
+        yield _family("outbox_letters", "Notifications not sent yet", letters, "route")
+        failing = dict.fromkeys(vitals.failing_routes, 1)
+        yield _family("route_failing", "1 while sending fails", failing, "route")
+
+
+def health_app(reader: Reader) -> WSGIApplication:
+    registry = CollectorRegistry()
+    registry.register(Metrics(reader))
+
+    def answer(page: str) -> tuple[bool, str, bytes]:
+        if page == "healthz":
+            alive, details = health(reader)
+            return alive, "application/json", json.dumps(details).encode()
+        try:
+            return True, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(registry)
+        except StoreError:
+            return False, "text/plain", b"The store is unavailable.\n"
+
+    def app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        page = environ.get("PATH_INFO", "").rpartition("/")[2]
+        if page not in ("healthz", "metrics"):
+            start_response("404 Not Found", [("Content-Type", "text/plain")])
+            return [b"There are only /healthz and /metrics here.\n"]
+        well, kind, body = answer(page)
+        headers = [("Content-Type", kind), ("Cache-Control", "no-store")]
+        start_response("200 OK" if well else "503 Service Unavailable", headers)
+        return [body]
+
+    return app
+
+
+def _age(pulse: Pulse) -> float:
+    return time.time() - (pulse.heartbeat or 0) / SECOND
+
+
+def _is_alive(pulse: Pulse) -> bool:
+    return bool(pulse.running) and _age(pulse) < STALLED_AFTER
+
+
+def _family(name: str, words: str, values: Any, *labels: str) -> Metric:
+    """`values` is one number, or a number for each label or tuple of labels. None is left out."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"spcmon_{name}", words, labels=labels)
+    for key, value in (values if isinstance(values, Mapping) else {(): values}).items():
+        if value is not None:
+            family.add_metric([key] if isinstance(key, str) else key, float(value))
+    return family
