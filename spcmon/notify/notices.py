@@ -50,8 +50,6 @@ def notices(
     for move in transitions:
         if move.row is None or (change := _CHANGES.get(move.trigger)) is None:
             continue
-        if move.trigger in ("suppress", "unsuppress") and not move.standing:
-            continue  # A line that stops and starts does not reopen old alarms.
         key = move.channel, move.detector, move.row
         if alarm := alarms.get((key, change)):
             yield notice(change, alarm, move.after, move.priority)

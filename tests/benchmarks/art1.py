@@ -3,7 +3,7 @@
 import time
 
 import numpy as np
-from artlib.optimized.backends.cpp.ART1 import ART1 as ArtlibART1
+from artlib.optimized.backends.cpp.ART1 import ART1
 from artlib.optimized.backends.cpp.BinaryFuzzyART import BinaryFuzzyART
 
 import spcmon
@@ -35,7 +35,7 @@ def main():
         ours = spcmon.ART1(VIGILANCE).fit(rows)
         assert ours.n_categories_ == categories
         peers = {
-            "ART1": ArtlibART1(rho=VIGILANCE / 2, L=2.0),  # It divides the match by 256, not 128.
+            "ART1": ART1(rho=VIGILANCE / 2, L=2.0),  # It divides the match by 256, not 128.
             "BinaryFuzzyART": BinaryFuzzyART(rho=VIGILANCE),
         }
         for method in ("fit", "predict"):

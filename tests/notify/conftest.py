@@ -1,15 +1,3 @@
-import pytest
+from tests.notify.servers import mailbox, webhook
 
-from tests.notify.servers import mail_server, web_server
-
-
-@pytest.fixture
-def mailbox():
-    with mail_server() as server:
-        yield server
-
-
-@pytest.fixture
-def webhook():
-    with web_server() as server:
-        yield server
+__all__ = ["mailbox", "webhook"]

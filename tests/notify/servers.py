@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
 from aiosmtpd.controller import Controller
 from paho.mqtt.client import CallbackAPIVersion, Client
 
@@ -32,13 +33,13 @@ class Mailbox:
         return "250 OK"
 
 
-@contextmanager
-def mail_server():
-    mailbox = Mailbox()
-    server = Controller(mailbox, HOST, mailbox.port, ready_timeout=PATIENCE, server_hostname=HOST)
+@pytest.fixture
+def mailbox():
+    handler = Mailbox()
+    server = Controller(handler, HOST, handler.port, ready_timeout=PATIENCE, server_hostname=HOST)
     server.start()
     try:
-        yield mailbox
+        yield handler
     finally:
         server.stop()
 
@@ -57,8 +58,8 @@ class Hook(BaseHTTPRequestHandler):
         pass
 
 
-@contextmanager
-def web_server():
+@pytest.fixture
+def webhook():
     """Answers with `status`, once `gate` is open."""
     with ThreadingHTTPServer((HOST, 0), Hook) as server:
         server.posts, server.status, server.gate = [], 200, threading.Event()

@@ -152,14 +152,6 @@ def test_mqtt_is_told_of_every_change_in_order_after_an_outage():
     ]
 
 
-def test_a_line_that_stops_says_nothing_of_closed_alarms():
-    day = Day(SCADA)
-    for trigger in ("raise", "clear", "acknowledge", "suppress", "unsuppress"):
-        day.move(trigger)
-    day.wait(1)
-    assert [one.change for one in day.sent[0][2]] == ["raised", "cleared", "acknowledged"]
-
-
 NOTICES = st.builds(
     lambda change, channel, row, end: Notice(
         change,
