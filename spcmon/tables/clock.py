@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, SECOND, Indexes, Ints
-from spcmon.tables.dates import DAY, HOUR, MINUTE, Stamps, settle_order
+from spcmon.tables.dates import DAY, HOUR, MINUTE, ORDERS, Stamps, UnclearDatesError, settle_order
 from spcmon.tables.hints import DateOrder, Hints, Mark
 from spcmon.tables.numbers import as_text, read_numbers
 
@@ -65,12 +65,17 @@ class Hand:
     mark: Mark = "."
     rest: tuple[int, ...] = ()  # the month and the day, after a calendar's year
 
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.column, *self.rest
+
 
 @dataclass
 class Clock:
     """The sum of its hands: a stamp alone, or a date and a time of day, perhaps milliseconds."""
 
     hands: tuple[Hand, ...]
+    witness: Hand | None  # a second time, in numbers
     hints: Hints
     place: str
     order: DateOrder | None = None
@@ -81,7 +86,11 @@ class Clock:
 
     @property
     def columns(self) -> list[int]:
-        return [column for hand in self.hands for column in (hand.column, *hand.rest)]
+        return [column for hand in self.hands for column in hand.columns]
+
+    @property
+    def witness_columns(self) -> tuple[int, ...]:
+        return self.witness.columns if self.witness else ()
 
     def dates(self, tables: Iterable[pa.Table]) -> Iterator[tuple[Stamps, Ints | int]]:
         """The evidence on whether day or month comes first."""
@@ -92,12 +101,22 @@ class Clock:
                 yield Stamps.of(as_text(table.column(self.hands[0].column))), clock
 
     def settle(self, head: pa.Table) -> None:
-        self.order = self.hints.date_order or settle_order(
-            self.dates([head]), self.place, whole=False
-        )
+        self.order = self.hints.date_order
+        try:
+            self.order = self.order or settle_order(self.dates([head]), self.place, whole=False)
+        except UnclearDatesError:
+            if not (self.witness and (order := self._witnessed_order(head, self.witness))):
+                raise
+            self.order = order
         wall = self._read(self.hands[0], head)[0]
         steps = np.sign(np.diff(wall[wall != NO_TIME]))
         self.newest_first = bool(steps.sum() < 0) and self.hands[0].kind != "time of day"
+
+    def _witnessed_order(self, head: pa.Table, witness: Hand) -> DateOrder | None:
+        stamps = Stamps.of(as_text(head.column(self.hands[0].column)))
+        days = self._read(witness, head)[0] // DAY
+        agreed = (o for o in ORDERS if np.median(np.abs(stamps.wall(o) // DAY - days)) <= 1)
+        return next(agreed, None) if np.median(days) > 0 else None
 
     def read(self, table: pa.Table, tag: Indexes | None = None) -> Ints:
         """NO_TIME where a row's time cannot be read."""
@@ -149,6 +168,8 @@ class Clock:
                 return _microseconds(pc.cast(cells, pa.timestamp("ns"))), NO_TIME
             except pa.ArrowInvalid:
                 pass
+        if hand.kind == "time of day":  # A spreadsheet shows minutes and seconds as 59:58.5.
+            cells = pc.replace_substring_regex(cells, r"^(\d\d?:\d\d[.,]\d+)$", r"0:\1")
         stamps = Stamps.of(cells)
         if hand.kind == "time of day":
             bare = np.array([text in ("", "1899-12-30", "1899-12-31") for text in stamps.dates])

@@ -11,12 +11,19 @@ import pyarrow as pa
 from spcmon.errors import InputError
 from spcmon.records import Floats
 from spcmon.tables import vocabulary as words
-from spcmon.tables.header import EMPTY, FIGURE, WORD, kind_of
+from spcmon.tables.header import EMPTY, FIGURE, TIME, WORD, kind_of
 from spcmon.tables.hints import Mark
 from spcmon.tables.numbers import evident_mark, read_numbers
 from spcmon.tables.sheet import Row, Sheet
 
+_NO_SENSORS = (
+    (words.STATUS, "a status code"),
+    (words.STATUS_OF, "a status code"),
+    (words.FLAG, "a label"),
+    (words.IDENTIFIER, "an identifier"),
+)
 _STEPS_OF_A_COUNTER = 8
+_WHOLE = re.compile(r"-?\d+([.,]0+)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +37,9 @@ class Column:
     def is_called(self, pattern: re.Pattern[str]) -> bool:
         return pattern.fullmatch(self.key) is not None
 
+    def place_in(self, file: str) -> str:
+        return f'{file}: column "{self.name}"'
+
     @cached_property
     def filled(self) -> Row:
         return list(filter(None, self.cells))
@@ -41,7 +51,11 @@ class Column:
     @cached_property
     def kind(self) -> str:
         """Numbers among text states are numbers."""
-        usual = self.kinds.most_common(1)[0][0] if self.filled else EMPTY
+        if not self.filled:
+            return EMPTY
+        if 3 * self.kinds[TIME] >= len(self.filled):
+            return TIME
+        usual = self.kinds.most_common(1)[0][0]
         stated = sum(map(bool, map(words.STATE.fullmatch, self.filled))) if usual == WORD else 0
         return FIGURE if stated and 2 * (stated + self.kinds[FIGURE]) > len(self.filled) else usual
 
@@ -56,39 +70,42 @@ class Column:
 
     @cached_property
     def is_whole(self) -> bool:
-        figures = [cell for cell in self.filled if kind_of(cell) == FIGURE]
-        return bool(figures) and all(re.fullmatch(r"-?\d+([.,]0+)?", cell) for cell in figures)
+        whole = (_WHOLE.fullmatch(cell) for cell in self.filled if kind_of(cell) == FIGURE)
+        return all(whole) and self.kinds[FIGURE] > 0
 
     @property
     def is_ordered(self) -> bool:
         steps = np.diff(self.numbers)
         return bool(min(np.sum(steps < 0), np.sum(steps > 0)) <= len(steps) // 50)
 
+    @property
+    def rises(self) -> bool:
+        """Or falls, as in a file with its newest row first."""
+        return self.is_ordered and (len(self.numbers) < 2 or bool(np.diff(self.numbers).any()))
+
     def why_no_sensor(self) -> str | None:
         """For a column of numbers that measures nothing."""
         if self.is_called(words.LIMIT) and len(set(self.filled)) <= 1 + len(self.filled) // 10:
             return "a limit"
-        if self.is_called(words.STATUS) and self.is_whole:
-            return "a status code"
         if not self.is_whole:
             return None
-        if self.is_called(words.FLAG):
-            return "a label"
-        if self.is_called(words.IDENTIFIER):
-            return "an identifier"
+        for names, what in _NO_SENSORS:
+            if self.is_called(names):
+                return what
+        return "a counter" if self._counts() else None
+
+    def _counts(self) -> bool:
+        """Its steps alone can give a counter away, and fewer do if its name is a counter's."""
         steps = np.diff(self.numbers)
         by_one = max(np.sum(steps == 1), np.sum(steps == -1))
-        counts = by_one >= 0.9 * len(steps) and len(steps) >= _STEPS_OF_A_COUNTER
-        if self.is_called(words.COUNTER) or not self.key:
+        if len(steps) >= _STEPS_OF_A_COUNTER and by_one >= 0.9 * len(steps):
+            return True
+        if self.is_called(words.COUNTER) or self.name == "#":
             restarts = np.all((steps == 1) | (steps == 0) | (self.numbers[1:] <= 1))
-            named = self.key or self.name == "#"
-            counts |= bool(
-                (self.is_ordered or restarts) and named and (steps.any() or not len(steps))
-            )
-            counts |= bool(self.number == 0 and len(steps) > 1 and by_one == len(steps))
-        elif self.is_called(words.TOTAL):
-            counts |= self.is_ordered and np.count_nonzero(steps) >= _STEPS_OF_A_COUNTER
-        return "a counter" if counts else None
+            return self.rises or bool(restarts and by_one)
+        if self.is_called(words.TOTAL):
+            return self.is_ordered and np.count_nonzero(steps) >= _STEPS_OF_A_COUNTER
+        return not self.key and self.number == 0 and bool(by_one == len(steps))
 
 
 def columns_in(sheet: Sheet) -> list[Column]:

@@ -53,7 +53,7 @@ def read_date(text: str, order: DateOrder) -> int:
     if re.fullmatch(r"(19|20)\d{6}", text):
         text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
     parts = re.findall(r"[0-9]+|[^\W\d_]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b|[年月日]", " ", text))
-    if len(parts) != 3 or len(text) > 32 or re.search(r"[:;|\t]|\d,\d|^-", text):
+    if len(parts) != 3 or len(text) > 32 or re.search(r"[^\w ./,-]|\d,\d|^-", text):
         return NO_TIME
     letters: str = order
     if not parts[0].isdigit():

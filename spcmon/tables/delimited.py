@@ -3,9 +3,10 @@
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from charset_normalizer import from_bytes
 
@@ -17,6 +18,7 @@ from spcmon.tables.sheet import HEAD_ROWS, Plain, Row, Sheet, columns_of, table_
 HEAD_CHARACTERS = 1 << 18
 LONGEST_LINE = 1 << 24
 DAMAGED = "damaged row"  # stands for each number of a row whose cells cannot be placed
+_USUAL = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le"]  # in order of preference
 _SINGLE = "\x1f"  # a separator that is in no text, for a file of one column
 
 
@@ -24,12 +26,13 @@ def encoding_of(head: bytes, hints: Hints, place: str) -> str:
     """Give it whole lines, or whole code units if the text may be UTF-16."""
     if hints.encoding:
         return hints.encoding
-    usual = ["utf_8", "utf_16", "utf_32", "cp1252"]
-    best = from_bytes(head, cp_isolation=usual, threshold=10, preemptive_behaviour=False).best()
-    if best is None or re.search(r"[\0-\x08]", str(best)[:400].rstrip("\0")):
-        remedy = "give a CSV, Excel, Parquet or JSON Lines file, or name its --encoding"
-        raise InputError(place, "it is not text in a usual encoding", remedy)
-    return best.encoding
+    found = from_bytes(head, cp_isolation=_USUAL, threshold=10, preemptive_behaviour=False)
+    texts = {name: str(match)[:400] for match in found for name in match.could_be_from_charset}
+    for name in _USUAL:
+        if name in texts and not re.search(r"[\0-\x08]", texts[name].rstrip("\0")):
+            return name
+    remedy = "give a CSV, Excel, Parquet or JSON Lines file, or name its --encoding"
+    raise InputError(place, "it is not text in a usual encoding", remedy)
 
 
 def split(line: str, separator: str) -> Row:
@@ -57,6 +60,7 @@ class Delimited:
     head: list[Row]  # by column
     width: int  # cells in most lines, which may be more or fewer than there are names
     padded: bool  # a space comes before a quote, which pyarrow does not understand
+    worded: set[int] = field(default_factory=set)  # columns that turned out not to be plain
 
     @classmethod
     def of(cls, text: str, hints: Hints, place: str) -> "Delimited | None":
@@ -93,19 +97,45 @@ class Delimited:
 
     def table(self, text: str, plain: Plain) -> pa.Table:
         """From whole lines, by the quickest way that loses nothing."""
-        separator, named = self.separator, len(self.header.names)
+        text, separator, named = unify(text), self.separator, len(self.header.names)
         if separator == " ":
             text = "\n".join("\t".join(split(line, " ")) for line in text.split("\n"))
             separator = "\t"
-        for expected in () if self.padded else (plain, Plain()):
-            table = _parse(text.encode(errors="replace"), separator, self.width, expected)
-            if table is not None and not _swallowed_lines(table, text):
-                spare = table.columns[named:]
-                if any(column.to_pylist().count("") < len(table) for column in spare):
-                    break
-                blank = [pa.repeat("", len(table))] * (named - self.width)
-                return pa.table(table.columns[:named] + blank, list(map(str, range(named))))
-        return table_of(columns_of(list(self._ragged(text, separator)), named))
+        table = (
+            None if self.padded else self._regular(text.encode(errors="replace"), separator, plain)
+        )
+        if (
+            table is None
+            or _swallowed_lines(table, text)
+            or not all(map(_is_blank, table.columns[named:]))
+        ):
+            return table_of(columns_of(list(self._ragged(text, separator)), named))
+        blank = [pa.repeat("", len(table))] * (named - self.width)
+        return pa.table(table.columns[:named] + blank, list(map(str, range(named))))
+
+    def _regular(self, data: bytes, separator: str, plain: Plain) -> pa.Table | None:
+        """None unless every line has the same number of cells."""
+        for numbers in (set(plain.columns) - self.worded, set()):
+            types = {
+                str(n): pa.float64() if n in numbers else pa.string() for n in range(self.width)
+            }
+            try:
+                return pyarrow.csv.read_csv(
+                    pa.BufferReader(data),
+                    pyarrow.csv.ReadOptions(
+                        column_names=list(types), block_size=len(data) + 1, use_threads=False
+                    ),
+                    pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
+                    pyarrow.csv.ConvertOptions(
+                        column_types=types,
+                        decimal_point=plain.mark,
+                        null_values=[""],
+                        check_utf8=False,
+                    ),
+                )
+            except pa.ArrowInvalid as error:
+                self.worded.update(map(int, re.findall(r"^In CSV column #(\d+)", str(error))))
+        return None
 
     def _ragged(self, text: str, separator: str) -> Iterator[Row]:
         named = len(self.header.names)
@@ -122,6 +152,8 @@ class Delimited:
 
 
 def unify(text: str) -> str:
+    """One kind of line end, and none of the zeros with which a power cut pads a file."""
+    text = text.replace("\0", "")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -131,22 +163,8 @@ def _top_lines(text: str) -> list[str]:
     return text.split("\n", enough)[:enough]
 
 
-def _parse(data: bytes, separator: str, width: int, plain: Plain) -> pa.Table | None:
-    names = [str(number) for number in range(width)]
-    types = dict.fromkeys(names, pa.string()) | dict.fromkeys(map(str, plain.columns), pa.float64())
-    try:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=names, block_size=len(data) + 1, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=types, decimal_point=plain.mark, null_values=[""], check_utf8=False
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
+def _is_blank(column: pa.ChunkedArray) -> bool:
+    return not pc.any(pc.not_equal(column, "")).as_py()
 
 
 def _swallowed_lines(table: pa.Table, text: str) -> bool:

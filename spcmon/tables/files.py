@@ -50,7 +50,7 @@ SUFFIXES |= {
 }
 _UNPACK: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
+    b"BZh": bz2.open,
     b"\xfd7zX": lzma.open,
 }
 
@@ -101,7 +101,9 @@ class File:
             with ExitStack() as stack:
                 raw = stack.enter_context(self.path.open("rb"))
                 magic, stream = raw.peek(4)[:4], raw
-                if unpack := _UNPACK.get(magic) or _UNPACK.get(magic[:2]):
+                if unpack := next(
+                    (way for mark, way in _UNPACK.items() if magic.startswith(mark)), None
+                ):
                     stream = stack.enter_context(unpack(raw))
                 elif magic == b"PK\3\4" and self.path.suffix.lower() == ".zip":
                     stream = stack.enter_context(self._only_member(zipfile.ZipFile(raw)))
@@ -167,8 +169,10 @@ class File:
         with self._text() as (_, text):
             return text.read(HEAD_CHARACTERS) + "".join(self._line(text) for _ in range(20))
 
-    def chunks(self, skip: int = 0, size: int = CHUNK_CHARACTERS) -> Iterator[str]:
+    def chunks(self, skip: int = 0, width: int = 1) -> Iterator[str]:
         """Whole lines, and not cut inside a quoted cell."""
+        # Each column costs a little for each chunk, so a wide table gets larger ones.
+        size = CHUNK_CHARACTERS * min(4, 1 + width // 1000)
         length = max(self.path.stat().st_size, 1)
         with self._text() as (raw, text):
             for _ in range(skip):
@@ -194,8 +198,6 @@ def delimited_sheet(file: File, head: str) -> Sheet | None:
         return None
 
     def tables(plain: Plain) -> Iterator[pa.Table]:
-        # Each column costs a little for each chunk, so a wide table gets larger ones.
-        size = CHUNK_CHARACTERS * min(4, 1 + text.width // 1000)
-        return (text.table(chunk, plain) for chunk in file.chunks(text.skip, size))
+        return (text.table(chunk, plain) for chunk in file.chunks(text.skip, text.width))
 
     return text.sheet(file.place, tables)

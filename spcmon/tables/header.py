@@ -45,7 +45,7 @@ def find_header(rows: Sequence[Row], line: int | None, place: str) -> Header | N
     shape = _shape(kinds[skip:])
     if shape is None:
         return None
-    start = skip + _first_data_row(rows[skip:], kinds[skip:], shape)
+    start = skip + _Top(rows[skip:], kinds[skip:], shape).first_data_row()
     width = len(shape)
     if line is None and start == 0 and _is_numbered(rows):
         return Header(1, rows[0], [])
@@ -56,7 +56,7 @@ def find_header(rows: Sequence[Row], line: int | None, place: str) -> Header | N
         else max(reversed(above), key=lambda row: _merit(row, width), default=[])
     )
     if not names:
-        return Header(start, [""] * max(map(len, kinds[start:])), [])
+        return Header(start, [""] * sorted(map(len, filter(any, rows[start:])))[-1], [])
     at = above.index(names) if names in above else -1
     units = next((row for row in above[at + 1 :] if _is_units(row)), [])
     names = _told_apart(names, above[at - 1] if at > 0 else [])
@@ -77,54 +77,60 @@ def _shape(kinds: Sequence[str]) -> str | None:
     return usual
 
 
-def _first_data_row(rows: Sequence[Row], kinds: Sequence[str], shape: str) -> int:
-    def pairs(row: int) -> set[tuple[str, str]]:
-        return set(zip(shape, kinds[row].ljust(len(shape)), strict=False))
+@dataclass(frozen=True)
+class _Top:
+    """The first rows of a table, beside what each column holds further down."""
 
-    def is_clean(row: int) -> bool:
-        found = pairs(row)
+    rows: Sequence[Row]
+    kinds: Sequence[str]
+    shape: str
+
+    def first_data_row(self) -> int:
+        everywhere = range(len(self.rows))
+        valued = next(row for row in everywhere if FIGURE in self.kinds[row])
+        start = next(filter(self._is_clean, everywhere), valued)
+        later = next(filter(self._names_columns, everywhere[start:60]), None)
+        if later is not None and self._are_details(start, later):
+            start = next(filter(self._is_clean, everywhere[later:]), start)
+        header = max(filter(self._names_columns, range(start)), default=-1)
+        flawed = (row for row in range(header + 1, start) if self._is_flawed(row, header >= 0))
+        return next(flawed, start)
+
+    def _pairs(self, row: int) -> set[tuple[str, str]]:
+        return set(zip(self.shape, self.kinds[row].ljust(len(self.shape)), strict=False))
+
+    def _is_clean(self, row: int) -> bool:
         wrong = {(FIGURE, WORD), (FIGURE, TIME), (TIME, WORD), (TIME, FIGURE), (TIME, EMPTY)}
-        return (FIGURE, FIGURE) in found and not found & wrong
+        return (FIGURE, FIGURE) in self._pairs(row) and not self._pairs(row) & wrong
 
-    def is_data(row: int) -> bool:
-        """Also a row with text states or gaps."""
-        found = pairs(row)
-        if TIME in shape:
-            return (
-                (TIME, TIME) in found
-                and not found & {(TIME, WORD), (FIGURE, TIME)}
-                and len(rows[row]) > 1
-            )
-        values = [cell for kind, cell in zip(shape, rows[row], strict=False) if kind == FIGURE]
-        words = [cell for cell in values if kind_of(cell) == WORD]
-        return bool(words) and all(map(STATE.fullmatch, words)) and row > 0
+    def _is_flawed(self, row: int, below_header: bool) -> bool:
+        """Whether it is data with gaps or text states, and not a title or a row of units."""
+        pairs, cells = self._pairs(row), self.rows[row]
+        if TIME in self.shape:
+            stamped = (TIME, TIME) in pairs and (TIME, WORD) not in pairs and len(cells) > 1
+            time = "".join(cells[self.shape.index(TIME) :][:1])
+            garbled = (FIGURE, FIGURE) in pairs and sum(map(str.isdigit, time)) > 3
+            return stamped or (below_header and garbled)
+        values = [cell for kind, cell in zip(self.shape, cells, strict=False) if kind == FIGURE]
+        stated = any(values) and all(map(STATE.fullmatch, filter(None, values))) and row > 0
+        return stated or (
+            below_header and (FIGURE, FIGURE) in pairs and len(cells) >= len(self.shape)
+        )
 
-    def names_columns(row: int) -> bool:
-        full = WORD * sum(kind != EMPTY for kind in shape) in kinds[row].replace(EMPTY, "")
-        return full and not any(map(STATE.fullmatch, rows[row])) and not is_data(row)
+    def _names_columns(self, row: int) -> bool:
+        kinds = self.kinds[row]
+        full = kinds.count(WORD) >= len(self.shape.replace(EMPTY, "")) and TIME not in kinds
+        return full and not all(map(STATE.fullmatch, filter(None, self.rows[row])))
 
-    everywhere = range(len(rows))
-    start = next(filter(is_clean, everywhere), next(r for r in everywhere if FIGURE in kinds[r]))
-    # Details such as "Serial,1234" can pass for data, but then the header is still to come.
-    later = next(filter(names_columns, everywhere[start:60]), None)
-    if later is not None and rows[later] not in rows[:start]:
-        set_apart = not kinds[later - 1] or len(rows[start]) < len(shape)
-        if set_apart or (
-            len(shape) > 1 and later - start < 10 and not any(map(names_columns, range(start)))
-        ):
-            start = next(filter(is_clean, everywhere[later:]), start)
-    for row in reversed(range(start)):
-        mixed = TIME not in shape and (FIGURE, FIGURE) in pairs(row)
-        if is_data(row) or (
-            mixed
-            and row > 0
-            and len(rows[row]) >= len(shape)
-            and any(map(names_columns, range(row)))
-        ):
-            start = row
-        elif kinds[row]:
-            break
-    return start
+    def _are_details(self, start: int, header: int) -> bool:
+        """Lines such as "Serial,1234" can pass for data, with the header still to come."""
+        labelled = all(
+            kinds[:1] != FIGURE or len(kinds) < len(self.shape)
+            for kinds in self.kinds[start:header]
+        )
+        if TIME in self.shape or self.rows[header] in self.rows[:start] or not labelled:
+            return False
+        return not self.kinds[header - 1] or not any(map(self._names_columns, range(start)))
 
 
 def _is_numbered(rows: Sequence[Row]) -> bool:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 from zoneinfo import ZoneInfo
 
 
+import numpy as np
+
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, Batch
 from spcmon.tables.columns import listed
@@ -17,7 +19,8 @@ from spcmon.tables.dates import UnclearDatesError, settle_order
 from spcmon.tables.files import File, delimited_sheet, find_files
 from spcmon.tables.hints import Hints, matches
 from spcmon.tables.labview import labview_sheet
-from spcmon.tables.layout import UNTIMED, Layout, Ledger
+from spcmon.tables.layout import UNTIMED, Layout
+from spcmon.tables.ledger import Ledger
 from spcmon.tables.order import Order
 from spcmon.tables.qdas import qdas_sheet
 from spcmon.tables.sheet import Limits, Sheet
@@ -134,9 +137,8 @@ class Run:
         dates = (
             chunk
             for sheet, layout in layouts
-            for part in layout.parts
-            if part.clock
-            for chunk in part.clock.dates(sheet.tables(layout.plain))
+            for clock in layout.clocks
+            for chunk in clock.dates(sheet.tables(layout.plain))
         )
         return settle_order(dates, self.place, whole=True) or "dmy"
 
@@ -153,14 +155,15 @@ class Run:
                 for block in layout.blocks(table):
                     stored.blocks.append(self._spool.put_block(block))
                     stored.order.add(block.time)
+                    ledger.look_for_codes(block)
                     self.size += block.value.size
             self._stored += [stored] * bool(stored.blocks)
             self.understood = self.understood or layout.understood
             self.left_out |= layout.left_out
             self.limits |= sheet.limits
             self.zone = self.zone or layout.zone
-        self._choose_channels(ledger, hints)
         self._check_times(ledger)
+        self._choose_channels(ledger, hints)
         self.notes += ledger.notes
         self._put_in_order()
 
@@ -187,7 +190,7 @@ class Run:
             raise InputError(self.place, problem, remedy)
 
     def _check_times(self, ledger: Ledger) -> None:
-        if ledger.oddities[UNTIMED] > max(3, ledger.rows // 20):
+        if ledger.oddities[UNTIMED] > min(max(3, ledger.rows // 20), ledger.rows):
             problem = f"{ledger.oddities[UNTIMED]:,} rows have no readable time, such as {ledger.examples[UNTIMED]}"
             raise InputError(
                 self.place, problem, "give --date-order, --time-format or --time-column"
@@ -231,7 +234,9 @@ class Run:
             backwards = stored.order.falls > stored.order.rises
             for slots in reversed(stored.blocks) if backwards else stored.blocks:
                 block = self._spool.get_block(slots)
-                batch = (block.reversed() if backwards else block).batch(self.names, self._renumber)
+                if backwards:
+                    block = block.rows(np.arange(len(block.time))[::-1])
+                batch = block.batch(self.names, self._renumber)
                 if len(batch):
                     yield file, batch
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spcmon.errors import InputError
 from spcmon.records import Batch
-from spcmon.tables.layout import Block
+from spcmon.tables.block import Block
 
 WINDOW = 1 << 19  # samples in memory at a time while sorting
 _IN_MEMORY = 1 << 24

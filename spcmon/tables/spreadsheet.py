@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 from itertools import islice
+from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
@@ -33,15 +34,16 @@ def workbook_rows(file: File) -> dict[str, list[list[object]]]:
                 if not shown:
                     remedy = f"give --sheet one of {listed(book.sheet_names, 12)}"
                     raise InputError(file.place, f'it has no sheet "{wanted}"', remedy)
-            return {
-                name: list(map(list, book.get_sheet_by_name(name).to_python(skip_empty_area=False)))
-                for name in shown
-            }
+            return {name: _cells(book, name) for name in shown}
     except CalamineError as error:
         problem = f"it is not a workbook that can be opened ({error})"
         raise InputError(
             file.place, problem, "save it again without a password, or as CSV"
         ) from None
+
+
+def _cells(book: CalamineWorkbook, name: str) -> list[list[Any]]:
+    return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
 
 
 def texts(row: list[object]) -> Row:

@@ -9,9 +9,10 @@ import numpy as np
 
 from spcmon.errors import InputError
 from spcmon.records import Batch
-from spcmon.tables.delimited import Delimited, unify
+from spcmon.tables.delimited import Delimited
 from spcmon.tables.hints import Hints
-from spcmon.tables.layout import Layout, Ledger
+from spcmon.tables.layout import Layout
+from spcmon.tables.ledger import Ledger
 
 
 class LineReader:
@@ -43,21 +44,22 @@ class LineReader:
     @property
     def state(self) -> dict[str, Any]:
         """Fit for JSON. Set it on a reader made from the same head to go on in mid-file."""
-        clocks = [dict(part.clock.recent) if part.clock else {} for part in self._layout.parts]
-        late = [n for n, at in self._ledger.numbers.items() if at in self._ledger.late]
-        return {"clocks": clocks, "late": late}
+        late = self._ledger.measured - self._ledger.expected
+        return {
+            "clocks": [dict(clock.recent) for clock in self._layout.clocks],
+            "late": [name for name, number in self._ledger.numbers.items() if number in late],
+        }
 
     @state.setter
     def state(self, saved: dict[str, Any]) -> None:
-        for part, recent in zip(self._layout.parts, saved["clocks"], strict=False):
-            if part.clock:
-                part.clock.recent = dict(recent)
+        for clock, recent in zip(self._layout.clocks, saved["clocks"], strict=False):
+            clock.recent = dict(recent)
         self._ledger.measured |= {self._ledger.number(name, "") for name in saved["late"]}
 
     def batch(self, lines: str) -> Batch:
         """The samples in these whole lines, in their order."""
         with _as_settings():
-            blocks = list(self._layout.blocks(self._text.table(unify(lines), self._plain)))
+            blocks = list(self._layout.blocks(self._text.table(lines, self._plain)))
         known = set(self._names)
         if fresh := [name for name in self._ledger.channels(self._hints) if name not in known]:
             self._names += tuple(fresh)

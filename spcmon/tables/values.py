@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spcmon.records import Floats, Ints
+from spcmon.records import Flags, Floats, Ints
 from spcmon.tables.columns import Column
 from spcmon.tables.header import EMPTY, FIGURE
 from spcmon.tables.hints import Hints, Mark
@@ -33,6 +33,18 @@ class Cells:
     word_at: Ints  # into the flattened values
     word: pa.Array
 
+    def rows_with(self, words: Flags | slice) -> Flags:
+        rows = np.zeros(len(self.value), bool)
+        rows[self.word_at[words] // self.value.shape[1]] = True
+        return rows
+
+    def merged(self) -> "Cells":
+        """One column, of whichever holds a number."""
+        if self.value.shape[1] == 1:
+            return self
+        value = np.fmax.reduce(self.value, axis=1, keepdims=True)
+        return Cells(value, self.word_at // self.value.shape[1], self.word)
+
 
 class Values:
     """A column's own cells decide its decimal mark, and failing that the other columns'."""
@@ -47,19 +59,13 @@ class Values:
         figures = [column for column in columns if column.kind == FIGURE]
         shown = [column.mark for column in figures if column.mark]
         self.mark: Mark | None = hints.decimal or (max(OTHER, key=shown.count) if shown else None)
-        for column in figures:
-            if not (hints.decimal or column.mark or sheet.mark == "."):
-                self._check_mark(column)
+        for column in figures if sheet.mark != "." else ():
+            self.mark = self.mark or assumed_mark(
+                column.filled, sheet.mark, column.place_in(sheet.place)
+            )
         self.units = [common_unit(c.filled[:20]) if c.kind == FIGURE else "" for c in columns]
         codes = [code.replace(",", ".") for code in hints.missing if NUMBER.fullmatch(code)]
         self._missing = read_numbers(pa.array(codes, pa.string()), ".")
-
-    def _check_mark(self, column: Column) -> None:
-        if self.mark is None:
-            self.mark = assumed_mark(column.filled, self._usual, self._where(column))
-
-    def _where(self, column: Column) -> str:
-        return f'{self._place}: column "{column.name}"'
 
     def _mark_of(self, column: Column) -> Mark:
         return self._hints.decimal or column.mark or self.mark or "."
@@ -68,13 +74,12 @@ class Values:
     def plain(self) -> Plain:
         mark = self.mark or "."
         odd = re.compile(rf"[^-+0-9eE{mark}]")
-        columns = [
-            c
-            for c in self._columns
-            if c.kind == FIGURE or (c.kind == EMPTY and c.key and len(self._columns) > 100)
-        ]
         plain = [
-            c for c in columns if self._mark_of(c) == mark and not odd.search("".join(c.filled))
+            column
+            for column in self._columns
+            if column.kind in (FIGURE, EMPTY)
+            and self._mark_of(column) == mark
+            and not odd.search("".join(column.filled))
         ]
         return Plain([column.number for column in plain], mark)
 
@@ -112,7 +117,7 @@ class Values:
         for at, column in cells.items():
             if self.mark is None and pc.any(pc.match_substring(column, ",")).as_py():
                 sample = column.filter(pc.match_substring_regex(column, "[.,]"))[:200].to_pylist()
-                where = self._where(self._columns[at])
+                where = self._columns[at].place_in(self._place)
                 self.mark = evident_mark(sample) or assumed_mark(sample, self._usual, where)
 
     def _numbers(self, cells: pa.Array, group: list[int], mark: Mark, unit: str) -> Floats:
@@ -130,7 +135,9 @@ class Values:
                 column = cells.slice(at * rows, rows)
                 doubtful = column.filter(pc.match_substring_regex(column, f"^{EITHER.pattern}$"))
                 if len(doubtful) and self._columns[group[at]].mark is None:
-                    raise unclear(doubtful[0].as_py(), self._where(self._columns[group[at]]))
+                    raise unclear(
+                        doubtful[0].as_py(), self._columns[group[at]].place_in(self._place)
+                    )
         return numbers
 
 

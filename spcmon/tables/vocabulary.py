@@ -9,15 +9,12 @@ def _words(text: str) -> re.Pattern[str]:
 
 
 # These match the whole of a name's `key`.
-TIME = _words(
-    """
-    (unix|epoch|utc|local|source|server|sample|event|log|elapsed|rel|relative|test|run|system)?
-    """.strip()
-    + """(date(and)?time|time(stamp|string)?|date|tstamp|ts)(utc|gmt|local|m?s|[un]s|sec|min)?
-    t epoch(m?s)? unix elapsed stamp xvalue datum zeit uhrzeit zeitstempel datum(und)?(uhr)?zeit
-    heure horodatage fecha hora tijd (created|recorded|measured)(at)? seconds? secs?
-"""
-)
+_WHEN = "(unix|epoch|utc|local|source|server|sample|event|log|elapsed|rel|relative|test|system)?"
+TIME = _words(f"""
+    {_WHEN}(date(and)?time|time(stamp|string)?|date|tstamp|ts)(utc|gmt|local|[mun]?s|sec|min|h)?
+    t epoch(m?s)? unix elapsed stamp xvalue (created|recorded|measured)(at)? seconds? secs?
+    datum zeit uhrzeit zeitstempel datum(und)?(uhr)?zeit heure horodatage fecha hora tijd
+""")
 MILLISECONDS = _words("millitm ms msecs? millis milliseconds?")
 CALENDAR = [_words(names) for names in ("year yr yyyy jahr", "month mon monat", "day dd tag")]
 CLOCK = {
@@ -41,13 +38,15 @@ QUALITY = [
     _words("(data)?quality(code|flag)? qual qualit[aä]e?t qualit[eé]"),
 ]
 STATUS = _words("status state flags? q qc valid")
+STATUS_OF = _words(".+status(code)? sts[0-9]+")
+QUALITY_OF = _words("(?P<of>.+?)(quality|qual|q|status|statuscode) (quality|q)(?P<for>.+)")
 COUNTER = _words("""
     (row|rec|record|line|sample|scan|seq|sequence|obs|observation|subgroup|group|part|piece|cycle|shot|run|point)(no|nr|num|number|id|index)?
     n i id idx index (lfd)?nr no num number day week
 """)
 IDENTIFIER = _words("""
     (batch|lot|serial|order|job|recipe|operator|machine|cavity|shift|subgroup|station|tool|product|program)(no|nr|num|number|id|code)?
-    (part|sample|record|wafer|device|sensor|tag|line)(no|nr|number|id) id unnamed[0-9]*
+    (part|sample|record|wafer|device|sensor|tag|line)(no|nr|number|id) id unnamed[0-9]* table
 """)
 TOTAL = _words(".*(count|counter|total|totali[sz]er|z[aä]e?hler)")
 FLAG = _words(

@@ -1,0 +1,89 @@
+"""What the tables of one run have shown so far: its channels, and what was odd."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from spcmon.errors import InputError
+from spcmon.records import Flags, Indexes
+from spcmon.tables.block import Block
+from spcmon.tables.hints import Hints
+from spcmon.tables.numbers import as_text
+
+MOST_CHANNELS = 200_000
+MISSING_CODES = [-99, -999, -999.9, -999.25, -999.99, -7999, -9999, -99999, -999999, -32768, -32767]
+MISSING_CODES += [999, 999.9, 9999, 99999, 999999, 32767, 65535, 3276.7, 6553.5, -9.9e37, 9.9e37]
+_MOST_SUSPECTS = 20  # looked into, in one block
+
+
+@dataclass
+class Ledger:
+    numbers: dict[str, int] = field(default_factory=dict)  # of channels, by name
+    measured: set[int] = field(default_factory=set)  # those that have held a number
+    expected: set[int] = field(default_factory=set)  # channels even if they never do
+    refused: set[str] = field(default_factory=set)  # names that the user's choice left out
+    units: dict[str, str] = field(default_factory=dict)
+    rows: int = 0
+    oddities: Counter[str] = field(default_factory=Counter)  # rows, by what was odd
+    examples: dict[str, str] = field(default_factory=dict)
+    codes: dict[int, float] = field(default_factory=dict)  # likely to mean no value, by channel
+
+    def number(self, name: str, place: str) -> int:
+        if name not in self.numbers and len(self.numbers) >= MOST_CHANNELS:
+            problem = f"it names more than {MOST_CHANNELS:,} channels"
+            raise InputError(place, problem, "check the --tag-column, or choose some --columns")
+        return self.numbers.setdefault(name, len(self.numbers))
+
+    def channels(self, hints: Hints) -> list[str]:
+        real = self.measured | self.expected
+        return [name for name, at in self.numbers.items() if at in real or hints.insists_on(name)]
+
+    def renumber(self, names: tuple[str, ...]) -> Indexes:
+        """From the numbers here to positions in `names`. The entry at -1 is -1 too."""
+        positions = np.full(len(self.numbers) + 1, -1, np.int32)
+        positions[[self.numbers[name] for name in names]] = range(len(names))
+        return positions
+
+    def enter(self, block: Block) -> None:
+        self.rows += len(block.time)
+        if len(self.measured) < len(self.numbers):
+            seen = np.broadcast_to(block.channel, block.value.shape)[~np.isnan(block.value)]
+            self.measured.update(np.flatnonzero(np.bincount(seen[seen >= 0])).tolist())
+
+    def look_for_codes(self, block: Block) -> None:
+        """A usual code for no value is suspect where it lies far from its channel's other values."""
+        channel = np.broadcast_to(block.channel, block.value.shape)
+        if len(block.channel) == 1:  # a channel to each column, and a code would be its extreme
+            values = np.array([extreme.reduce(block.value) for extreme in (np.fmin, np.fmax)])
+            owners = np.broadcast_to(block.channel, values.shape)
+        else:
+            values, owners = block.value, channel
+        coded = np.isin(values, MISSING_CODES)
+        suspects = set(zip(owners[coded].tolist(), values[coded].tolist(), strict=True))
+        fresh = sorted(pair for pair in suspects if pair[0] not in self.codes and pair[0] >= 0)
+        for number, code in fresh[:_MOST_SUSPECTS]:
+            others = block.value[(channel == number) & block.good & ~np.isnan(block.value)]
+            if code in others and len(others := others[others != code]):
+                low, high = np.percentile(others, [5, 95])
+                if max(low - code, code - high) > 5 * (high - low) + abs(code) / 100:
+                    self.codes[number] = code
+
+    def note(self, oddity: str, rows: Flags, table: pa.Table, place: str) -> None:
+        if rows.any():
+            self.oddities[oddity] += int(rows.sum())
+            cells = [as_text(c)[0].as_py() for c in table.slice(rows.argmax(), 1).columns[:4]]
+            example = f'"{" | ".join(filter(None, cells))[:70]}" in {place}'
+            self.examples.setdefault(oddity, example)
+
+    @property
+    def notes(self) -> list[str]:
+        names = list(self.numbers)
+        return [
+            f"{count:,} row{'s' * (count != 1)} {oddity}, such as {self.examples[oddity]}"
+            for oddity, count in self.oddities.items()
+        ] + [
+            f"{names[at]}: {code:g} may stand for no value; if so, give --missing={code:g}"
+            for at, code in self.codes.items()
+        ]

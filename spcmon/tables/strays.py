@@ -1,0 +1,53 @@
+"""Rows among the data that are no samples: blanks, footers, totals and repeated headers."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spcmon.errors import InputError
+from spcmon.records import Flags
+from spcmon.tables import vocabulary as words
+from spcmon.tables.columns import listed
+from spcmon.tables.numbers import as_text
+from spcmon.tables.sheet import Row, Sheet
+
+_LOOKED_AT = 1000  # rows of text in one table
+
+
+def are_totals(table: pa.Table, rows: Flags) -> Flags:
+    """Those of these rows that begin with a word such as "Total"."""
+    totals = np.zeros(len(table), bool)
+    for column in table.columns[:3]:
+        if rows.any() and pa.types.is_string(column.type):
+            totals |= _match(as_text(column), words.SUMMARY)
+    return totals & rows
+
+
+def are_remarks(table: pa.Table, rows: Flags, worded: Flags, sheet: Sheet, timed: bool) -> Flags:
+    """Those of these rows, which have neither a time nor a number, that are no bad samples."""
+    remarks = rows & (timed or table.num_columns > 1)
+    suspects = np.flatnonzero(rows & worded)
+    if not timed:
+        remarks[suspects] = False
+    columns = [as_text(column).to_pylist() for column in table.take(suspects[:_LOOKED_AT]).columns]
+    for row, cells in zip(suspects, map(list, zip(*columns, strict=True)), strict=False):
+        if _is_another_header(cells, sheet.names):
+            problem = f"a second header, {listed(cells)}, has other columns or another order"
+            raise InputError(sheet.place, problem, "save each part as a file of its own")
+        if not timed and not words.STATE.fullmatch(cells[0]):
+            alone = len(cells) > 1 and not any(cells[1:])
+            remarks[row] = alone or cells == sheet.names or cells[0].startswith("```")
+    return remarks
+
+
+def _is_another_header(cells: Row, names: Row) -> bool:
+    changed = {cell for cell, name in zip(cells, names, strict=True) if not name.endswith(cell)}
+    return bool(changed) and (
+        bool(cells[0]) and cells[0] == names[0] or len(changed & set(names)) > 1
+    )
+
+
+def _match(cells: pa.Array, pattern: re.Pattern[str]) -> Flags:
+    return np.array(pc.match_substring_regex(cells, f"^(?:{pattern.pattern})$"))

@@ -1,0 +1,160 @@
+"""Which columns tell the time, and how."""
+
+import re
+from itertools import pairwise
+
+import numpy as np
+
+from spcmon.errors import InputError
+from spcmon.tables import vocabulary as words
+from spcmon.tables.clock import SCALES, Hand, Scale, calendar_scale
+from spcmon.tables.columns import Column, called
+from spcmon.tables.dates import has_time_of_day, is_dated, is_time_of_day
+from spcmon.tables.header import FIGURE, TIME, WORD
+from spcmon.tables.hints import Hints
+
+_UNITS = {
+    "ns": "ns",
+    "us": "[uµμ]s",
+    "ms": "ms|msec|milliseconds?",
+    "s": "s|secs?|seconds?|sek",
+    "min": "min|minutes?",
+    "h": "h|hrs?|hours?",
+    "d": "d|days?",
+}
+_MIDNIGHT = re.compile(r"[ T](0?0:00(:00)?|12:00(:00)? AM)[.0Z]*$")
+
+
+def find_time(
+    columns: list[Column], hints: Hints, place: str
+) -> tuple[tuple[Hand, ...], dict[Column, Hand | None]]:
+    """The hands of the clock, and the other columns that hold times and so are no sensors."""
+    free = [c for c in columns if c.kind == TIME or not hints.insists_on(c.name)]
+    found = {column: hand for column in free if (hand := _as_hand(column, hints))}
+    if [name.casefold() for name in hints.time_column] == ["none"]:
+        hands = []
+    elif hints.time_column:
+        hands = [_stated_hand(columns, name, hints, place) for name in hints.time_column]
+    elif not (hands := _best_hands(found, free)):
+        _refuse_odd_times(free, place)
+    used = {number for hand in hands for number in hand.columns}
+    rising = [c for c in free if c.kind == FIGURE and c.is_called(words.TIME) and c.rises]
+    others = {c: found.get(c) for c in [*found, *rising] if c.number not in used}
+    return tuple(hands), others
+
+
+def _stated_hand(columns: list[Column], name: str, hints: Hints, place: str) -> Hand:
+    hand = _as_hand(called(columns, name, "--time-column", place), hints, stated=True)
+    if hand is None:
+        problem = f'the numbers in "{name}" are no usual kind of time'
+        raise InputError(place, problem, f"give --time-format one of {', '.join(SCALES)}")
+    return hand
+
+
+def _refuse_odd_times(columns: list[Column], place: str) -> None:
+    for column in columns:
+        if column.kind == WORD and column.is_called(words.TIME):
+            cell = column.filled[0][:40]
+            if sum(map(str.isdigit, cell)) >= 6:
+                problem = f'times like "{cell}" in "{column.name}" cannot be read'
+                raise InputError(place, problem, "give --time-format, or --time-column none")
+
+
+def _as_hand(column: Column, hints: Hints, stated: bool = False) -> Hand | None:
+    named, sample = stated or column.is_called(words.TIME), column.filled[:50]
+    if column.kind == TIME:
+        clocks = sum(map(is_time_of_day, sample))
+        return Hand(column.number, "time of day" if 2 * clocks > len(sample) else "stamp")
+    spelt = named and hints.time_format is not None and hints.time_format not in SCALES
+    if spelt or (stated and column.kind != FIGURE):
+        return Hand(column.number, "stamp")
+    timely = re.search("time|stamp|date|epoch|zeit", column.key)
+    leading = not column.key and column.number < 2
+    if not (named or timely or leading) or column.kind != FIGURE or not len(column.numbers):
+        return None
+    if named and all(re.fullmatch(r"\d{8}(\d{6})?", c) and is_dated(c[:8]) for c in sample):
+        return Hand(column.number, "stamp")
+    scale = (SCALES.get(hints.time_format or "") if named else None) or _scale(
+        column, named, stated
+    )
+    return scale and Hand(column.number, "number", scale, column.mark or ".")
+
+
+def _scale(column: Column, named: bool, stated: bool) -> Scale | None:
+    """By the size of the numbers if they count from a known origin, or else by their unit."""
+    unit = column.unit.lower() or re.split(r"[\W_]", column.name.lower())[-1]
+    given = next((SCALES[key] for key, names in _UNITS.items() if re.fullmatch(names, unit)), None)
+    scale = calendar_scale(*np.percentile(column.numbers, [5, 95], method="nearest"))
+    if scale is SCALES["excel"]:  # 45,000 could as well be a reading, or so many seconds
+        fine = not column.is_whole and len(column.numbers) > 8
+        sure = given in (None, SCALES["d"]) and (named or (column.rises and fine))
+    else:
+        sure = named or column.rises
+    if scale and sure:
+        return scale
+    return given if stated or (named and column.rises) else None
+
+
+def _best_hands(found: dict[Column, Hand], columns: list[Column]) -> list[Hand]:
+    """A date, with what finer parts there are; failing that, a time of day or an elapsed time."""
+
+    def is_dated(column: Column) -> bool:
+        hand = found[column]
+        numbered = hand.kind == "number" and calendar_scale(*column.numbers[[0, 0]]) is hand.scale
+        return hand.kind == "stamp" or numbered
+
+    def merit(column: Column) -> tuple[bool, ...]:
+        varies, written = len(set(column.filled)) > 1, found[column].kind != "number"
+        return column.is_called(words.TIME), varies, written
+
+    dated = max(filter(is_dated, found), key=merit, default=None)
+    year, month, day = (_whole(columns, names) for names in words.CALENDAR)
+    if dated:
+        # A date written once a day, beside a full stamp, would otherwise come first.
+        finer = [c for c in found if is_dated(c) and not _is_whole_days(c, found[c])]
+        clocked = any(hand.kind == "time of day" for hand in found.values())
+        dated = dated if clocked else max(finer, key=merit, default=dated)
+        hands = [found[dated]]
+    elif year and month and day:
+        hands = [Hand(year.number, "calendar", rest=(month.number, day.number))]
+    else:
+        clocks = [c for c in found if found[c].kind == "number" or _is_a_clock(c)]
+        return [found[max(clocks, key=merit)]] if clocks else []
+    if dated is None or _is_whole_days(dated, hands[0]):
+        hands += _time_of_day(found, columns)
+    milliseconds = _whole(columns, words.MILLISECONDS)
+    if milliseconds and milliseconds.numbers.max() < 1000 and hands[0].kind != "number":
+        hands.append(Hand(milliseconds.number, "number", SCALES["ms"]))
+    return hands
+
+
+def _time_of_day(found: dict[Column, Hand], columns: list[Column]) -> list[Hand]:
+    """As on a clock, as a spreadsheet's fraction of a day, or in a column for each part."""
+    clocks = [column for column, hand in found.items() if hand.kind == "time of day"]
+    if clocks:
+        return [found[max(clocks, key=lambda column: column.is_called(words.TIME))]]
+    for column in columns:
+        numbers = column.numbers if column.is_called(words.TIME) else ()
+        if len(numbers) and min(numbers) >= 0 and max(numbers) < 1:
+            return [Hand(column.number, "number", SCALES["d"], column.mark or ".")]
+    parts = {unit: _whole(columns, names) for unit, names in words.CLOCK.items()}
+    return [Hand(c.number, "number", SCALES[unit]) for unit, c in parts.items() if c and parts["h"]]
+
+
+def _whole(columns: list[Column], names: re.Pattern[str]) -> Column | None:
+    return next((c for c in columns if c.is_called(names) and c.is_whole and len(c.numbers)), None)
+
+
+def _is_whole_days(column: Column, hand: Hand) -> bool:
+    if hand.kind == "number":
+        return hand.scale is SCALES["excel"] and column.is_whole
+    return not any(has_time_of_day(cell) and not _MIDNIGHT.search(cell) for cell in column.filled)
+
+
+def _is_a_clock(column: Column) -> bool:
+    """A duration such as 1:05 is written like a time of day, but goes up and down."""
+    back = sum(
+        (len(later), later) < (len(first), first) for first, later in pairwise(column.filled)
+    )
+    steady = min(back, len(column.filled) - 1 - back) <= 1 + len(column.filled) // 10
+    return steady or column.is_called(words.TIME)
