@@ -6,6 +6,7 @@ import typer
 
 from spcmon.cli.backup import backup
 from spcmon.cli.check import check
+from spcmon.cli.demo import demo
 from spcmon.cli.export import export
 from spcmon.cli.init import init
 from spcmon.cli.notify import notify
@@ -13,9 +14,11 @@ from spcmon.cli.probe import probe
 from spcmon.cli.replay import replay
 from spcmon.cli.run import run
 from spcmon.cli.simulate import simulate
+from spcmon.cli.users import users
 from spcmon.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
 app.command()(init)
 app.command()(check)
 app.command()(probe)
@@ -25,6 +28,7 @@ app.command()(simulate)
 app.command()(run)
 app.command()(export)
 app.command()(backup)
+app.add_typer(users, name="users")
 
 
 @app.callback()

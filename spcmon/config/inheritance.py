@@ -196,7 +196,7 @@ class Inheritance:
         )
         products = {
             product: Product(
-                own.spec and own.spec.limits,
+                own.spec.limits if own.spec else None,
                 baseline(own.baseline, "products", product, "baseline"),
             )
             for product, own in (section.products or {}).items()

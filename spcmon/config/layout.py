@@ -61,7 +61,7 @@ class ChannelSection(Section):
     """Of its alarms."""
     baseline: AnyBaseline | None = None
     """Its in-control reference. By default watching starts at 25 points, and it grows to 500."""
-    budget: Budget | None = Field(None, validation_alias=AliasChoices("budget", "arl0"))
+    budget: Budget | None = Field(default=None, validation_alias=AliasChoices("budget", "arl0"))
     """False alarms allowed: "one a day", or points per false alarm. By default one a week."""
     min_effect: MinEffect | None = None
     """The smallest change worth an alarm: in sigmas, or an amount such as "0.02 mm"."""
@@ -69,7 +69,7 @@ class ChannelSection(Section):
     """Specification limits. A value outside them raises an alarm."""
     valid: Ends | None = None
     """The sensor's range. A value outside it is bad data."""
-    clear_after: int = Field(5, ge=1, le=1_000_000)
+    clear_after: int = Field(default=5, ge=1, le=1_000_000)
     """Sound samples in a row that end a data or specification alarm."""
     on_change: bool = False
     """The sensor reports only when its value changes, so it is not called stuck or stale."""
@@ -107,7 +107,7 @@ ChannelSections = Annotated[
 class Line(Section):
     budget: Rate | None = None
     """False alarms allowed on the whole line, shared by its channels that state no budget."""
-    channel_count: int | None = Field(None, ge=1, le=10_000_000)
+    channel_count: int | None = Field(default=None, ge=1, le=10_000_000)
     """How many channels share that budget, if wildcards hide their number."""
     defaults: ChannelSection = ChannelSection()
     """For the line's channels."""

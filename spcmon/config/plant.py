@@ -39,6 +39,9 @@ def _store(given: object, info: ValidationInfo) -> Path | SecretStr:
     return TypeAdapter(LocalPath).validate_python(path, context=info.context)
 
 
+Store = Annotated[Path | SecretStr, PlainValidator(_store, json_schema_input_type=str)]
+
+
 class Config(Section):
     """The top of the file. Paths are relative to it."""
 
@@ -46,9 +49,7 @@ class Config(Section):
     """The plant's name, for screens and messages."""
     timezone: Zone = "UTC"
     """In which times are shown, and read where they state no offset."""
-    store: Annotated[Path | SecretStr, PlainValidator(_store, json_schema_input_type=str)] = Field(
-        "spcmon.db", validate_default=True
-    )  # type: ignore[assignment]
+    store: Store = Field(default=Path("spcmon.db"), validate_default=True)
     """A SQLite file, or a PostgreSQL URL."""
     retention: Length | None = None
     """The age at which samples are deleted. By default they are kept."""
@@ -56,7 +57,7 @@ class Config(Section):
     """With less room than this beside a SQLite store, such as 2GB, an alarm is raised."""
     model: LocalPath | None = None
     """Named categories, from `spcmon teach`."""
-    sources: tuple[AnySource, ...] = Field((), max_length=1000)
+    sources: tuple[AnySource, ...] = Field(default=(), max_length=1000)
     """Where live samples come from."""
     read: Hints | None = None
     """Overrides what is guessed about files, whether replayed or followed."""
@@ -70,9 +71,9 @@ class Config(Section):
     """By name."""
     other_channels: Literal["watch", "ignore"] = "watch"
     """What to do with a channel that no name or wildcard fits."""
-    max_channels: int = Field(100_000, ge=1, le=10_000_000)
+    max_channels: int = Field(default=100_000, ge=1, le=10_000_000)
     """Samples of further channels are rejected, and an alarm says so."""
-    max_products: int = Field(200, ge=1, le=100_000)
+    max_products: int = Field(default=200, ge=1, le=100_000)
     """The most baselines that one channel keeps, one for each reading of its context tag."""
     causes: dict[Text, Many[Text]] = Field(default_factory=dict)
     """The usual causes of a pattern at this plant, in place of the built-in ones."""

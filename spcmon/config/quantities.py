@@ -112,15 +112,15 @@ Moment = Annotated[datetime, BeforeValidator(_iso_time)]
 class Reference(Section):
     """A baseline: `points`, or `from` and `to`, or `centre` and `sigma`, or `file`."""
 
-    points: int | None = Field(None, ge=FEWEST, le=MOST_POINTS)
+    points: int | None = Field(default=None, ge=FEWEST, le=MOST_POINTS)
     """The first so many good points. A bare number is short for this."""
-    start: Moment | None = Field(None, alias="from")
+    start: Moment | None = Field(default=None, alias="from")
     """The start of a span of time, in the plant's zone unless it states an offset."""
-    end: Moment | None = Field(None, alias="to")
+    end: Moment | None = Field(default=None, alias="to")
     """Its end."""
-    centre: float | None = Field(None, validation_alias=AliasChoices("centre", "center"))
+    centre: float | None = Field(default=None, validation_alias=AliasChoices("centre", "center"))
     """A known mean."""
-    sigma: float | None = Field(None, gt=0)
+    sigma: float | None = Field(default=None, gt=0)
     """A known standard deviation."""
     file: LocalPath | None = None
     """An earlier run that was in control."""

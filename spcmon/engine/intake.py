@@ -1,15 +1,17 @@
 """Takes a batch through the compiled loop, and deals with whatever makes it hand back."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spcmon.engine import admit, explain, tags
 from spcmon.engine.channels import Channel, Channels
 from spcmon.engine.silence import Silence
 from spcmon.engine.step import Reason, Refused
 from spcmon.engine.work import Work
-from spcmon.records import NO_TIME, Batch, Flags, Indexes, Ints
+from spcmon.records import NO_TIME, Batch, Flags, Floats, Indexes, Ints
 
 _REASONS: dict[int, Reason] = {
     admit.LATE: "late",
@@ -33,8 +35,8 @@ class Intake:
         if size == 0:
             return
         lookup = self._lookup(batch)
-        values = tags.with_coded_words(batch, channels.settings.tags)
-        columns = _columns(replace(batch, value=values) if values is not batch.value else batch)
+        coded = tags.with_coded_words(batch, channels.settings.tags)
+        indexes, times, values, goods = _columns(batch, coded)
         rows, usable = np.empty(size, np.int64), np.empty(size, np.bool_)
         source = self._silence.source(batch.source)
         checks = self._checks(batch.source)
@@ -44,7 +46,7 @@ class Intake:
             end = at + 1 if source.silent else size
             points = work.buffer
             why, at, work.count = admit.admit(
-                *(channels.table, lookup, *columns, rows, usable),
+                *(channels.table, lookup, indexes, times, values, goods, rows, usable),
                 *(points.track, points.row, points.time, points.value),
                 *(at, end, work.count, source.number, checks, channels.clock, source.since),
             )
@@ -58,8 +60,8 @@ class Intake:
                 if why == admit.REVIEW:
                     self._review(channels.all[lookup[batch.channel[at]]], batch, at, work)
                     at += 1
-        if values is not batch.value:
-            usable[list(batch.words)] = False
+        if coded is not batch.value:
+            usable &= np.isfinite(batch.value)
         self._report(batch, rows, usable, work)
         if len(work.step.rows):
             source.heard = channels.clock
@@ -147,10 +149,10 @@ class Intake:
                 step.rejects.append(Refused(reason, len(refused), name, time, value))
 
 
-def _columns(batch: Batch) -> list[np.ndarray]:
+def _columns(batch: Batch, values: Floats) -> list[NDArray[Any]]:
     """The columns in the one form that the loop is compiled for. It checks no index itself."""
-    given = batch.channel, batch.time, batch.value, batch.good
-    kinds = np.int32, np.int64, np.float64, np.bool_
+    given = batch.channel, batch.time, values, batch.good
+    kinds: tuple[Any, ...] = np.int32, np.int64, np.float64, np.bool_
     columns = [np.ascontiguousarray(c, kind).view() for c, kind in zip(given, kinds, strict=True)]
     if any(column.shape != (len(batch),) for column in columns):
         raise ValueError("the columns of a batch must be of one length")

@@ -20,7 +20,7 @@ class Latch:
         alarm = self.alarm
         if not self.reasons:
             self.alarm = None
-            return alarm and AlarmEvent("cleared", _ended(alarm, row - 1, time))
+            return AlarmEvent("cleared", _ended(alarm, row - 1, time)) if alarm else None
         pattern, explanation = next(iter(self.reasons.items()))
         if alarm is None:
             row = max(row, self.next_row)

@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from spcmon.cli.reading import with_reading_options
+
+
+@with_reading_options
+def init(
+    file: Annotated[
+        Path | None, typer.Argument(help="A recorded run, whose channels the config will list.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="Where to write it.")] = Path("plant.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace a file that is there.")] = False,
+    **hints: Any,
+) -> None:
+    """Write a commented config to start from."""
+    from spcmon.config.starter import starter
+    from spcmon.errors import InputError
+    from spcmon.files import replacing
+    from spcmon.runtime.replay import make_plan
+
+    if file and file.suffix.lower() in (".yaml", ".yml"):
+        out = file
+        file = None
+    if out.exists() and not force:
+        raise InputError(out, "it is there already", "choose another --out, or add --force")
+    checked = make_plan(None, None, None, None, None, hints).hints
+    text, notes = starter(out.absolute().parent, file, checked)
+    with replacing(out) as draft:
+        draft.write(text)
+    print(*notes, f"Wrote {out}. Edit it, then run: spcmon check {out}", sep="\n")

@@ -1,0 +1,141 @@
+"""How many false alarms a plant should expect, as far as that can be told without connecting."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from spcmon.config.earlier import usual_interval
+from spcmon.config.inheritance import suggestion
+from spcmon.config.plant import Config
+from spcmon.engine.settings import ChannelSettings, Settings, is_wildcard
+from spcmon.errors import InputError
+from spcmon.patterns.causes import CAUSES
+from spcmon.patterns.settings import Every
+from spcmon.records import SECOND
+from spcmon.sources.settings import FileSettings, ModbusSettings, OpcUaSettings, SourceSettings
+
+DAY = 86_400
+WEEK = 7 * DAY
+LEAST_DEFAULT_POINTS = 1000
+ASSUMED_INTERVAL = 1.0  # seconds, where a budget is in points and the pace is unknown
+
+
+@dataclass
+class Forecast:
+    """Rates are in false alarms a day."""
+
+    channels: Counter[str] = field(default_factory=Counter)  # by line; "" for none
+    rates: dict[str, float] = field(default_factory=dict)  # by line
+    each_further: dict[str, float] = field(default_factory=dict)  # by wildcard; "*" for the rest
+    assumes_pace: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    def rate(self, channel: ChannelSettings, interval: float | None) -> float:
+        budget = channel.watch.budget
+        interval = max(interval or 0, channel.resample or 0)
+        if budget is None:
+            return DAY / max(WEEK, LEAST_DEFAULT_POINTS * interval)
+        if isinstance(budget, Every):
+            return DAY / (budget.seconds * budget.channels)
+        self.assumes_pace |= not interval
+        return DAY / (budget * (interval or ASSUMED_INTERVAL))
+
+
+def forecast(config: Config) -> Forecast:
+    settings, result = config.settings(), Forecast()
+    intervals: dict[str, float | None] = {}
+    complete = bool(config.sources)
+    for source in config.sources:
+        found = _channels_of(source, result.notes)
+        complete &= found is not None
+        intervals |= {source.prefix + name: pace for name, pace in (found or {}).items()}
+    if complete:
+        for name in sorted({*settings.named, *settings.tags} - intervals.keys())[:20]:
+            remedy = suggestion(name, intervals, "check its name")
+            result.notes.append(f'"{name}" is not among the channels seen in the sources; {remedy}')
+
+    for name, interval in (dict.fromkeys(settings.named) | intervals).items():
+        channel = settings.of(name)
+        if not channel.ignore and name not in settings.tags:
+            result.channels[channel.line] += 1
+            rate = result.rate(channel, interval)
+            result.rates[channel.line] = result.rates.get(channel.line, 0) + rate
+    if not complete:
+        _add_unseen(config, settings, result)
+    for pattern in config.causes.keys() - CAUSES.keys():
+        if remedy := suggestion(pattern, CAUSES, ""):
+            result.notes.append(f'causes: "{pattern}" is no built-in pattern; {remedy}')
+    if not config.sources:
+        result.notes.append("there are no sources, so this config serves only for replay")
+    return result
+
+
+def _add_unseen(config: Config, settings: Settings, result: Forecast) -> None:
+    """A line that states its number of channels has a known rate; other wildcards do not."""
+    counted = set()
+    for pattern, channel in {"*": settings.defaults, **settings.channels}.items():
+        if not is_wildcard(pattern) or channel.ignore:
+            continue
+        count = channel.line and config.inheritance.lines[channel.line][1].channel_count
+        if not count:
+            result.each_further[pattern] = result.rate(channel, None)
+        elif channel.line not in counted:
+            counted.add(channel.line)
+            unseen = max(count - result.channels[channel.line], 0)
+            result.channels[channel.line] += unseen
+            rate = unseen * result.rate(channel, None)
+            result.rates[channel.line] = result.rates.get(channel.line, 0) + rate
+
+
+def _channels_of(source: SourceSettings, notes: list[str]) -> dict[str, float | None] | None:
+    """Each one's seconds between samples, if known. None where only connecting would tell."""
+    if isinstance(source, ModbusSettings):
+        return {register.name: source.every for register in source.registers}
+    if isinstance(source, OpcUaSettings):
+        return dict.fromkeys(source.nodes)
+    if isinstance(source, FileSettings):
+        try:
+            return _channels_at_top(source)
+        except InputError as error:
+            notes.append(f"{source.name} cannot be read yet: {error}")
+    return None
+
+
+def _channels_at_top(source: FileSettings) -> dict[str, float | None] | None:
+    from spcmon.tables.files import File, find_files  # slow to import
+    from spcmon.tables.stream import understand
+
+    file = File(find_files(source.path)[-1], source.read)
+    lines = file.head().splitlines(keepends=True)
+    reader = understand("".join(lines), source.read, file.place)
+    if reader is None:
+        return None
+    batch = reader.batch("".join(lines[reader.skip :]))
+    paces = (usual_interval(batch.time[batch.channel == at]) for at in range(len(batch.names)))
+    return {name: pace and pace / SECOND for name, pace in zip(batch.names, paces, strict=True)}
+
+
+def describe(config: Config, found: Forecast) -> list[str]:
+    """The lines that `spcmon check` prints."""
+    lines = [f"Source: {source.name}" for source in config.sources]
+    if found.channels:
+        total = _a_day(sum(found.rates.values()))
+        lines.append(f"Expect {total}, from {_count(found.channels.total())}.")
+    if any(found.channels):
+        for line, count in found.channels.items():
+            lines.append(f"  {line or 'on no line'}: {_a_day(found.rates[line])}, {_count(count)}")
+    for pattern, rate in found.each_further.items():
+        which = "" if pattern == "*" else f' as "{pattern}"'
+        lines.append(f"Expect {_a_day(100 * rate)} from each 100 channels that turn up{which}.")
+    if found.assumes_pace:
+        lines.append("A budget in points is counted at one sample a second if the pace is unknown.")
+    return lines + [f"Note: {note}" for note in found.notes]
+
+
+def _a_day(rate: float) -> str:
+    number = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+    rarely = f" (one in {1 / rate:,.0f} days)" if 0 < rate <= 0.5 else ""
+    return f"{number} false alarm{'s' * (number != '1')} a day{rarely}"
+
+
+def _count(channels: int) -> str:
+    return f"{channels:,} channel{'s' * (channels != 1)}"
