@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from typing import Any, Literal
 
+from spcmon.errors import InputError
 from spcmon.sources.collector import Collector
 from spcmon.sources.link import Link
 from spcmon.sources.protocol import (
@@ -48,8 +49,15 @@ class Feed:
         self._deliveries, self._stored = deliveries, stored
         self._link = Link(Collector(settings), self._positions, self._store, probing)
         self._waiting: deque[tuple[Delivery, Source | None]] = deque()  # for their commit
+        self._source: Source | None = None
+        self._news, self._resting = "", False
         self._pausing, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=settings.name, daemon=True)
+
+    @property
+    def resting(self) -> bool:
+        """Whether a paused feed has handed over all that it ever will."""
+        return self._resting or not self._thread.is_alive()
 
     def start(self) -> None:
         self._thread.start()
@@ -74,36 +82,47 @@ class Feed:
             self._thread.join(timeout)
 
     def _run(self) -> None:
-        pause, last_problem = FIRST_PAUSE, None
+        pause, doubtful = FIRST_PAUSE, False
         while not self._pausing.is_set():
+            began = now()
             self._link.collector.clear()
-            source, began = self._connect(self.settings, self._link), now()
+            self._source = source = self._connect(self.settings, self._link)
             try:
                 source.open()
-                last_problem = None
-                self._announce("connected", f"connected to {self.settings.place}")
-                self._pump(source)
-                return
+                self._pump(source, doubtful)
+            except EndOfInputError:
+                self._announce("ended", "the input has ended")
+                self._rest()
             except Exception as error:  # each library has its own, and none may end the feed
-                problem = self.settings.conceal(str(error) or type(error).__name__)
+                self._report(error)
+                doubtful = isinstance(error, InputError)
             finally:
                 self._close(source)
-            if self._pausing.is_set():
-                return
-            if problem != last_problem:
-                self._announce("disconnected", problem)
-            last_problem = problem
             pause = FIRST_PAUSE if now() - began > STEADY else min(2 * pause, LONGEST_PAUSE)
             self._pausing.wait(pause * random.uniform(0.5, 1))
 
-    def _pump(self, source: Source) -> None:
-        try:
-            while not self._pausing.is_set():
-                if (delivery := source.read()) is not None:
-                    self._hand_over(delivery, source)
-        except EndOfInputError:
-            self._announce("ended", f"{self.settings.place} has ended")
+    def _pump(self, source: Source, doubtful: bool) -> None:
+        """After bad input only a sample shows that all is well; a connection would be no news."""
+        while True:
+            delivery = source.read()
+            doubtful = doubtful and not (delivery and len(delivery.batch))
+            if not doubtful:
+                self._announce("connected", f"connected to {self.settings.place}")
+            if delivery is not None:
+                self._hand_over(delivery, source)
+            if self._pausing.is_set():
+                self._rest()
+                return
+
+    def _rest(self) -> None:
+        self._resting = True
         self._stopping.wait()
+
+    def _report(self, error: Exception) -> None:
+        log.debug("%s failed with %s", self.settings.name, type(error).__name__)
+        if not self._pausing.is_set():
+            problem = str(error).strip().partition("\n")[0] or type(error).__name__
+            self._announce("disconnected", self.settings.conceal(problem))
 
     def _positions(self) -> Positions:
         """The store's positions, moved on by the deliveries that are still on their way to it."""
@@ -117,12 +136,14 @@ class Feed:
         if self._link.probing:
             return
         if delivery is not None:
-            self._hand_over(delivery, None)
+            self._hand_over(delivery, self._source)
         while self._waiting and not self._stopping.wait(0.005):
             continue
 
     def _announce(self, kind: Literal["connected", "disconnected", "ended"], text: str) -> None:
-        self._hand_over(Delivery(self.settings.name, notices=(Notice(kind, now(), text),)), None)
+        if text != self._news:
+            self._news = text
+            self._hand_over(Delivery(self.settings.name, notices=(Notice(kind, now(), text),)), None)
 
     def _hand_over(self, delivery: Delivery, source: Source | None) -> None:
         self._waiting.append((delivery, source))

@@ -41,7 +41,7 @@ class KafkaSource:
             self._consumer.assign(partitions)
         else:
             self._consumer.subscribe(
-                list(self._settings.topics), on_assign=self._resume, on_revoke=self._release
+                list(self._settings.topics), on_assign=self._on_assign, on_revoke=self._release
             )
 
     def read(self) -> Delivery | None:
@@ -123,6 +123,12 @@ class KafkaSource:
         elif not self._problem:
             self._detail = error.str().partition(" (after ")[0]
 
+    def _on_assign(self, consumer: Any, partitions: list[TopicPartition]) -> None:
+        try:
+            self._resume(consumer, partitions)
+        except Exception as error:  # the library would pass it on as something that nothing catches
+            self._problem = str(error)
+
     def _resume(self, consumer: Any, partitions: list[TopicPartition]) -> None:
         positions = self._link.positions()
         partitions = consumer.committed(partitions, TIMEOUT) if partitions else []
@@ -139,11 +145,14 @@ class KafkaSource:
             part.offset = offset if first <= offset <= end else first
             self._times[key] = stamp, repeats
             self._collector.positions[name] = [part.offset, stamp, repeats]
-        consumer.assign(partitions)
+        incremental = self._settings.options.get("group.protocol") == "consumer" or (
+            self._settings.options.get("partition.assignment.strategy") == "cooperative-sticky"
+        )
+        (consumer.incremental_assign if incremental else consumer.assign)(partitions)
 
     def _release(self, _consumer: Any, _partitions: list[TopicPartition]) -> None:
         """The next owner starts from the store, so all that was read must be there first."""
-        self._link.store(None if self._closing else self._deliver(behind=False))
+        self._link.store(None if self._closing or self._problem else self._deliver(behind=False))
         self._commit()
 
     def _take(self, message: Message | Any) -> None:

@@ -70,7 +70,7 @@ class Lines:
         batch = self.reader.batch(self._text(rows))
         for problem, count, example in self.reader.take_odd_rows():
             if collector is not None:
-                collector.reject("malformed", self._place, problem, example, count)
+                collector.reject("malformed", self._place, f"rows {problem}", example, count)
         return batch
 
     def _last_break(self, data: bytes, end: int) -> int:

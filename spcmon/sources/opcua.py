@@ -89,15 +89,28 @@ class OpcUaSource:
             names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
             uris = names.value.get_values_for_type(x509.UniformResourceIdentifier)
             client.application_uri = next(iter(uris), client.application_uri)
-            await client.set_security(
-                getattr(security_policies, f"SecurityPolicy{settings.policy}"),
-                settings.certificate,
-                settings.key,
-                server_certificate=str(settings.server_certificate),
-                mode=ua.MessageSecurityMode[MODES[settings.security or "sign_and_encrypt"]],
-            )
+            await self._secure(client)
         await client.connect()
         self._client = client
+
+    async def _secure(self, client: Any) -> None:
+        """A server that cannot decrypt a request just stays silent, so look at its offer first."""
+        settings, security = self._settings, self._settings.security or "sign_and_encrypt"
+        policy = getattr(security_policies, f"SecurityPolicy{settings.policy}")
+        mode, pinned = ua.MessageSecurityMode[MODES[security]], str(settings.server_certificate)
+        offers = [
+            endpoint.ServerCertificate or b""
+            for endpoint in await client.connect_and_get_server_endpoints()
+            if (endpoint.SecurityMode, endpoint.SecurityPolicyUri) == (mode, policy.URI)
+        ]
+        if not offers:
+            raise ConnectionError(f"the server does not offer {security} with {settings.policy}")
+        expected = uacrypto.der_from_x509(await uacrypto.load_certificate(pinned))
+        if not any(offer.startswith(expected) for offer in offers):
+            raise ConnectionError(f"the server's certificate is not the one in {pinned}")
+        await client.set_security(
+            policy, settings.certificate, settings.key, server_certificate=pinned, mode=mode
+        )
 
     async def _subscribe(self) -> None:
         session = self._client.uaclient.session

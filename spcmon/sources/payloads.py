@@ -189,7 +189,7 @@ def _parse(data: bytes | bytearray) -> Any:
             return orjson.loads(orjson.dumps(json.loads(text)))
         except (ValueError, RecursionError, TypeError):
             raise ValueError(problem) from None
-    if len(text) > LONGEST_TEXT or not text.isprintable():
+    if not 0 < len(text) <= LONGEST_TEXT or not text.isprintable():
         raise ValueError("this is neither a number, a short text nor JSON")
     return text
 

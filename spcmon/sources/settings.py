@@ -180,7 +180,7 @@ class OpcUaSettings(LoginSettings):
         BeforeValidator(_named_after_identifier),
     ]
     """Channel names with their node ids, or a list of node ids."""
-    sampling: Seconds = 0.1
+    sampling: Seconds = 0
     """How often the server looks at a value; 0 for as often as it can."""
     queue_size: int = Field(1000, ge=2, le=1_000_000)
     """The changes of each node that the server holds between two fetches."""

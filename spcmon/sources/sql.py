@@ -1,6 +1,7 @@
 """A historian's table, polled from a cursor. Only SELECT is ever sent."""
 
 import hashlib
+import logging
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ KINDS: dict[str, Any] = {
     "date": date.fromisoformat,
 }
 
+log = logging.getLogger(__name__)
+
 
 class SqlSource:
     """Rows that share the last cursor value are remembered, since more of them may yet come."""
@@ -40,6 +43,8 @@ class SqlSource:
         self._settings, self._link, self._collector = settings, link, link.collector
         self._engine: sa.Engine | None = None
         self._pace, self._behind = Pace(settings.every), False
+        self._remarked: set[Any] = set()  # unreadable times, which every poll may meet again
+        self._warned = False
         self._highest: deque[tuple[float, Any]] = deque()  # what the cursor had reached, and when
 
     def open(self) -> None:
@@ -62,8 +67,13 @@ class SqlSource:
                 rows = self._fetch(connection, limit)
         except sa.exc.DBAPIError as error:
             raise ConnectionError(str(error.orig)) from None
-        taken = self._take(rows)
-        self._behind = taken == limit
+        self._moved = False
+        self._behind = self._take(rows) and len(rows) == limit
+        if self._moved:
+            self._keep_position()
+        elif self._behind:
+            problem = f'column "{self._roles.cursor}" holds no readable times'
+            raise InputError(self._settings.name, problem, "name another column under cursor")
         return self._collector.deliver(behind=self._behind)
 
     def acknowledge(self, delivery: Delivery) -> None:
@@ -107,7 +117,7 @@ class SqlSource:
         for row in connection.execute(newest_first.order_by(self._cursor.desc()).limit(FULL)):
             if self._last is not None and row[0] != self._last:
                 return
-            if not self._is_early(row[0], now()):
+            if (moment := self._time_of(row[0])) is not None and moment <= now():
                 self._pass(row)
 
     def _fetch(self, connection: sa.Connection, limit: int) -> Sequence[Any]:
@@ -135,32 +145,42 @@ class SqlSource:
             self._highest.popleft()
         return self._highest[0][1] if self._highest[0][0] <= before else None
 
-    def _is_early(self, cursor: Any, until: int) -> bool:
-        """A time cursor never passes the present, or one wrong stamp would hide all that follow."""
+    def _time_of(self, cursor: Any) -> int | None:
+        """A time cursor's moment, or None if it is unreadable. Any other counts as long past."""
         if self._roles.cursor != self._roles.time:
-            return False
+            return 0
         try:
-            return Moments(self._settings.read.timezone).read(cursor) > until
+            return Moments(self._settings.read.timezone).read(cursor)
         except ValueError as error:
-            raise InputError(self._settings.name, str(error), "name another cursor") from None
+            if cursor not in self._remarked:
+                self._remarked.add(cursor)
+                self._collector.reject("malformed", self._roles.cursor, str(error))
+            return None
 
-    def _take(self, rows: Sequence[Any]) -> int:
-        """Returns how many rows were dealt with."""
+    def _take(self, rows: Sequence[Any]) -> bool:
+        """Whether all were taken. The cursor stops short of the future, or would hide the present."""
         quality, until = self._quality(rows), now() - int(self._settings.settle * SECOND)
-        earlier, resumed_at, count = self._seen.copy(), self._last, 0
+        earlier, resumed_at = self._seen.copy(), self._last
         for row in rows:
-            if row[0] != self._last and self._is_early(row[0], until):
-                break
-            count += 1
+            if row[0] != self._last:
+                if (moment := self._time_of(row[0])) is None:
+                    continue
+                if moment > until:
+                    self._wait_for(row[0], moment)
+                    return False
             if row[0] == resumed_at and earlier[mark := _fingerprint(row)]:
                 earlier[mark] -= 1
                 continue
             self._add(row, quality)
             self._pass(row)
-            self._collector.positions[self._roles.cursor] = None
-        if self._collector.positions:
-            self._keep_position()
-        return count
+            self._moved = True
+        return True
+
+    def _wait_for(self, cursor: Any, moment: int) -> None:
+        if moment > now() + 60 * SECOND and not self._warned:
+            self._warned = True
+            problem = "%s: a row dated %s is left until then; check read.timezone"
+            log.warning(problem, self._settings.name, cursor)
 
     def _pass(self, row: Any) -> None:
         if row[0] != self._last:

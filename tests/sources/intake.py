@@ -32,7 +32,7 @@ class Intake:
 
     def start(self, expect="connected"):
         self.queue = queue.Queue(2)
-        self.feed = Feed(self.settings, self.queue, lambda: self.positions)
+        self.feed = Feed(self.settings, self.queue, self.positions.copy)
         before = len(self.said(expect))
         self.feed.start()
         if expect:
@@ -41,6 +41,7 @@ class Intake:
 
     def stop(self):
         self.feed.pause()
+        self.until(lambda: self.feed.resting)
         self.drain()
         self.feed.stop()
 
@@ -58,8 +59,10 @@ class Intake:
         self.feed.stop()
 
     def commit(self, delivery):
-        self.positions = self.positions | json.loads(json.dumps(delivery.positions))
-        self.positions = {part: at for part, at in self.positions.items() if at is not None}
+        for part, at in json.loads(json.dumps(delivery.positions)).items():
+            self.positions[part] = at
+            if at is None:
+                del self.positions[part]
         self.samples += samples_of(delivery.batch)
         self.notices += delivery.notices
         self.rejected += delivery.rejected

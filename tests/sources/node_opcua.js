@@ -1,6 +1,7 @@
 // An OPC UA server, given the folder of node-opcua and a port.
 // Each line of input, [values, status], changes its one node.
 const readline = require("node:readline");
+const { setTimeout } = require("node:timers/promises");
 const ua = require(process.argv[2]);
 
 async function serve(port) {
@@ -31,7 +32,10 @@ async function serve(port) {
   console.log("ready");
   for await (const line of readline.createInterface({ input: process.stdin })) {
     const [values, status] = JSON.parse(line);
-    for (const value of values) set(value, status);
+    for (const value of values) {
+      set(value, status);
+      await setTimeout(1); // changes within one turn of the event loop would count as one
+    }
   }
   process.exit();
 }

@@ -1,0 +1,184 @@
+import os
+import shutil
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spcmon.sources import file as following
+from spcmon.sources.collector import Collector
+from spcmon.sources.lines import LONGEST_LINE
+from spcmon.sources.link import Link
+from spcmon.tables import read_run
+from tests.sources.intake import Intake, samples_of
+from tests.sources.rigs import row
+
+HEADER = "time,bore\n"
+
+
+def append(path, *pieces):
+    with path.open("a") as file:
+        file.writelines(piece if isinstance(piece, str) else row(piece) for piece in pieces)
+
+
+@pytest.fixture
+def path(tmp_path):
+    append(tmp_path / "line.csv", HEADER, 1.5, 2.5)
+    return tmp_path / "line.csv"
+
+
+@pytest.fixture
+def monitor(path, intake):
+    started = intake(type="file", path=path).start()
+    started.through(2.5)
+    return started
+
+
+def test_a_half_written_line_is_read_once_it_is_whole(path, monitor):
+    append(path, 3.5, row(4.25)[:-2])
+    monitor.through(3.5)
+    monitor.restart()
+    append(path, "5\n")
+    assert monitor.through(4.25) == [1.5, 2.5, 3.5, 4.25]
+
+
+def test_after_truncation_the_header_is_read_again(tmp_path, intake):
+    path = tmp_path / "line.csv"
+    path.write_text("time,bore,depth\n" + row(1.5, 10.5))
+    monitor = intake(type="file", path=path).start()
+    monitor.through(10.5)
+    path.write_text("time,depth,bore\n" + row(11.5, 2.5))  # of the very same length
+    monitor.through(2.5)
+
+    assert sorted(monitor.readings) == [
+        ("bore", 1.5),
+        ("bore", 2.5),
+        ("depth", 10.5),
+        ("depth", 11.5),
+    ]
+    assert "truncated" in monitor.said("gap")[0]
+
+
+@pytest.mark.parametrize("rotate", [os.rename, shutil.copy])
+@pytest.mark.parametrize("old_name", ["line.csv.1", "line-2026-01-01.csv"])
+def test_rows_written_before_an_unseen_rotation_come_first(path, monitor, rotate, old_name):
+    monitor.stop()
+    append(path, 3.5, row(4.5).rstrip())
+    rotate(path, path.with_name(old_name))
+    path.write_text(HEADER + row(5.5))
+    monitor.start()
+
+    assert monitor.through(5.5) == [1.5, 2.5, 3.5, 4.5, 5.5]
+    assert monitor.said("gap") == []
+
+
+def test_several_rotations_while_stopped_lose_nothing(path, monitor):
+    monitor.stop()
+    for value in (3.5, 4.5, 5.5):
+        append(path, value)
+        for number in (2, 1):
+            if (old := path.with_name(f"line.csv.{number}")).exists():
+                old.rename(path.with_name(f"line.csv.{number + 1}"))
+        path.rename(path.with_name("line.csv.1"))
+        append(path, HEADER)
+    append(path, 6.5)
+    monitor.start()
+    assert monitor.through(6.5) == [1.5, 2.5, 3.5, 4.5, 5.5, 6.5]
+
+
+def test_copies_and_neighbours_of_the_file_are_not_read(path, monitor):
+    shutil.copy(path, path.with_name("line.csv.1"))
+    append(path.with_name("line_2.csv"), HEADER, 0.5)
+    append(path, 3.5)
+    monitor.through(3.5)
+    append(path, 4.5)
+    assert monitor.through(4.5) == [1.5, 2.5, 3.5, 4.5]
+
+
+def test_a_file_saved_anew_with_more_rows_gives_only_those(path, monitor):
+    append(new := path.with_name("saving"), HEADER, 1.5, 2.5, 3.5)
+    new.replace(path)
+    assert monitor.through(3.5) == [1.5, 2.5, 3.5]
+
+
+@pytest.mark.parametrize("pattern", ["", "*.csv"])
+def test_daily_files_are_read_by_the_time_of_their_rows(tmp_path, intake, pattern):
+    append(tmp_path / "01-02.csv", HEADER, 3.5)
+    append(tmp_path / "31-01.csv", HEADER, 1.5, row(2.5).rstrip())
+    (tmp_path / "photo.png").write_bytes(b"1,2\n3,4\n")
+    monitor = intake(type="file", path=tmp_path / pattern).start()
+    monitor.through(3.5)
+    (tmp_path / "31-01.csv").unlink()
+    append(tmp_path / "02-02.csv", HEADER, 4.5)
+
+    assert monitor.through(4.5) == [1.5, 2.5, 3.5, 4.5]
+    assert monitor.said("gap") == []
+    assert "31-01.csv" not in monitor.positions
+
+
+def test_a_missing_file_is_reported_once_and_read_when_it_appears(tmp_path, intake):
+    monitor = intake(type="file", path=tmp_path / "line.csv").start("disconnected")
+    append(tmp_path / "line.csv", HEADER, 1.5)
+    monitor.through(1.5)
+    (problem,) = monitor.said("disconnected")
+    assert "does not exist" in problem
+
+
+def test_berlins_repeated_hour_keeps_its_order_over_a_restart(tmp_path, intake):
+    path = tmp_path / "line.csv"
+    append(path, HEADER, "2026-10-25 02:58,1.5\n2026-10-25 02:59,2.5\n")
+    monitor = intake(type="file", path=path, read={"timezone": "Europe/Berlin"}).start()
+    monitor.through(2.5)
+    monitor.restart()
+    append(path, "2026-10-25 02:00,3.5\n2026-10-25 02:01,4.5\n")
+    monitor.through(4.5)
+
+    times = [datetime.fromtimestamp(time / 1e6, UTC) for _, time, _, _ in monitor.samples]
+    assert [f"{time:%H:%M}" for time in times] == ["00:58", "00:59", "01:00", "01:01"]
+
+
+def test_an_endless_line_and_a_damaged_row_are_counted_and_passed(path, monitor):
+    append(path, "7" * (2 * LONGEST_LINE + 5), "\n", "noon,1,2,3\n", 3.5)
+    monitor.through(3.5)
+    assert [value for _, _, value, good in monitor.samples if good] == [1.5, 2.5, 3.5]
+    assert monitor.reasons["oversized"] == 1 and monitor.reasons["malformed"] >= 1
+
+
+def follow(path, pieces):
+    """Append each piece, and read it with a new connection, as after a restart."""
+    store = Intake(type="file", path=path)
+    path.write_bytes(b"")
+    for piece in pieces:
+        with path.open("ab") as file:
+            file.write(piece)
+        link = Link(Collector(store.settings), lambda: store.positions, None, False)
+        source = following.FileSource(store.settings, link)
+        source.open()
+        while (delivery := source.read()) is not None:
+            store.commit(delivery)
+            if not delivery.behind:
+                break
+    return store.samples
+
+
+@given(
+    st.lists(st.floats(0, 1), max_size=4),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_following_gives_replays_samples_wherever_the_writes_end(
+    tmp_path_factory, cuts, encoding, line_break
+):
+    rows = [row(n + 0.25, n * 1.5 + 0.1, '"two\nlines"' if n == 3 else "ok") for n in range(8)]
+    text = "Press 4\n\ntime,bore,Öl °C,remark\n" + "".join(rows)
+    data = text.replace("\n", line_break).encode(encoding)
+    ends = [0, *sorted(int(cut * len(data)) for cut in cuts), len(data)]
+    path = tmp_path_factory.mktemp("follow") / "line.csv"
+
+    followed = follow(path, [data[a:b] for a, b in zip(ends, ends[1:], strict=False)])
+
+    with read_run(path) as run:
+        replayed = [sample for batch in run.batches() for sample in samples_of(batch)]
+    assert len(replayed) == 16
+    assert sorted(followed) == sorted(replayed)

@@ -1,0 +1,47 @@
+import pytest
+
+from spcmon.sources.modbus import blocks
+from spcmon.sources.parts import Register
+from tests.sources.devices import Modbus
+
+# 123456.0 is 0x47F12000 as a float32, and 1.5 is 0x3FF8000000000000 as a float64.
+CASES = [
+    ({}, [0xFFFE], -2),
+    ({"type": "uint16"}, [0xFFFE], 65534),
+    ({"scale": 0.1, "offset": -40}, [655], 25.5),
+    ({"type": "int32"}, [0xFFFE, 0x0000], -131072),
+    ({"type": "uint32", "word_order": "little"}, [0x0002, 0x0001], 65538),
+    ({"type": "int64"}, [0xFFFF] * 4, -1),
+    ({"type": "float32"}, [0x47F1, 0x2000], 123456),
+    ({"type": "float32", "word_order": "little"}, [0x2000, 0x47F1], 123456),
+    ({"type": "float32", "byte_order": "little"}, [0xF147, 0x0020], 123456),
+    ({"type": "float32"}, [0x7FC0, 0], None),
+    ({"type": "float64", "table": "input"}, [0x3FF8, 0, 0, 0], 1.5),
+    ({"type": "text", "length": 3}, [0x4137, 0x4200, 0x5858], "A7B"),
+    ({"bit": 2}, [0b100], "true"),
+    ({"table": "coil"}, [True], "true"),
+    ({"table": "discrete"}, [False], "false"),
+]
+
+
+def test_each_type_order_and_scale_is_decoded_and_a_refused_address_is_bad(intake):
+    registers, address = [{"name": "absent", "address": 9000}], 0
+    with Modbus() as device:
+        for number, (settings, words, _) in enumerate(CASES):
+            registers.append({"name": str(number), "address": address, **settings})
+            device.write(address, words, settings.get("table", "holding"))
+            address += len(words)
+        monitor = intake(type="modbus", host="127.0.0.1", port=device.port, registers=registers)
+        monitor.start().until(lambda: monitor.samples)
+
+    read = dict(monitor.readings)
+    assert [read[str(n)] for n in range(len(CASES))] == pytest.approx([case[2] for case in CASES])
+    assert {name for name, _, _, good in monitor.samples if not good} == {"absent"}
+    assert monitor.rejected[0].problem == "the device has no such address"
+
+
+def test_requests_join_neighbours_but_span_no_hole_and_at_most_125_registers():
+    addresses = [*range(0, 130, 2), 140]
+    registers = tuple(Register(name=str(at), address=at, type="float32") for at in addresses)
+    spans = [(block.start, block.end) for block in blocks(registers)]
+    assert spans == [(0, 124), (124, 130), (140, 142)]

@@ -1,0 +1,138 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+
+from spcmon.sources import sql
+from tests.servers import free_port
+
+NEW_YEAR = 1_767_225_600_000_000
+
+
+@pytest.fixture
+def run(tmp_path):
+    def execute(script):
+        with closing(sqlite3.connect(tmp_path / "historian.db")) as connection:
+            connection.executescript(script)
+
+    return execute
+
+
+@pytest.fixture
+def poll(tmp_path, intake):
+    def make(**more):
+        basic = {"url": f"sqlite:///{tmp_path / 'historian.db'}", "every": 0.01, "settle": 0}
+        return intake(type="sql", **{"table": "log", **basic, **more})
+
+    return make
+
+
+def test_a_wide_table_gives_its_measurements_and_the_text_asked_for(run, poll):
+    run("""
+        create table log (id integer primary key, ts text, bore real, "a""b" real, lot int, product text);
+        insert into log values (1, '2026-01-01T01:00:00', 1.5, null, 77, 'A7');
+    """)
+    monitor = poll(read={"timezone": "Europe/Berlin", "keep": "product"})
+    monitor.start().through("A7")
+    assert monitor.readings == [("bore", 1.5), ('a"b', None), ("product", "A7")]
+    assert monitor.samples[0][1] == NEW_YEAR
+
+
+def test_rows_that_share_a_time_come_once_over_pages_and_restarts(run, poll, monkeypatch):
+    monkeypatch.setattr(sql, "FULL", 2)
+    run("create table log (time datetime, tag text, value real)")
+
+    def insert(*tags):
+        rows = ", ".join(f"('2026-01-01 00:00:00', '{tag}', {ord(tag)})" for tag in tags)
+        run(f"insert into log values {rows}")
+
+    insert(*"bcdef")
+    monitor = poll().start()
+    monitor.through(ord("f"))
+    monitor.restart()
+    insert("a", "g")
+    monitor.through(ord("g"))
+    assert "".join(name for name, _ in monitor.readings) == "bcdefag"
+
+
+def test_one_time_from_the_future_does_not_hide_later_rows(run, poll):
+    run("""
+        create table log (time datetime, bore real);
+        insert into log values ('2026-01-01 00:00:00', 1.5), ('2126-01-01 00:00:00', 9.5);
+    """)
+    monitor = poll().start()
+    monitor.through(1.5)
+    run("insert into log values ('2026-01-01 00:00:01', 2.5)")
+    assert monitor.through(2.5) == [1.5, 2.5]
+
+
+@pytest.mark.parametrize("cursor", ["id", "time"])
+def test_starting_at_the_end_skips_history_but_not_what_comes_during_a_stop(run, poll, cursor):
+    run("""
+        create table log (id integer primary key, time datetime, bore real);
+        insert into log values (1, '2026-01-01 00:00:00', 1.5), (2, '2026-01-01 00:00:01', 2.5);
+    """)
+    monitor = poll(start="end", cursor=cursor).start()
+    monitor.until(lambda: monitor.positions)
+    monitor.stop()
+    run("insert into log values (3, '2026-01-01 00:00:02', 3.5)")
+    assert monitor.start().through(3.5) == [3.5]
+
+
+def test_a_table_that_is_made_anew_is_read_again_with_a_gap(run, poll):
+    run("create table log (id integer primary key, bore real); insert into log values (8, 1.5)")
+    monitor = poll().start()
+    monitor.through(1.5)
+    run("begin; delete from log; insert into log values (1, 2.5); commit")
+    assert monitor.through(2.5) == [1.5, 2.5] and monitor.said("gap")
+
+
+def test_quality_zero_stops_the_source_with_a_question_until_it_is_answered(run, poll):
+    run("""
+        create table log (id integer primary key, tagname text, value real, quality int);
+        insert into log values (1, 'bore', 1.5, 0), (2, 'bore', 2.5, 1);
+    """)
+    unsure = poll().start("disconnected")
+    told = poll(read={"good_quality": 0}).start()
+    told.through(2.5)
+    assert "good_quality" in unsure.said("disconnected")[0] and unsure.samples == []
+    assert [good for *_, good in told.samples] == [True, False]
+
+
+def test_a_row_that_commits_after_a_later_one_is_not_passed(postgres, poll):
+    engine = sa.create_engine(url := postgres.database(), poolclass=sa.NullPool)
+    with engine.begin() as connection:
+        connection.exec_driver_sql(
+            "create table log (id serial primary key, at timestamptz, bore numeric)"
+        )
+    monitor = poll(url=url, settle=1.5).start()
+    with engine.begin() as slow:
+        slow.exec_driver_sql("insert into log (at, bore) values ('2026-01-01 01:00+01', 1.5)")
+        with engine.begin() as quick:
+            quick.exec_driver_sql("insert into log (at, bore) values (now(), 2.5)")
+        for _ in range(10):
+            monitor.drain()
+    assert monitor.through(2.5) == [1.5, 2.5]
+    assert monitor.samples[0][1] == NEW_YEAR
+
+
+@pytest.mark.parametrize(
+    ("wrong", "problem"),
+    [
+        ({"table": "log; drop table log"}, "no such table"),
+        ({"cursor": "nr"}, 'no column "nr"; use one of id, bore'),
+        ({"url": "mssql+pymssql://spc:sesame@127.0.0.1/plant"}, "pip install pymssql"),
+        ({"url": "postgresql://spc:sesame@127.0.0.1:PORT/plant"}, "refused"),
+    ],
+)
+def test_a_wrong_setting_is_explained_without_the_password(run, poll, wrong, problem):
+    run("create table log (id integer primary key, bore real)")
+    wrong = {key: text.replace("PORT", str(free_port())) for key, text in wrong.items()}
+    said = poll(**wrong).start("disconnected").said("disconnected")[0]
+    assert problem in said and "sesame" not in said
+
+
+def test_a_wrong_sqlite_path_makes_no_file(poll, tmp_path):
+    poll().start("disconnected")
+    assert list(tmp_path.iterdir()) == []
