@@ -12,10 +12,10 @@ Known: TypeAlias = tuple[Alarm, State, Priority]
 
 _CHANGES: dict[Trigger, Change] = {
     "raise": "raised",
+    "suppress": "raised",  # while the alarm that explains it stands
     "clear": "cleared",
     "acknowledge": "acknowledged",
     "shelve": "shelved",
-    "suppress": "shelved",
     "remove_from_service": "shelved",
     "unshelve": "unshelved",
     "expire": "unshelved",

@@ -81,7 +81,7 @@ class Day:
     def move(self, trigger, channel="bore", priority="high", area=None):
         current, before, _ = self.known.get(self.episodes.get(channel), (None, "normal", None))
         events = []
-        if trigger == "raise":
+        if trigger in ("raise", "suppress"):
             current = alarm(channel, row=600 + len(self.known))
             events = [AlarmEvent("raised", current)]
         elif trigger == "clear":

@@ -152,6 +152,18 @@ def test_mqtt_is_told_of_every_change_in_order_after_an_outage():
     ]
 
 
+def test_an_alarm_that_another_explains_is_published_but_disturbs_nobody_until_released():
+    day = Day(LEAD, SCADA)
+    for trigger in ("suppress", "unsuppress"):
+        day.move(trigger)
+        day.wait(HOUR)
+    assert [(at, name, one.change, one.suppressed) for at, name, [one] in day.sent] == [
+        (0, "scada", "raised", True),
+        (HOUR, "lead", "unshelved", False),
+        (HOUR, "scada", "unshelved", False),
+    ]
+
+
 NOTICES = st.builds(
     lambda change, channel, row, end: Notice(
         change,
