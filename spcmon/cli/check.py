@@ -8,8 +8,8 @@ def check(config: Annotated[Path, typer.Argument(help="The plant's YAML file.")]
     """Report every error in a config, and the false alarms that the plant should expect."""
     from spcmon.config.forecast import describe, forecast
     from spcmon.config.load import load_config
-    from spcmon.ui.process import check_dashboard
+    from spcmon.ui.screens import load_screens
 
     plant = load_config(config)
-    check_dashboard(plant)
+    load_screens(plant.dashboard.screens)
     print(f"{config} is valid.", *describe(plant, forecast(plant)), sep="\n")

@@ -17,7 +17,7 @@ def shape_figure(
             "type": "scatter",
             "mode": "lines",
             "y": [float(value) for value in window],
-            "line": {"color": colour, "width": width},
+            "line": theme.pen(colour, width),
             "hovertemplate": "%{y:.1f}σ<extra></extra>",
         }
         for window, colour, width in [*lines, (shape, theme.line, 2)]

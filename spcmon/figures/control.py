@@ -1,6 +1,6 @@
 """The control chart: a channel's values over its baseline's zones, with its episodes named."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from spcmon.figures.series import Series, runs
 from spcmon.figures.theme import LIGHT, Figure, Theme, tint
-from spcmon.figures.wording import literal, pattern_title
+from spcmon.figures.wording import alarm_title, literal, reading
 from spcmon.records import Alarm, Baseline
 
 MOST_CHANGES = 40  # Plotly lays out each mark by itself, so only the latest are drawn
@@ -29,7 +29,6 @@ def control_chart(
     unit: str = "",
     spec: tuple[float | None, float | None] = (None, None),
     span: tuple[int, int] | None = None,
-    title: Callable[[Alarm], str] = lambda alarm: pattern_title(alarm.pattern),
     theme: Theme = LIGHT,
     buckets: int = 800,
 ) -> Figure:
@@ -46,7 +45,7 @@ def control_chart(
     chart.draw_spec(*spec)
     chart.draw_missing(shown, gaps)
     chart.draw_values(shown, gaps, unit)
-    chart.draw_episodes(shown, alarms, title)
+    chart.draw_episodes(shown, alarms)
     layout = theme.layout(
         xaxis=theme.axis(
             type="date" if zone else "linear",
@@ -104,7 +103,7 @@ class _Chart:
             outline = level(sigmas) + level(-sigmas)[::-1]
             self.add("zone", x + x[::-1], outline, mode="none", fill="toself", fillcolor=fill)
         for name, sigmas, dash in (("+3σ", 3, "dash"), ("Mean", 0, "solid"), ("−3σ", -3, "dash")):
-            self.add(name, x, level(sigmas), line=_pen(self.theme.muted, 1, dash))
+            self.add(name, x, level(sigmas), line=self.theme.pen(self.theme.muted, 1, dash))
             self.name_level(name, level(sigmas)[-1], self.theme.muted, baselines[seen[-1]].sigma)
         for i in seen[1:][-MOST_CHANGES:]:
             now, before = baselines[i], baselines[i - 1]
@@ -116,7 +115,7 @@ class _Chart:
         (where,) = self.place([x])
         self.shapes.append(
             {"type": "line", "x0": where, "x1": where, "yref": "paper", "y0": 0, "y1": 1}
-            | {"line": _pen(self.theme.muted, 1, "dot")}
+            | {"line": self.theme.pen(self.theme.muted, 1, "dot")}
         )
         self.note(literal(words), self.theme.muted, x=where, yref="paper", y=0, yanchor="bottom")
 
@@ -124,9 +123,19 @@ class _Chart:
         for name, limit in (("LSL", lower), ("USL", upper)):
             if limit is not None:
                 x = self.place([self.start, self.end])
-                self.add(name, x, [limit, limit], line=_pen(self.theme.text, 1.5, "longdashdot"))
+                self.add(
+                    name,
+                    x,
+                    [limit, limit],
+                    line=self.theme.pen(self.theme.text, 1.5, "longdashdot"),
+                )
                 self.note(
-                    f"{name} {limit:g}", self.theme.text, xref="paper", x=0, y=limit, yshift=9
+                    f"{name} {limit:g}",
+                    self.theme.text,
+                    xref="paper",
+                    x=0,
+                    y=limit,
+                    yanchor="bottom",
                 )
 
     def draw_missing(self, series: Series, gaps: ArrayLike) -> None:
@@ -148,9 +157,9 @@ class _Chart:
             "hoverinfo": None,
             "hovertemplate": f"%{{y}} {literal(unit)}<br>%{{x}}<extra></extra>",
         }
-        dots = {"color": self.theme.line, "size": 4}
+        dots = {"color": self.theme.line, "size": 4 * self.theme.scale}
         mode = "lines+markers" if len(x) <= MARKED_POINTS else "lines"
-        line = _pen(self.theme.line, 1.3)
+        line = self.theme.pen(self.theme.line, 1.3)
         self.add("value", places, values, mode=mode, line=line, marker=dots, **hover)
         if alone.any():
             self.add(
@@ -162,9 +171,7 @@ class _Chart:
                 **hover,
             )
 
-    def draw_episodes(
-        self, series: Series, alarms: Sequence[Alarm], title: Callable[[Alarm], str]
-    ) -> None:
+    def draw_episodes(self, series: Series, alarms: Sequence[Alarm]) -> None:
         spans: dict[str, list[tuple[int, int]]] = {}
         marks: list[tuple[int, str, str]] = []
         for alarm in sorted(alarms, key=lambda alarm: alarm.onset_row):
@@ -176,8 +183,8 @@ class _Chart:
             colour = self.theme.bad if alarm.detector == "data" else self.theme.alarm
             colour = self.theme.new if alarm.pattern == "new" else colour
             spans.setdefault(colour, []).append((max(first, self.start), min(last, self.end)))
-            marks.append((raised, colour, literal(title(alarm))))
-            self.label(max(first, self.start), title(alarm), colour)
+            marks.append((raised, colour, literal(alarm_title(alarm))))
+            self.label(max(first, self.start), alarm_title(alarm), colour)
         for colour, shaded in spans.items():
             self.bands("episode", shaded, colour, 0.13)
         usable = series.take(series.usable)
@@ -189,8 +196,8 @@ class _Chart:
                 self.place(x),
                 np.interp(x, usable.x, usable.value).tolist(),
                 mode="markers",
-                marker={"symbol": "diamond", "size": 11, "color": colours}
-                | {"line": _pen(self.theme.paper, 1.5)},
+                marker={"symbol": "diamond", "size": 11 * self.theme.scale, "color": colours}
+                | {"line": {"color": self.theme.paper, "width": 1.5}},
                 text=words,
                 hoverinfo=None,
                 hovertemplate="%{text}<br>raised at %{x}<extra></extra>",
@@ -207,7 +214,7 @@ class _Chart:
             self.label_ends.append(0)
         self.label_ends[row] = left + CHARACTER_WIDTH * (len(words) + 2)
         place = {"x": self.place([x])[0], "yref": "paper", "y": 1, "yanchor": "bottom"}
-        self.note(f"<b>{literal(words)}</b>", colour, yshift=20 * row, **place)
+        self.note(f"<b>{literal(words)}</b>", colour, yshift=20 * row * self.theme.scale, **place)
 
     def bands(
         self, name: str, spans: Sequence[tuple[int, int]], colour: str, opacity: float, **more: Any
@@ -219,22 +226,17 @@ class _Chart:
             style = {"fill": "toself", "fillcolor": tint(colour, opacity), "yaxis": "y2"}
             if name != "episode":
                 style |= {"hoveron": "fills", "hoverinfo": "text", "text": name}
-            self.add(name, x, y, line=_pen(tint(colour, 0.3), 1), **style, **more)
+            self.add(name, x, y, line=self.theme.pen(tint(colour, 0.3), 1), **style, **more)
 
     def name_level(self, name: str, y: float, colour: str, sigma: float) -> None:
-        decimals = int(np.clip(1 - np.floor(np.log10(sigma)), 0, 12))
-        self.note(f"{name} {y:.{decimals}f}", colour, xref="paper", x=1, y=y, xshift=4)
+        self.note(f"{name} {reading(y, sigma)}", colour, xref="paper", x=1, y=y, xshift=4)
 
     def add(self, name: str, x: list[Any], y: Sequence[float | None], **style: Any) -> None:
         trace = {"type": "scatter", "name": name, "mode": "lines", "hoverinfo": "skip"} | style
         self.traces.append({"x": x, "y": y} | {k: v for k, v in trace.items() if v is not None})
 
     def note(self, text: str, colour: str, **place: Any) -> None:
-        font = {"color": colour, "size": 12}
+        font = {"color": colour, "size": 12 * self.theme.scale}
         self.notes.append(
             {"text": text, "showarrow": False, "font": font, "xanchor": "left"} | place
         )
-
-
-def _pen(colour: str, width: float, dash: str | None = None) -> dict[str, Any]:
-    return {"color": colour, "width": width} | ({"dash": dash} if dash else {})

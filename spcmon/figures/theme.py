@@ -1,6 +1,6 @@
 """Colours after ISA-101: greys for what is normal, and colour only for what is not."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 Figure: TypeAlias = dict[str, Any]
@@ -24,20 +24,25 @@ class Theme:
     alarm: str
     new: str
     bad: str
+    scale: float = 1.0  # of text, lines and margins, for a large screen
 
-    def layout(self, **more: Any) -> dict[str, Any]:
+    def layout(self, margin: dict[str, int], **more: Any) -> dict[str, Any]:
         return {
             "paper_bgcolor": self.paper,
             "plot_bgcolor": self.paper,
-            "font": {"family": FONT, "color": self.muted, "size": 13},
+            "font": {"family": FONT, "color": self.muted, "size": 13 * self.scale},
+            "margin": {side: width * self.scale for side, width in margin.items()},
             "hoverlabel": {
                 "bgcolor": self.paper,
                 "bordercolor": self.muted,
-                "font": {"color": self.text},
+                "font": {"color": self.text, "size": 13 * self.scale},
             },
             "showlegend": False,
             **more,
         }
+
+    def pen(self, colour: str, width: float, dash: str = "solid") -> dict[str, Any]:
+        return {"color": colour, "width": width * self.scale, "dash": dash}
 
     def axis(self, **more: Any) -> dict[str, Any]:
         return {
@@ -56,6 +61,17 @@ LIGHT = Theme(
     "#fbfbfc", "#1b2027", "#59636f", "#cfd4da", "#2f3944", "#c22a1d", "#1460c4", "#8a3fb0"
 )
 DARK = Theme("#20252c", "#e9ecef", "#a0aab6", "#3d4550", "#d3d9e0", "#ff7a6b", "#6fb1ff", "#d29bf0")
+_PRIORITY_COLOURS = {  # on light paper, and on dark
+    "critical": (LIGHT.alarm, DARK.alarm),
+    "high": ("#b84a00", "#ff9a4d"),
+    "medium": ("#9a6c00", "#f2c23e"),
+    "low": ("#0c7280", "#5cc8d6"),
+}
+
+
+def for_priority(theme: Theme, priority: str) -> Theme:
+    """The theme in which episodes have the colour of this priority."""
+    return replace(theme, alarm=_PRIORITY_COLOURS[priority][theme.paper == DARK.paper])
 
 
 def tint(colour: str, opacity: float) -> str:

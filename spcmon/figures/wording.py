@@ -1,6 +1,9 @@
 """Words on figures."""
 
 import html
+import math
+
+from spcmon.records import Alarm
 
 _TITLES = {
     "shift_up": "Shift up",
@@ -21,6 +24,19 @@ _TITLES = {
 def pattern_title(pattern: str) -> str:
     """A built-in pattern's name for people. A name that a user gave stays as it was typed."""
     return _TITLES.get(pattern, pattern)
+
+
+def alarm_title(alarm: Alarm) -> str:
+    if alarm.detector == "art1":
+        return pattern_title(alarm.pattern)
+    return alarm.pattern.replace("_", " ").capitalize()
+
+
+def reading(value: float, sigma: float = 0.0) -> str:
+    """A value, with the decimals that show a standard deviation to two figures."""
+    if not 1e-9 < sigma < 1e9 or abs(value) >= 1e12:
+        return f"{value:.6g}"
+    return f"{value:.{max(0, 1 - math.floor(math.log10(sigma)))}f}"
 
 
 def literal(text: str) -> str:

@@ -26,13 +26,13 @@ SENSORS = (
     Sensor("Blow pressure", "Moulding", "bar", 32.0, 0.25, 2, Noise()),
     Sensor("Mould coolant flow", "Moulding", "L/min", 86.0, 1.1, 2, Noise(memory=0.4)),
     Sensor("Stretch rod force", "Moulding", "N", 410.0, 6.0, 1, Noise("heavy")),
-    Sensor("Wall thickness", "Moulding", "mm", 0.28, 0.004, 4, Noise(), (0.22, 0.34)),
+    Sensor("Wall thickness", "Moulding", "mm", 0.28, 0.004, 4, Noise(), (0.25, 0.31)),
     Sensor("Spindle vibration", "Moulding", "mm/s", 2.1, 0.12, 3, Noise("skewed")),
     Sensor("Product temperature", "Filling", "°C", 6.5, 0.15, 3, Noise(memory=0.7)),
     Sensor("Bowl pressure", "Filling", "bar", 4.2, 0.03, 3, Noise(memory=0.3)),
     Sensor("Sugar content", "Filling", "°Bx", 10.6, 0.04, 3, Noise(memory=0.5)),
     Sensor("Dissolved CO₂", "Filling", "g/L", 7.4, 0.06, 3, Noise()),
-    Sensor("Fill weight", "Filling", "g", 523.0, 0.8, 2, Noise(), (511.0, 535.0)),
+    Sensor("Fill weight", "Filling", "g", 523.0, 0.8, 2, Noise(), (517.0, 529.0)),
     Sensor("Cap torque", "Filling", "N·m", 1.7, 0.05, 3, Noise()),
 )
 NAMES = tuple(sensor.name for sensor in SENSORS)

@@ -1,0 +1,56 @@
+"""`spcmon demo`"""
+
+import signal
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+
+def demo(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="Of the dashboard.")] = 8050,
+    browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser.")] = True,
+) -> None:
+    """Watch a simulated bottling plant on the live dashboard. Nothing is kept afterwards."""
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), _interrupt_once)
+    with suppress(KeyboardInterrupt):
+        _show(port, browser)
+    print("The demo has stopped.")
+
+
+def _interrupt_once(*_: object) -> None:
+    """A second Ctrl-C would cut the cleaning up short."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _show(port: int, browser: bool) -> None:
+    import multiprocessing
+    import threading
+    import webbrowser
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    from tzlocal import get_localzone_name
+
+    from spcmon.runtime.demo import Demo, demo_config
+    from spcmon.runtime.monitor import Monitor
+    from spcmon.ui.process import Dashboard
+
+    faults, injected = multiprocessing.Pipe(duplex=False)
+    with TemporaryDirectory(prefix="spcmon-demo-") as folder:
+        config = demo_config(Path(folder), port, get_localzone_name() or "UTC")
+        with Dashboard(config, injected) as page:
+            print("Starting. The first start compiles the engine, which takes longer.", flush=True)
+            with Monitor(config) as monitor, monitor.running() as monitoring:
+                plant = Demo(monitor, faults)
+                plant.fill_history()
+                page.start(monitor.store)
+                print(f"The dashboard is at {page.url}  (Ctrl-C stops it)", flush=True)
+                if browser:  # on a thread, as a browser in the terminal does not return
+                    threading.Thread(target=webbrowser.open, args=(page.url,), daemon=True).start()
+                while not monitoring.done():
+                    plant.keep_up()
+                    page.revive()

@@ -1,0 +1,76 @@
+"""`spcmon users`"""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spcmon.errors import InputError
+
+if TYPE_CHECKING:
+    from spcmon.ui.accounts import Accounts
+
+users = typer.Typer(no_args_is_help=True, help="Keep the accounts of the dashboard.")
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    ENGINEER = "engineer"
+
+
+ConfigPath = Annotated[Path, typer.Argument(help="The plant's config.")]
+
+
+@users.command()
+def add(config: ConfigPath, name: str, role: Role = Role.VIEWER) -> None:
+    """Add an account. The password is asked for, or read from a pipe."""
+    _accounts(config).add(name, role.value, _password())
+    print(f"{name} can now sign in as {role.value}")
+
+
+@users.command("set")
+def change(
+    config: ConfigPath,
+    name: str,
+    role: Role | None = None,
+    password: Annotated[bool, typer.Option("--password", help="Ask for a new one.")] = False,
+) -> None:
+    """Change an account's role or password."""
+    if not (role or password):
+        raise InputError(name, "there is nothing to change", "give --role or --password")
+    _accounts(config).change(name, role.value if role else None, _password() if password else None)
+    print(f"{name} is changed")
+
+
+@users.command()
+def remove(config: ConfigPath, name: str) -> None:
+    """Remove an account, and sign it out everywhere."""
+    _accounts(config).remove(name)
+    print(f"{name} is removed")
+
+
+@users.command("list")
+def show(config: ConfigPath) -> None:
+    """List the accounts and their roles."""
+    lines = [f"{account.role:<9} {name}" for name, account in _accounts(config).read().items()]
+    print("\n".join(lines) or "No accounts: only this computer can open the dashboard.")
+
+
+def _accounts(config: Path) -> "Accounts":
+    from spcmon.config.load import load_config
+    from spcmon.ui.accounts import Accounts
+
+    accounts = Accounts.of(load_config(config))
+    if accounts.path is None:
+        problem = "the store is not a file, so the accounts cannot be kept beside it"
+        raise InputError(config, problem, "name a file for them under dashboard.accounts")
+    return accounts
+
+
+def _password() -> str:
+    if sys.stdin.isatty():
+        return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
+    return sys.stdin.readline().rstrip("\r\n")

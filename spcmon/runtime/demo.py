@@ -1,0 +1,107 @@
+"""Feeds a monitor from the simulated plant, in real time and with half an hour behind it."""
+
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+
+from spcmon.alarms.lifecycle import AlarmCommand
+from spcmon.config.plant import Config
+from spcmon.records import SECOND, Batch
+from spcmon.runtime.monitor import Monitor
+from spcmon.simulation.faults import BUILT_IN
+from spcmon.simulation.plant import NAMES, SENSORS, Plant
+from spcmon.sources.protocol import now
+
+SEED = 11
+STEP = SECOND // 4
+HISTORY_ROWS = 7200
+FAULT_ROWS = 240
+QUIET_ROWS = 1200  # after so many without a new fault, the plant has one of its own
+LONGEST_CATCH_UP = 240  # rows; a longer pause, as of a laptop asleep, is left as a gap
+
+# Channel, pattern, first row and length. The last two still stand when the page opens.
+_STORY = (
+    ("Fill weight", "shift_up", 1500, 200),
+    ("Spindle vibration", "instability", 2600, 250),
+    ("Cap torque", "cycle", 3900, 240),
+    ("Dissolved CO₂", "trend_down", 5200, 160),
+    ("Blow pressure", "sawtooth", HISTORY_ROWS - 260, 500),
+    ("Fill weight", "shift_up", HISTORY_ROWS - 120, 1400),
+)
+_REMEDIES = {
+    "Fill weight": ("Worn seal in a filling valve", "Replaced the seal of valve 14"),
+    "Spindle vibration": ("A loose fixture", "Tightened the mould carrier"),
+    "Cap torque": ("A worn rotating part", "Changed the clutch of head 3"),
+    "Dissolved CO₂": ("Supply tank running low", "Switched to the second tank"),
+}
+
+
+def demo_config(folder: Path, port: int, timezone: str) -> Config:
+    lines: dict[str, dict[str, dict[str, object]]] = {}
+    for sensor in SENSORS:
+        settings: dict[str, object] = {"unit": sensor.unit}
+        if any(sensor.spec):
+            settings |= {"spec": list(sensor.spec), "priority": "high"}
+        lines.setdefault(sensor.line, {"channels": {}})["channels"][sensor.name] = settings
+    return Config.model_validate(
+        {
+            "name": "Bottling demo",
+            "timezone": timezone,
+            "store": folder / "demo.db",
+            "retention": "1d",
+            "min_free_disk": "20 MB",
+            "defaults": {"baseline": 1000},
+            "lines": lines,
+            "dashboard": {"port": port},
+        }
+    )
+
+
+class Demo:
+    """`faults` brings the channel and pattern of each fault that a visitor injects."""
+
+    def __init__(self, monitor: Monitor, faults: Connection) -> None:
+        self._monitor, self._faults = monitor, faults
+        self._plant, self._random = Plant(SEED), np.random.default_rng(SEED)
+        self._origin = now() - HISTORY_ROWS * STEP  # the time of row 0
+        for channel, pattern, start, rows in _STORY:
+            self._plant.inject(channel, pattern, rows, start)
+
+    def fill_history(self) -> None:
+        """The alarms that are over by now are acknowledged, and have a cause on record."""
+        self._monitor.submit(self._batch(HISTORY_ROWS - 400), wait=True)
+        reader = self._monitor.reader
+        for stored in reader.alarms(open_only=True):
+            channel, detector, row = stored.alarm.key
+            cause, action = _REMEDIES.get(channel, ("", ""))
+            about = channel, detector, "simulation", (stored.alarm.end_time or now()) + SECOND
+            reader.inbox.submit(
+                AlarmCommand("acknowledge", *about, row=row),
+                AlarmCommand("record", *about, row=row, cause=cause, action=action),
+            )
+        while reader.inbox.waiting():
+            time.sleep(0.02)
+        self._monitor.submit(self._batch(400), wait=True)
+
+    def keep_up(self) -> None:
+        """Waits one step at most for a visitor's fault, and delivers the rows that are due."""
+        plant = self._plant
+        if self._faults.poll(STEP / SECOND):
+            plant.inject(*self._faults.recv(), FAULT_ROWS)
+        if plant.row - plant.episodes[-1].start_row > QUIET_ROWS:
+            channel, pattern = self._random.choice(NAMES), self._random.choice(list(BUILT_IN))
+            plant.inject(str(channel), str(pattern), FAULT_ROWS)
+        due = (now() - self._origin) // STEP - plant.row
+        if due > LONGEST_CATCH_UP:
+            self._origin += due * STEP
+        elif due > 0:
+            self._monitor.submit(self._batch(due))
+
+    def _batch(self, rows: int) -> Batch:
+        times = self._origin + STEP * np.arange(self._plant.row, self._plant.row + rows)
+        values = self._plant.advance(rows).ravel()
+        channels = np.tile(np.arange(len(NAMES), dtype=np.int32), rows)
+        good = np.ones(len(values), np.bool_)
+        return Batch(NAMES, channels, times.repeat(len(NAMES)), values, good, source="simulation")

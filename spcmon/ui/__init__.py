@@ -1,0 +1,1 @@
+"""The plant-floor dashboard: a Dash application that reads the store and submits commands."""

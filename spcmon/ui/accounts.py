@@ -1,0 +1,146 @@
+"""Who may sign in, and as what. Accounts are kept in one JSON file, with scrypt hashes."""
+
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal, TypeAlias, get_args
+
+from pydantic import BaseModel, ValidationError
+from werkzeug.security import check_password_hash, generate_password_hash
+
+from spcmon.config.plant import Config
+from spcmon.errors import InputError
+from spcmon.files import replacing
+
+Role: TypeAlias = Literal["viewer", "operator", "engineer"]
+ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that the one before it may
+
+NAME_LENGTH = 64
+PASSWORD_LENGTHS = range(8, 257)
+ATTEMPTS_ON_A_NAME = 5
+ATTEMPTS_FROM_AN_ADDRESS = 30
+ATTEMPT_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class User:
+    name: str
+    role: Role
+    signed_in: bool = True
+
+    def may(self, role: Role) -> bool:
+        return ROLES.index(self.role) >= ROLES.index(role)
+
+
+class Account(BaseModel):
+    role: Role
+    password_hash: str
+
+
+class _File(BaseModel):
+    version: Literal[1] = 1
+    accounts: dict[str, Account] = {}
+
+
+class Accounts:
+    """Reads the file at each use, so that a change holds at once on a running dashboard."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+
+    @classmethod
+    def of(cls, config: Config) -> "Accounts":
+        store = config.store
+        beside = store.with_name(f"{store.name}-accounts.json") if isinstance(store, Path) else None
+        return cls(config.dashboard.accounts or beside)
+
+    def read(self) -> dict[str, Account]:
+        if self.path is None:
+            return {}
+        try:
+            return _File.model_validate_json(self.path.read_bytes()).accounts
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValidationError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it is damaged"
+            problem = f"the accounts cannot be read ({reason})"
+            remedy = "restore the file, or delete it and add them again with `spcmon users add`"
+            raise InputError(self.path, problem, remedy) from None
+
+    def add(self, name: str, role: Role, password: str) -> None:
+        if not (0 < len(name) <= NAME_LENGTH and name.isprintable() and name == name.strip()):
+            remedy = f"use 1 to {NAME_LENGTH} printable characters, with no space at either end"
+            raise InputError(repr(name[:NAME_LENGTH]), "cannot be a user's name", remedy)
+        accounts = self.read()
+        if name in accounts:
+            raise InputError(name, "has an account already", "change it with `spcmon users set`")
+        self._write(accounts | {name: Account(role=role, password_hash=_hashed(password))})
+
+    def change(self, name: str, role: Role | None = None, password: str | None = None) -> None:
+        accounts = self._holding(name)
+        accounts[name].role = role or accounts[name].role
+        if password is not None:
+            accounts[name].password_hash = _hashed(password)
+        self._write(accounts)
+
+    def remove(self, name: str) -> None:
+        self._write({other: kept for other, kept in self._holding(name).items() if other != name})
+
+    def verify(self, name: str, password: str) -> Account | None:
+        """Takes as long for a name that has no account, so that names cannot be told by time."""
+        account = self.read().get(name)
+        right = check_password_hash(account.password_hash if account else _decoy(), password)
+        return account if right else None
+
+    def _holding(self, name: str) -> dict[str, Account]:
+        accounts = self.read()
+        if name not in accounts:
+            raise InputError(name, "has no account", "see `spcmon users list`")
+        return accounts
+
+    def _write(self, accounts: dict[str, Account]) -> None:
+        assert self.path is not None
+        with replacing(self.path, mode=0o600) as file:
+            file.write(_File(accounts=accounts).model_dump_json(indent=2))
+
+
+class Attempts:
+    """Limits guesses. They are counted by address, so a stranger cannot lock an operator out."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._recent: deque[tuple[float, str, str]] = deque()
+        self._lock = threading.Lock()
+
+    def begin(self, address: str, name: str) -> bool:
+        """Counts an attempt as failed until it is forgiven. False when there are too many."""
+        with self._lock:
+            now = self._clock()
+            while self._recent and self._recent[0][0] <= now - ATTEMPT_SECONDS:
+                self._recent.popleft()
+            tried = [on for _, origin, on in self._recent if origin == address]
+            if len(tried) >= ATTEMPTS_FROM_AN_ADDRESS or tried.count(name) >= ATTEMPTS_ON_A_NAME:
+                return False
+            self._recent.append((now, address, name))
+            return True
+
+    def forgive(self, address: str, name: str) -> None:
+        with self._lock:
+            self._recent = deque(tried for tried in self._recent if tried[1:] != (address, name))
+
+
+def _hashed(password: str) -> str:
+    if len(password) not in PASSWORD_LENGTHS:
+        remedy = f"use {PASSWORD_LENGTHS[0]} to {PASSWORD_LENGTHS[-1]} characters"
+        raise InputError("password", f"has {len(password)} characters", remedy)
+    return generate_password_hash(password)
+
+
+@cache
+def _decoy() -> str:
+    return generate_password_hash(secrets.token_hex())

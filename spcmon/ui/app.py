@@ -1,0 +1,97 @@
+"""The Dash application. It has two callbacks: one draws the page, and one carries out an action."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import parse_qsl, urlsplit
+
+from dash import ClientsideFunction, Dash, Input, Output, dcc, html
+from flask import Flask, g
+from pydantic import BaseModel, Field, ValidationError
+
+from spcmon.figures import DARK, LIGHT
+from spcmon.store.database import StoreError
+from spcmon.store.health import health_app
+from spcmon.ui import actions, api
+from spcmon.ui.changes import changes
+from spcmon.ui.frame import draw
+from spcmon.ui.guard import Guard
+from spcmon.ui.view import Site, View
+
+_INDEX = Path(__file__).with_name("templates") / "index.html"
+
+
+class Question(BaseModel):
+    """A browser asks how to bring its page up to date."""
+
+    url: str = Field(pattern=r"^/[^/]|^/$")
+    theme: Literal["light", "dark"]
+    scale: float = Field(gt=0, le=20)
+    held: dict[str, str]
+
+
+class Order(BaseModel):
+    """A browser has submitted a form."""
+
+    act: str
+    fields: dict[str, Any]
+    then: str | None = None
+    grid: str | None = None
+
+
+def create_app(site: Site) -> Dash:
+    server = Flask(__package__, static_folder=None)
+    app = Dash(
+        __package__,
+        server=server,
+        url_base_pathname=site.home,
+        index_string=_INDEX.read_text("utf-8").replace("{%home%}", site.home),
+        title="spcmon",
+        update_title=None,
+        suppress_callback_exceptions=True,
+        add_log_handler=False,
+        shared_storage=None,
+        enable_mcp=False,
+    )
+    stores = [dcc.Store(name) for name in ("question", "answer", "busy", "order", "outcome")]
+    app.layout = html.Div([*stores, html.Div(id="root")])
+
+    @app.callback(
+        Output("answer", "data"),
+        Input("question", "data"),
+        running=[(Output("busy", "data"), True, False)],
+        prevent_initial_call=True,
+    )
+    def answer(asked: dict[str, Any]) -> dict[str, Any]:
+        question = Question.model_validate(asked)
+        url = urlsplit(question.url)
+        theme = replace(DARK if question.theme == "dark" else LIGHT, scale=question.scale)
+        page = url.path.removeprefix(site.home).strip("/")
+        title, tree = draw(View(site, g.user, page, dict(parse_qsl(url.query)), theme))
+        found, held = changes(html.Div(tree, id="root"), question.held)
+        return {"changes": found, "held": held, "title": title}
+
+    @app.callback(Output("outcome", "data"), Input("order", "data"), prevent_initial_call=True)
+    def obey(given: dict[str, Any]) -> dict[str, Any]:
+        order = Order.model_validate(given)
+        done = actions.perform(site, g.user, order.act, order.fields)
+        return {**given, "fields": None, "text": done.text, "failed": done.failed}
+
+    def in_browser(function: str, given: Input, at_start: bool = False) -> None:
+        code = ClientsideFunction("live", function)
+        app.clientside_callback(code, given, prevent_initial_call=not at_start)
+
+    in_browser("show", Input("answer", "data"))
+    in_browser("start", Input("root", "id"), at_start=True)
+    in_browser("retry", Input("busy", "data"))
+    in_browser("report", Input("outcome", "data"))
+    in_browser("zoom", Input("zoomable", "relayoutData"))
+
+    server.register_blueprint(api.blueprint(site), url_prefix=site.home)
+    probes = health_app(site.reader)
+    for page in ("healthz", "metrics"):
+        server.add_url_rule(f"{site.home}{page}", page, lambda: probes)
+    server.register_error_handler(ValidationError, lambda _: ("A malformed request.", 400))
+    server.register_error_handler(StoreError, lambda _: ("The store cannot be reached.", 503))
+    Guard(site.config, site.name).protect(server, app.csp_hashes())
+    return app

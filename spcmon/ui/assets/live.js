@@ -1,0 +1,155 @@
+// Keeps the page in step with the server, which draws it from the URL (see ui/changes.py).
+// A refresh is asked for only when the last has been answered: a fixed timer that outruns its
+// callback freezes a Dash page without a sign.
+(() => {
+  const PAUSE = 350; // these are in milliseconds
+  const RETRY = 2000;
+  const STALE = 5000;
+  const GIVE_UP = 30000;
+  const LONGEST_PRESS = 3000;
+
+  const root = document.documentElement;
+  const byId = (id) => document.getElementById(id);
+  const setProps = (id, props) => window.dash_clientside.set_props(id, props);
+  const here = () => location.pathname + location.search;
+
+  let held = {}; // a digest of each part of the page as it is now shown
+  let asking = false;
+  let outdated = false; // the answer on its way was asked for before the user's last step
+  let answeredAt = Date.now();
+  let pressedAt = 0;
+  let serial = 0;
+  let timer, toastTimer;
+
+  function askAfter(delay) {
+    clearTimeout(timer);
+    timer = setTimeout(ask, delay);
+  }
+
+  function ask() {
+    asking = true;
+    outdated = false;
+    askAfter(GIVE_UP);
+    const scale = parseFloat(getComputedStyle(root).fontSize) / 15;
+    const data = { url: here(), theme: root.dataset.theme, scale, held, serial: ++serial };
+    setProps("question", { data });
+  }
+
+  function refreshNow() {
+    if (asking) outdated = true;
+    else ask();
+  }
+
+  function go(url, { replace = false } = {}) {
+    const path = location.pathname;
+    history[replace ? "replaceState" : "pushState"](null, "", url);
+    if (location.pathname !== path) scrollTo(0, 0);
+    refreshNow();
+  }
+
+  function changeQuery(changes, options) {
+    const url = new URL(location);
+    for (const [name, value] of Object.entries(changes)) {
+      if (value) url.searchParams.set(name, value);
+      else url.searchParams.delete(name);
+    }
+    go(url, options);
+  }
+
+  function toast(text, failed) {
+    const box = byId("toast");
+    box.textContent = text;
+    box.className = failed ? "failed" : "";
+    box.hidePopover(); // shown anew, it lies above an open dialog
+    box.showPopover();
+    clearTimeout(toastTimer);
+    toastTimer = setTimeout(() => box.hidePopover(), failed ? 10000 : 4000);
+  }
+
+  setInterval(() => {
+    const silence = Date.now() - answeredAt;
+    const notice = byId("offline");
+    notice.hidden = silence < STALE || !serial;
+    notice.textContent = notice.hidden
+      ? ""
+      : `This page is stale: no update for ${Math.round(silence / 1000)} s. Still trying.`;
+  }, 500);
+
+  const gestures = {
+    theme() {
+      root.dataset.theme = root.dataset.theme === "dark" ? "light" : "dark";
+      localStorage.setItem("theme", root.dataset.theme);
+      refreshNow();
+    },
+    fullscreen: () =>
+      document.fullscreenElement ? document.exitFullscreen() : root.requestFullscreen(),
+  };
+
+  addEventListener("popstate", refreshNow);
+  addEventListener("pointerdown", () => (pressedAt = Date.now()), true);
+  for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => (pressedAt = 0), true);
+
+  addEventListener("click", (event) => {
+    gestures[event.target.closest("[data-gesture]")?.dataset.gesture]?.();
+    const link = event.target.closest("a[href]:not([download], [target])");
+    if (link?.origin !== location.origin || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(link.href);
+  });
+
+  addEventListener("input", ({ target }) => {
+    const name = target.dataset.query;
+    if (name) changeQuery({ [name]: target.value, page: "" }, { replace: true });
+  });
+
+  addEventListener("submit", (event) => {
+    const form = event.target;
+    const { act, given, grid, then } = form.dataset;
+    if (!act) return;
+    event.preventDefault();
+    const fields = { ...JSON.parse(given), ...Object.fromEntries(new FormData(form, event.submitter)) };
+    if (grid) fields.alarms = dash_ag_grid.getApi(grid).getSelectedRows().flatMap((row) => row.alarms);
+    setProps("order", { data: { act, fields, then, grid, serial: ++serial } });
+  });
+
+  window.spcmon = { ...window.spcmon, go };
+  window.dash_clientside = {
+    ...window.dash_clientside,
+    live: {
+      start: () => askAfter(0),
+      show(answer) {
+        asking = false;
+        answeredAt = Date.now();
+        if (outdated) return askAfter(0);
+        askAfter(PAUSE);
+        // Nothing moves under a finger, or while a span is being dragged out.
+        if (Date.now() - pressedAt < LONGEST_PRESS) return;
+        held = answer.held;
+        document.title = answer.title;
+        for (const [id, props] of Object.entries(answer.changes)) setProps(id, props);
+      },
+      retry(busy) {
+        if (busy) return;
+        const asked = serial;
+        setTimeout(async () => {
+          if (!asking || asked !== serial) return;
+          // The request failed. If that is because the session has ended, go and sign in.
+          const page = await fetch(here(), { method: "HEAD" }).catch(() => null);
+          if (page?.status === 401) location.reload();
+          else ask();
+        }, RETRY);
+      },
+      report({ text, failed, then, grid }) {
+        toast(text, failed);
+        if (!failed && grid) dash_ag_grid.getApi(grid).deselectAll();
+        if (!failed && then) go(then, { replace: true });
+        else refreshNow();
+      },
+      zoom(change) {
+        if (change?.["xaxis.range[0]"]) {
+          changeQuery({ from: change["xaxis.range[0]"], to: change["xaxis.range[1]"] });
+        }
+      },
+    },
+  };
+})();

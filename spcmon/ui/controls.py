@@ -1,0 +1,79 @@
+"""Buttons and links that several pages have. A viewer is shown only those that they may use."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from dash import html
+
+from spcmon.store.entries import Audit, StoredAlarm
+from spcmon.ui import widgets as w
+from spcmon.ui.actions import ACTIONS
+from spcmon.ui.floor import STATE_TITLES, alarm_look
+from spcmon.ui.view import View
+
+_TRIGGER_TITLES = {
+    "raise": "Raised",
+    "clear": "Returned to normal",
+    "acknowledge": "Acknowledged",
+    "shelve": "Shelved",
+    "unshelve": "Unshelved",
+    "expire": "Shelf expired",
+    "suppress": "Suppressed",
+    "unsuppress": "No longer suppressed",
+    "remove_from_service": "Taken out of service",
+    "return_to_service": "Returned to service",
+    "record": "Cause recorded",
+    "rebaseline": "New baseline",
+    "approve": "Baseline approved",
+    "reload": "Config reloaded",
+    "start": "Monitor started",
+    "stop": "Monitor stopped",
+}
+
+
+def allowed(view: View, act: str) -> bool:
+    return act in ACTIONS and view.user.may(ACTIONS[act].role)
+
+
+def act_button(
+    view: View, label: str, act: str, look: str = "", grid: str | None = None, **given: Any
+) -> w.Node:
+    """Carries out an action at one click."""
+    return w.form(act, given, w.submit(label, look), grid=grid) if allowed(view, act) else None
+
+
+def dialog_button(view: View, label: str, act: str, look: str = "", **query: object) -> w.Node:
+    """Opens the dialog that asks for what an action needs."""
+    href = view.here(do=act, **query)
+    return w.link_button(f"{label}…", href, look) if allowed(view, act) else None
+
+
+def alarm_link(view: View, stored: StoredAlarm, words: w.Node) -> w.Node:
+    return html.A(words, href=view.to("alarm", id=stored.id))
+
+
+def channel_link(view: View, name: str) -> w.Node:
+    if name not in view.floor.conditions:
+        return name
+    return html.A(view.floor.label(name), href=view.to("channel", name=name))
+
+
+def alarm_table(view: View, alarms: Iterable[StoredAlarm], otherwise: str) -> w.Node:
+    rows = (
+        (
+            view.clock.short(stored.alarm.time),
+            view.floor.label(stored.alarm.channel),
+            alarm_link(view, stored, view.floor.title(stored)),
+            w.status(alarm_look(stored), STATE_TITLES[stored.state]),
+        )
+        for stored in alarms
+    )
+    return w.table(("Raised", "Channel", "Alarm", "State"), rows, otherwise)
+
+
+def audit_words(view: View, line: Audit) -> tuple[str, str]:
+    """What was done, and why."""
+    what = _TRIGGER_TITLES.get(line.trigger, line.trigger.replace("_", " ").capitalize())
+    if line.trigger == "shelve":
+        what += f" until {view.clock.short(line.until)}"
+    return what, "; ".join(filter(None, (line.why, line.cause, line.action)))

@@ -1,0 +1,132 @@
+"""The state of the whole plant at one moment, in the words and the order of the screens."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from spcmon.figures.wording import alarm_title
+from spcmon.records import Alarm, Category
+from spcmon.store.entries import AlarmState, Channel, StoredAlarm
+from spcmon.store.reader import Reader
+from spcmon.ui.events import ACTIVE, events, urgency
+
+STATE_TITLES = {
+    "normal": "Closed",
+    "unacknowledged": "Unacknowledged",
+    "acknowledged": "Acknowledged",
+    "returned_unacknowledged": "Returned, unacknowledged",
+    "shelved": "Shelved",
+    "suppressed": "Suppressed",
+    "out_of_service": "Out of service",
+}
+_UNTRUSTED = {"bad": "Bad data", "stale": "No data", "waiting": "No data yet"}
+_RESTING = {"stopped": "Line stopped", "settling": "Settling", "no_context": "Product unknown"}
+_TILE_DETAILS = {"acknowledged": "Acked", "returned_unacknowledged": "Returned"}
+_BAD_DATA, _HIDDEN, _IDLE, _NORMAL = (1, 9), (3,), (4,), (5,)  # ranks among those of `urgency`
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """What a screen says of a channel."""
+
+    channel: Channel
+    rank: tuple[int, ...]  # the worst is the lowest
+    look: str  # classes of the style sheet
+    words: str
+    detail: str = ""
+    alarm: StoredAlarm | None = None
+
+    @property
+    def label(self) -> str:
+        return self.channel.settings.label or self.channel.name
+
+    @property
+    def line(self) -> str:
+        return line_title(self.channel.settings.area, self.channel.settings.line)
+
+    @property
+    def kind(self) -> str:
+        if not self.trusted:
+            return "without good data"
+        return "in alarm" if self.alarm else "normal" if self.rank == _NORMAL else "not watched"
+
+    @property
+    def trusted(self) -> bool:
+        return self.channel.status.mode not in _UNTRUSTED
+
+
+def line_title(area: str, line: str) -> str:
+    return " › ".join(filter(None, (area, line)))
+
+
+def alarm_look(stored: StoredAlarm) -> str:
+    return f"{stored.priority} {stored.state}" if stored.state in ACTIVE else "idle"
+
+
+class Floor:
+    def __init__(self, reader: Reader) -> None:
+        self.categories = {category.id: category for category in reader.categories()}
+        self.active = sorted(
+            (stored for stored in reader.alarms(open_only=True) if stored.state in ACTIVE),
+            key=urgency,
+        )
+        self.events = events(self.active)
+        self.hidden = [state for state in reader.states() if state.state not in ACTIVE]
+        worst = {stored.alarm.channel: stored for stored in reversed(self.active)}
+        hidden = {state.channel: state for state in self.hidden}
+        found = [
+            self._condition(channel, worst.get(channel.name), hidden.get(channel.name))
+            for channel in reader.channels()
+            if channel.status.mode not in ("tag", "ignored")
+        ]
+        found.sort(key=lambda c: (c.rank, c.channel.settings.area, c.channel.settings.line))
+        self.conditions = {condition.channel.name: condition for condition in found}  # worst first
+
+    @cached_property
+    def lines(self) -> dict[str, list[Condition]]:
+        """By name. Channels that belong to no line are under the empty one."""
+        lines: dict[str, list[Condition]] = {}
+        for condition in self.conditions.values():
+            lines.setdefault(condition.line, []).append(condition)
+        return dict(sorted(lines.items()))
+
+    @cached_property
+    def inbox(self) -> list[Category]:
+        """The formed categories that nobody has dealt with, newest first."""
+        waiting = [c for c in self.categories.values() if c.name is None and not c.dropped]
+        return sorted(waiting, key=lambda category: -(category.first_time or 0))
+
+    def label(self, channel: str) -> str:
+        return self.conditions[channel].label if channel in self.conditions else channel
+
+    def named(self, alarm: Alarm) -> Alarm:
+        """The alarm under the name that its category has now."""
+        category = self.categories.get(alarm.category or "")
+        if category and category.origin == "formed" and category.name:
+            return replace(alarm, pattern=category.name)
+        return alarm
+
+    def title(self, stored: StoredAlarm) -> str:
+        return alarm_title(self.named(stored.alarm))
+
+    def _condition(
+        self, channel: Channel, alarm: StoredAlarm | None, hidden: AlarmState | None
+    ) -> Condition:
+        mode, baseline = channel.status.mode, channel.baseline
+        detail = _TILE_DETAILS.get(alarm.state, "") if alarm else ""
+        if mode in _UNTRUSTED:
+            rank = min(urgency(alarm), _BAD_DATA) if alarm else _BAD_DATA
+            look = f"bad {alarm.state}" if alarm else "bad"
+            return Condition(channel, rank, look, _UNTRUSTED[mode], detail, alarm)
+        if alarm:
+            return Condition(
+                channel, urgency(alarm), alarm_look(alarm), self.title(alarm), detail, alarm
+            )
+        if hidden:
+            return Condition(channel, _HIDDEN, "idle", STATE_TITLES[hidden.state])
+        if mode in _RESTING:
+            return Condition(channel, _IDLE, "idle", _RESTING[mode])
+        if baseline is None:
+            return Condition(channel, _IDLE, "idle", "Learning its baseline")
+        if baseline.problem:
+            return Condition(channel, _IDLE, "idle", "Cannot be charted yet")
+        return Condition(channel, _NORMAL, "normal", "Normal", channel.status.context)

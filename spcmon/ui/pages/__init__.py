@@ -1,0 +1,1 @@
+"""One file a page. Each has a function from a `View` to a `Page`."""

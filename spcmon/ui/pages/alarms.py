@@ -1,0 +1,247 @@
+"""The grids of active alarms, of past ones and of the audit trail, and what is hidden."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dash import html
+from dash_ag_grid import AgGrid
+
+from spcmon.store.entries import AlarmState, StoredAlarm
+from spcmon.ui import widgets as w
+from spcmon.ui.clock import DAY, now
+from spcmon.ui.controls import act_button, allowed, audit_words, channel_link
+from spcmon.ui.events import PRIORITIES, WAITING, Event
+from spcmon.ui.floor import STATE_TITLES, alarm_look, line_title
+from spcmon.ui.pages.page import Page
+from spcmon.ui.view import View
+
+MOST_ROWS = 1000
+MOST_SEARCHED = 20_000
+PERIODS = {"1 day": DAY, "1 week": 7 * DAY, "30 days": 30 * DAY, "All": None}
+
+Row = dict[str, Any]
+Tab = tuple[list[w.Node], w.Node]  # its controls, and its body
+
+
+def _column(field: str, width: float, **more: Any) -> Row:
+    """`width` is the least, in pixels on an ordinary screen. Spare room is shared by `flex`."""
+    return {"field": field, "minWidth": width, "flex": width, "tooltipField": field} | more
+
+
+_ALARM_COLUMNS = [
+    _column(
+        "rank", 115, headerName="Priority", cellRenderer="Priority", filter=False, tooltipField=None
+    ),
+    _column("raised", 170),
+    _column("channel", 180),
+    _column("alarm", 150),
+    _column("state", 165),
+    _column("line", 110),
+    _column("details", 160, flex=420),
+]
+_AUDIT_COLUMNS = [
+    _column("time", 170),
+    _column("who", 120),
+    _column("what", 220),
+    _column("channel", 180),
+    _column("why", 200, flex=420),
+]
+
+
+def draw(view: View) -> Page:
+    shown, (_, tab) = view.choice("show", _TABS, "active")
+    controls, body = tab(view)
+    links = {
+        title: view.to("alarms", show=name, q=view.text("q")) for name, (title, _) in _TABS.items()
+    }
+    search = w.query_box("Search", "q", view.text("q"))
+    top = w.row(
+        w.row(html.H1("Alarms"), w.tabs(links, _TABS[shown][0])), search, look="spread", id="tabs"
+    )
+    return Page("Alarms", [top, w.row(*controls, id="controls"), html.Div(body, id=f"{shown}-tab")])
+
+
+def chosen(view: View, limit: int | None) -> list[StoredAlarm]:
+    """The alarms that the URL asks for, which its export holds too."""
+    if view.text("show") != "history":
+        alarms = view.floor.active
+    else:
+        _, period = view.choice("period", PERIODS, "1 week")
+        alarms = view.reader.alarms(start=period and now() - period, limit=limit)
+    if not view.text("q"):
+        return alarms
+    label, title = view.floor.label, view.floor.title
+    return [
+        s
+        for s in alarms
+        if view.matches(
+            s.alarm.channel, label(s.alarm.channel), title(s), s.line, s.priority, s.cause
+        )
+    ]
+
+
+def _active(view: View) -> Tab:
+    events = view.floor.events
+    if view.text("q"):
+        events = [Event((stored,)) for stored in chosen(view, None)]
+    if not events:
+        return [], _nothing(
+            view,
+            "No active alarms",
+            "An alarm is listed here until it is acknowledged and has returned to normal.",
+        )
+    waiting = [id_ for event in events for id_ in event.waiting]
+    controls = [
+        act_button(
+            view, f"Acknowledge all {len(waiting):,}", "acknowledge", "primary", alarms=waiting
+        )
+        if waiting
+        else None,
+        act_button(view, "Acknowledge selected", "acknowledge", grid="active"),
+        act_button(view, "Accept the new level of selected", "accept", grid="active"),
+        _export(view),
+        _cut(len(events)),
+    ]
+    rows = [_event_row(view, event) for event in events[:MOST_ROWS]]
+    return controls, _grid(view, "active", _ALARM_COLUMNS, rows, allowed(view, "acknowledge"))
+
+
+def _history(view: View) -> Tab:
+    period, _ = view.choice("period", PERIODS, "1 week")
+    limit = MOST_SEARCHED if view.text("q") else MOST_ROWS + 1
+
+    def work() -> list[Row]:
+        return [_alarm_row(view, stored) for stored in chosen(view, limit)[: MOST_ROWS + 1]]
+
+    rows = view.site.memo.get(("history", period, view.text("q")), work)
+    periods = w.tabs({name: view.here(period=name) for name in PERIODS}, period)
+    if not rows:
+        return [periods], _nothing(view, "No alarms in this period", "Try a longer one.")
+    grid = _grid(view, "history", _ALARM_COLUMNS, rows[:MOST_ROWS])
+    return [periods, _export(view), _cut(len(rows))], grid
+
+
+def _hidden(view: View) -> Tab:
+    def way_back(state: AlarmState) -> w.Node:
+        label, act = {
+            "shelved": ("Unshelve", "unshelve"),
+            "out_of_service": ("Return to service", "return_to_service"),
+        }.get(state.state, ("", ""))
+        return act and act_button(view, label, act, channel=state.channel, detector=state.detector)
+
+    hidden = [s for s in view.floor.hidden if view.matches(view.floor.label(s.channel), s.why)]
+    if not hidden:
+        advice = "Alarms that are shelved, suppressed or out of service are listed here."
+        return [], _nothing(view, "Nothing is hidden", advice)
+    rows = (
+        (
+            channel_link(view, state.channel),
+            state.detector,
+            STATE_TITLES[state.state],
+            view.clock.short(state.until),
+            state.who,
+            state.why,
+            way_back(state),
+        )
+        for state in hidden[:200]
+    )
+    header = ("Channel", "Detector", "State", "Until", "Who", "Why", "")
+    return [_cut(len(hidden), 200)], w.stack(w.table(header, rows, ""), look="card")
+
+
+def _audit(view: View) -> Tab:
+    def work() -> list[Row]:
+        lines = view.reader.audit(MOST_SEARCHED if view.text("q") else MOST_ROWS + 1)
+        rows = []
+        for age, line in enumerate(lines):
+            what, why = audit_words(view, line)
+            channel = view.floor.label(line.channel or "")
+            if view.matches(line.who, what, why, channel):
+                shown = {"who": line.who, "what": what, "channel": channel, "why": why}
+                rows.append({"id": age, "time": view.clock.full(line.time)} | shown)
+        return rows
+
+    rows = view.site.memo.get(("audit", view.text("q")), work)
+    if not rows:
+        return [], _nothing(view, "Nothing has been done yet", "Every action will be listed here.")
+    return [_cut(len(rows))], _grid(view, "audit", _AUDIT_COLUMNS, rows[:MOST_ROWS])
+
+
+_TABS: dict[str, tuple[str, Callable[[View], Tab]]] = {
+    "active": ("Active", _active),
+    "hidden": ("Shelved", _hidden),
+    "history": ("History", _history),
+    "audit": ("Audit trail", _audit),
+}
+
+
+def _nothing(view: View, title: str, advice: str) -> w.Node:
+    if view.text("q"):
+        return w.empty("Nothing matches", html.A("Clear the search", href=view.here(q=None)))
+    return w.empty(title, advice)
+
+
+def _cut(rows: int, most: int = MOST_ROWS) -> w.Node:
+    return (
+        w.muted(f"Only the first {most:,} are listed. Search for others.") if rows > most else None
+    )
+
+
+def _export(view: View) -> w.Node:
+    return w.link_button("Export CSV", view.to("alarms.csv", **view.query), download="alarms.csv")
+
+
+def _alarm_row(view: View, stored: StoredAlarm) -> Row:
+    return {
+        "id": stored.id,
+        "alarms": [stored.id],
+        "href": view.to("alarm", id=stored.id),
+        "look": alarm_look(stored),
+        "waiting": stored.state in WAITING,
+        "rank": PRIORITIES.index(stored.priority),
+        "priority": stored.priority.capitalize(),
+        "raised": view.clock.full(stored.alarm.time),
+        "channel": view.floor.label(stored.alarm.channel),
+        "alarm": view.floor.title(stored),
+        "state": STATE_TITLES[stored.state],
+        "line": line_title(stored.area, stored.line),
+        "details": f"Cause: {stored.cause}" if stored.cause else stored.alarm.explanation,
+    }
+
+
+def _event_row(view: View, event: Event) -> Row:
+    """The first alarm out, with the priority and state of the worst."""
+    row = _alarm_row(view, event.first_out)
+    if followers := [view.floor.label(stored.alarm.channel) for stored in event.alarms[1:]]:
+        worst = _alarm_row(view, event.worst)
+        row |= {name: worst[name] for name in ("look", "rank", "priority", "state")}
+        row["alarms"], row["waiting"] = [s.id for s in event.alarms], bool(event.waiting)
+        row["channel"] += f" +{len(followers)}"
+        row["details"] = f"First out, then {', '.join(followers[:20])}"
+    return row
+
+
+def _grid(
+    view: View, name: str, columns: list[Row], rows: list[Row], select: bool = False
+) -> w.Node:
+    scale = view.theme.scale
+    options: Row = {
+        "animateRows": False,
+        "tooltipShowMode": "whenTruncated",
+        "tooltipShowDelay": 400,
+    }
+    if select:
+        options["rowSelection"] = {"mode": "multiRow", "selectAll": "filtered"}
+        options["selectionColumnDef"] = {"width": 52 * scale, "maxWidth": 52 * scale}
+    return AgGrid(
+        id=name,
+        className="grid",
+        style={"height": "max(20rem, 100vh - 16rem)"},
+        columnDefs=[column | {"minWidth": column["minWidth"] * scale} for column in columns],
+        defaultColDef={"filter": True, "cellDataType": False},
+        rowData=rows,
+        getRowId="params.data.id + ''",
+        rowClassRules={"waiting": "params.data.waiting"},
+        eventListeners={event: ["openRow(params)"] for event in ("cellClicked", "cellKeyDown")},
+        dashGridOptions=options,
+    )

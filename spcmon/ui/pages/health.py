@@ -1,0 +1,170 @@
+"""Whether the samples are getting in, and whether the alarms are a load that people can bear."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate
+
+from dash import html
+
+from spcmon.figures.rates import rate_figure
+from spcmon.records import SECOND
+from spcmon.store.entries import SourceHealth
+from spcmon.ui import performance
+from spcmon.ui import widgets as w
+from spcmon.ui.clock import DAY, HOUR, lasting, now
+from spcmon.ui.controls import alarm_table, channel_link
+from spcmon.ui.pages.page import Page
+from spcmon.ui.performance import Performance
+from spcmon.ui.view import View
+
+PERIODS = {"8 h": 8 * HOUR, "1 day": DAY, "1 week": 7 * DAY}
+MOST_ALARMS = 100_000
+LISTED = 10
+AIM = 2  # alarms in ten minutes that one operator can manage
+
+
+def draw(view: View) -> Page:
+    name, period = view.choice("period", PERIODS, "8 h")
+    measured, rate = view.site.memo.get(("performance", name), lambda: _measure(view, period), 2)
+    causes = view.site.memo.get(("causes", name), lambda: _causes(view, period), 2)
+    stale = [
+        stored
+        for stored in view.floor.active
+        if stored.alarm.end_row is None and now() - (stored.alarm.time or now()) > performance.STALE
+    ]
+    peak = int(measured.counts.max())
+    figures = [
+        _figure("Alarms per 10 minutes", f"{rate:.1f}", f"aim: {AIM} at most", rate > AIM),
+        _figure(
+            "Worst 10 minutes", f"{peak:,}", "aim: 10 at most", peak > performance.FLOOD_BEGINS
+        ),
+        _figure("Floods", str(measured.floods), "over 10 in 10 minutes", measured.floods > 0),
+        _figure(
+            "Chattering",
+            str(len(measured.chattering)),
+            "3 times in a minute",
+            bool(measured.chattering),
+        ),
+        _figure("Stale alarms", str(len(stale)), "standing for over a day", bool(stale)),
+    ]
+    starts = [view.clock.field(start) for start in measured.starts.tolist()]
+    seconds, flood = performance.INTERVAL // SECOND, performance.FLOOD_BEGINS
+    bars = rate_figure(starts, measured.counts.tolist(), seconds, flood, theme=view.theme)
+    periods = w.tabs({label: view.here(period=label) for label in PERIODS}, name)
+    stalest = w.card("Stale alarms", alarm_table(view, stale[:LISTED], "")) if stale else None
+    return Page(
+        "Health",
+        [
+            w.heading(
+                "Health", "The sources of samples, and the load of alarms by ISA-18.2", periods
+            ),
+            html.Div(figures, className="figures", id="figures"),
+            w.card("Sources", _sources(view), id="sources"),
+            w.stack(_rejects(view), id="rejects"),
+            w.card("Alarms in each 10 minutes", w.graph("rates", bars, "short")),
+            w.columns(
+                w.card("Ten most frequent alarms", _frequent(view, measured), id="frequent"),
+                w.card("Recorded causes", _pareto(causes), id="causes"),
+            ),
+            w.stack(stalest, id="stale"),
+        ],
+    )
+
+
+def _measure(view: View, period: int) -> tuple[Performance, float]:
+    """Also the mean rate, over as much of the period as the monitor has known."""
+    end = now()
+    lines = view.reader.audit(MOST_ALARMS, after="unacknowledged")
+    annunciations = [
+        (line.time, (line.channel or "", line.detector or ""))
+        for line in lines
+        if line.time is not None and line.before != "unacknowledged"
+    ]
+    begun = [line.time or end for line in view.reader.audit(trigger="start")]
+    known = end - min([end, *begun, *(time for time, _ in annunciations)])
+    measured = performance.measure(annunciations, end - period, end)
+    return measured, measured.total / max(min(known, period) / performance.INTERVAL, 1)
+
+
+def _causes(view: View, period: int) -> list[tuple[str, int]]:
+    alarms = view.reader.alarms(start=now() - period, limit=MOST_ALARMS)
+    written = [stored.cause for stored in alarms if stored.cause]
+    spellings = {cause.casefold(): cause for cause in written}
+    return Counter(spellings[cause.casefold()] for cause in written).most_common()
+
+
+def _figure(name: str, number: str, meaning: str, abnormal: bool) -> w.Node:
+    note = w.status("medium", meaning) if abnormal else w.muted(meaning)
+    return w.stack(html.H3(name), html.Strong(number), note, look="card tight")
+
+
+def _sources(view: View) -> w.Node:
+    def cells(source: SourceHealth) -> Sequence[w.Node]:
+        if source.connected:
+            state = w.status("normal", "Catching up" if source.behind else "Connected")
+        else:
+            state = [w.status("bad", "Disconnected"), " ", w.muted(source.news)]
+        rejected = (
+            f"{number:,} {why.replace('_', ' ')}" for why, number in source.rejected.items()
+        )
+        return (
+            source.name,
+            state,
+            f"{source.samples:,}",
+            "Never" if source.arrival is None else f"{lasting(now() - source.arrival)} ago",
+            "" if source.lag is None else _lag(source.lag),
+            ", ".join(rejected) or "None",
+        )
+
+    sources = sorted(view.reader.sources(), key=lambda source: source.connected)
+    header = ("Source", "State", "Samples", "Last heard", "Lag", "Rejected")
+    return w.table(
+        header, map(cells, sources[:100]), "None. List them under sources in the config."
+    )
+
+
+def _lag(lag: int) -> str:
+    return f"{max(lag, 0) / SECOND:.1f} s" if lag < 10 * SECOND else lasting(lag)
+
+
+def _rejects(view: View) -> w.Node:
+    rows = [
+        (view.clock.short(r.time), r.source, r.place, r.problem, html.Code(r.excerpt))
+        for r in view.reader.rejects()[:LISTED]
+    ]
+    header = ("Time", "Source", "Where", "Problem", "Message")
+    return w.card("Latest rejected messages", w.table(header, rows, "")) if rows else None
+
+
+def _meter(share: float) -> w.Node:
+    return html.Div(html.Div(style={"width": f"{share:.0%}"}), className="meter")
+
+
+def _frequent(view: View, measured: Performance) -> w.Node:
+    rows = (
+        (
+            channel_link(view, point[0]),
+            [
+                point[1],
+                " ",
+                w.status("medium", "Chattering") if point in measured.chattering else None,
+            ],
+            f"{number:,}",
+            f"{number / measured.total:.0%}",
+            _meter(number / measured.most_frequent[0][1]),
+        )
+        for point, number in measured.most_frequent
+    )
+    return w.table(
+        ("Channel", "Detector", "Alarms", "Share", ""), rows, "No alarms in this period."
+    )
+
+
+def _pareto(causes: list[tuple[str, int]]) -> w.Node:
+    running = list(accumulate(number for _, number in causes))
+    rows = (
+        (cause, f"{number:,}", f"{so_far / running[-1]:.0%}", _meter(number / causes[0][1]))
+        for (cause, number), so_far in zip(causes[:LISTED], running, strict=False)
+    )
+    nothing = "None in this period. Record the cause on an alarm's page, and it is counted here."
+    return w.table(("Cause", "Alarms", "Cumulative", ""), rows, nothing)

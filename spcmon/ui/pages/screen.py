@@ -1,0 +1,197 @@
+"""Draws the screens that dashboards/*.yaml declare."""
+
+from collections import Counter
+
+import numpy as np
+from dash import html
+
+from spcmon.engine.settings import wildcard
+from spcmon.figures.wording import reading
+from spcmon.ui import charts
+from spcmon.ui import widgets as w
+from spcmon.ui.clock import lasting, microseconds, now
+from spcmon.ui.controls import alarm_table, channel_link
+from spcmon.ui.floor import STATE_TITLES, Condition
+from spcmon.ui.pages.page import Page
+from spcmon.ui.screens import AlarmsPanel, AndonPanel, ChartPanel, Panel, Screen, TilesPanel
+from spcmon.ui.view import View
+
+SPARK_POINTS = 60
+LINES_AS_TABS = 5
+NO_LINE = "Other channels"
+
+
+def draw(view: View, screen: Screen) -> Page:
+    lines = {
+        line or NO_LINE: conditions
+        for line, conditions in view.floor.lines.items()
+        if not screen.lines or conditions[0].channel.settings.line in screen.lines
+    }
+    if not lines:
+        advice = ["Channels appear as their samples arrive. ", _health_link(view), "."]
+        return Page(screen.title, [w.heading(screen.title), w.empty("No channels yet", advice)])
+    line = view.text("line") or (next(iter(lines)) if screen.one_line else "")
+    chosen = lines.keys() & {line} if line else lines.keys()
+    scope = [c for c in view.floor.conditions.values() if (c.line or NO_LINE) in chosen]
+    searchable = not screen.one_line and not screen.wall
+    if searchable and view.text("q"):
+        scope = [c for c in scope if view.matches(c.label, c.channel.name, c.line, c.words)]
+    controls = [_line_choice(view, list(lines), line, screen.one_line)]
+    if searchable:
+        controls.append(w.query_box("Search channels", "q", view.text("q")))
+    if screen.wall:
+        controls += _wall_controls(view, scope)
+    title = line if screen.one_line and list(lines) != [NO_LINE] else screen.title
+    panels = [
+        w.stack(*_panel(view, panel, f"panel{i}", scope, not line), look="panel", id=f"panel{i}")
+        for i, panel in enumerate(screen.panels)
+    ]
+    if not scope:
+        panels = [w.empty("No channel matches", html.A("Show them all", href=view.to(view.page)))]
+    return Page(title, [w.heading(title, _summary(scope), *controls), *panels], screen.wall)
+
+
+def _health_link(view: View) -> w.Node:
+    return html.A("See whether the sources are connected", href=view.to("health"))
+
+
+def _line_choice(view: View, lines: list[str], chosen: str, one_line: bool) -> w.Node:
+    if len(lines) < 2:
+        return None
+    options = ({} if one_line else {"": "All lines"}) | {line: line for line in lines}
+    if len(options) > LINES_AS_TABS:
+        return w.query_box("Line", "line", chosen, options)
+    links = {label: view.here(line=line, page=None) for line, label in options.items()}
+    return w.tabs(links, options.get(chosen))
+
+
+def _wall_controls(view: View, scope: list[Condition]) -> list[w.Node]:
+    elsewhere = view.floor.conditions.keys() - {condition.channel.name for condition in scope}
+    ours = [
+        s.id
+        for s in view.floor.active
+        if s.state == "unacknowledged" and s.alarm.channel not in elsewhere
+    ]
+    return [
+        w.widget("Horn", latest=max(ours, default=0)),
+        w.gesture_button("Full screen", "fullscreen"),
+        w.link_button("Leave", view.to("")),
+    ]
+
+
+def _summary(scope: list[Condition]) -> str:
+    counts = Counter(condition.kind for condition in scope)
+    kinds = [f"{number:,} {kind}" for kind, number in counts.items()]
+    if counts.keys() == {"normal"}:
+        kinds = ["all normal"]
+    return " · ".join([w.count(len(scope), "channel"), *kinds])
+
+
+def _panel(view: View, panel: Panel, name: str, scope: list[Condition], by_line: bool) -> w.Node:
+    if panel.channels:
+        patterns = [wildcard(pattern) for pattern in panel.channels]
+        scope = [c for c in scope if any(p.fullmatch(c.channel.name) for p in patterns)]
+    if not scope:
+        return [w.empty("No channel matches", f"This panel shows {', '.join(panel.channels)}.")]
+    title = html.H2(panel.title) if panel.title else None
+    match panel:
+        case TilesPanel():
+            return [title, *_tiles(view, name, scope, panel.most, by_line)]
+        case ChartPanel():
+            return [title, _chart(view, name, scope[0], panel)]
+        case AlarmsPanel():
+            names = {condition.channel.name for condition in scope}
+            active = [stored for stored in view.floor.active if stored.alarm.channel in names]
+            listed = alarm_table(view, active[: panel.most], "No alarm is active here.")
+            return [w.card(panel.title or "Active alarms", listed)]
+        case AndonPanel():
+            return [title, _andon(view, scope)]
+
+
+def _tiles(view: View, name: str, scope: list[Condition], most: int, by_line: bool) -> w.Node:
+    page = min(view.number("page"), (len(scope) - 1) // most)
+    shown = scope[page * most : (page + 1) * most]
+    names = tuple(condition.channel.name for condition in shown)
+    traces = view.site.memo.get(("sparks", names), lambda: _traces(view, shown), seconds=0.7)
+    groups: dict[str, list[dict[str, str]]] = {}
+    for condition, (value, path) in zip(shown, traces, strict=True):
+        tile = {
+            "href": view.to("channel", name=condition.channel.name),
+            "name": condition.label,
+            "value": value if condition.trusted else "–",
+            "unit": condition.channel.settings.watch.unit,
+            "path": path,
+            "look": condition.look,
+            "state": condition.words,
+            "detail": condition.detail,
+        }
+        groups.setdefault(condition.line, []).append(tile)
+    headed = by_line and list(view.floor.lines) != [""]
+    parts = [
+        w.stack(
+            html.H2(line or NO_LINE) if headed else None,
+            w.widget("Tiles", tiles=tiles, id=f"{name}-tiles{i}"),
+        )
+        for i, (line, tiles) in enumerate(groups.items())
+    ]
+    if len(scope) <= most:
+        return parts
+    last = page * most + len(shown)
+    pager = w.row(
+        w.muted(f"{page * most + 1:,} to {last:,} of {len(scope):,}, worst first"),
+        w.link_button("Previous", view.here(page=page - 1)) if page else None,
+        w.link_button("Next", view.here(page=page + 1)) if last < len(scope) else None,
+    )
+    return [*parts, pager]
+
+
+def _traces(view: View, shown: list[Condition]) -> list[tuple[str, str]]:
+    """Each channel's last value, and its sparkline on a scale at least as wide as its limits."""
+    recent = view.reader.recent([condition.channel.name for condition in shown], SPARK_POINTS)
+    traces = []
+    for condition in shown:
+        samples, baseline = recent[condition.channel.name], condition.channel.baseline
+        values = np.where(samples.good, samples.value, np.nan)
+        sigma = baseline.sigma if baseline else 0
+        limits = [baseline.centre + side * sigma for side in (-4, 4)] if baseline and sigma else []
+        last = reading(values[-1], sigma) if len(values) and np.isfinite(values[-1]) else "–"
+        traces.append((last, w.spark_path(values, limits)))
+    return traces
+
+
+def _chart(view: View, name: str, condition: Condition, panel: ChartPanel) -> w.Node:
+    channel = condition.channel
+    length = charts.WINDOWS[charts.usual_window(view, channel)]
+    series, span = charts.latest(
+        view, channel, microseconds(panel.window) if panel.window else length
+    )
+    figure = charts.still(charts.chart(view, channel, series, span))
+    title = w.row(
+        html.H2(channel_link(view, channel.name)), w.status(condition.look, condition.words)
+    )
+    return w.stack(title, w.graph(f"{name}-chart", figure, "medium-height"), look="card")
+
+
+def _andon(view: View, scope: list[Condition]) -> w.Node:
+    worst = scope[0]
+    href, look = view.to("channel", name=worst.channel.name), worst.look
+    if worst.alarm:
+        names = {condition.channel.name for condition in scope}
+        event = next(event for event in view.floor.events if worst.alarm in event.alarms)
+        ours = [stored for stored in event.alarms if stored.alarm.channel in names]
+        first, others = ours[0], sum(condition.alarm is not None for condition in scope) - 1
+        href = view.to("alarm", id=first.id)
+        words = f"{view.floor.label(first.alarm.channel)}: {view.floor.title(first)}"
+        notes = [STATE_TITLES[worst.alarm.state], f"{worst.alarm.priority} priority"]
+        if first.alarm.time is not None:
+            notes.append(f"raised {lasting(now() - first.alarm.time)} ago")
+        if others:
+            notes.append(f"{w.count(others, 'more channel')} in alarm")
+    elif not worst.trusted:
+        words, notes = f"{worst.label}: {worst.words}", ["This channel is not being watched"]
+    elif worst.kind == "normal":
+        words, notes = "Running normally", ["Every channel is in control"]
+    else:
+        words, notes = "No alarms", [f"{worst.label}: {worst.words.lower()}"]
+    parts = [html.Strong([html.I(className="symbol"), words]), html.Span(" · ".join(notes))]
+    return html.A(parts, href=href, className=f"andon {look}")

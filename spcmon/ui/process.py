@@ -1,0 +1,148 @@
+"""Runs the dashboard in a process of its own, so that no viewer can slow the monitor down."""
+
+import errno
+import logging
+import multiprocessing
+import signal
+import socket
+import ssl
+import threading
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Self
+
+from spcmon.config.plant import Config
+from spcmon.errors import InputError
+from spcmon.ui.accounts import Accounts
+from spcmon.ui.addresses import is_loopback
+from spcmon.ui.screens import load_screens
+
+THREADS = 8
+STOP_SECONDS = 3
+
+log = logging.getLogger(__name__)
+
+
+class Dashboard:
+    """Takes its port on entry, so that a busy one is reported before anything else starts.
+
+    With `faults`, the page offers to inject a fault, and sends its channel and pattern there.
+    """
+
+    def __init__(self, config: Config, faults: Connection | None = None) -> None:
+        self._config, self._faults = config, faults
+        self._process: BaseProcess | None = None
+
+    def __enter__(self) -> Self:
+        _check(self._config)
+        settings = self._config.dashboard
+        self._listener = _listen(settings.host, settings.port)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process:
+            self._lifeline.close()
+            self._process.join(STOP_SECONDS + 1)
+            self._process.kill()
+            self._process.join()
+        self._listener.close()
+
+    @property
+    def url(self) -> str:
+        settings = self._config.dashboard
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+        host = f"[{host}]" if ":" in host else host
+        scheme = "https" if settings.certificate else "http"
+        return f"{scheme}://{host}:{settings.port}{settings.path_prefix}/"
+
+    def start(self, store: str | Path) -> None:
+        """Returns at once. A request that comes before the page is ready waits for it."""
+        context = multiprocessing.get_context("spawn")
+        self._store = store
+        far_end, self._lifeline = context.Pipe(duplex=False)
+        arguments = self._config, store, self._listener, far_end, self._faults
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
+        # The child inherits this, so that a Ctrl-C while it loads is left to its parent too.
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        before = signal.signal(signal.SIGINT, signal.SIG_IGN) if on_main_thread else None
+        self._process.start()
+        if before is not None:
+            signal.signal(signal.SIGINT, before)
+        far_end.close()
+
+    def revive(self) -> None:
+        """Starts the process again if it has died."""
+        if self._process and not self._process.is_alive():
+            log.warning("the dashboard ended with status %s; restarting it", self._process.exitcode)
+            self._lifeline.close()
+            self.start(self._store)
+
+
+def _check(config: Config) -> None:
+    """Raises `InputError` where the dashboard could not be served, or not safely."""
+    settings = config.dashboard
+    load_screens(settings.screens)
+    if not Accounts.of(config).read() and not is_loopback(settings.host):
+        problem = f"is {settings.host}, which other computers can reach, and there are no accounts"
+        raise InputError("dashboard.host", problem, "add one with `spcmon users add`")
+    if settings.certificate:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(settings.certificate, settings.key, password="")
+        except OSError as error:
+            problem = f"the certificate and its key cannot be used ({error.strerror})"
+            remedy = "give a matching pair in PEM format, the key without a passphrase"
+            raise InputError(settings.certificate, problem, remedy) from None
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            remedy = "stop the program that has it, or choose another port"
+            raise InputError(f"port {port}", "it is already in use", remedy) from None
+        problem = f"the dashboard cannot listen there ({error.strerror})"
+        raise InputError(f"{host}:{port}", problem, "choose another host or port") from None
+
+
+def _serve(
+    config: Config,
+    store: str | Path,
+    listener: socket.socket,
+    lifeline: Connection,
+    faults: Connection | None,
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    import uvicorn
+    from a2wsgi import WSGIMiddleware
+
+    from spcmon.store.reader import Reader
+    from spcmon.ui.app import create_app
+    from spcmon.ui.view import Site
+
+    with Reader.open(store) as reader:
+        inject = (lambda *fault: faults.send(fault)) if faults else None
+        app = create_app(Site(config, reader, inject))
+        options = uvicorn.Config(
+            WSGIMiddleware(app.server, workers=THREADS),
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_level="error",
+            proxy_headers=False,  # the guard must see the real peer
+            server_header=False,
+            timeout_graceful_shutdown=STOP_SECONDS,
+            ssl_certfile=config.dashboard.certificate,
+            ssl_keyfile=config.dashboard.key,
+        )
+        server = uvicorn.Server(options)
+        serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        serving.start()
+        # The pipe closes when the parent is done with us, and also when it is killed.
+        while serving.is_alive() and not multiprocessing.connection.wait([lifeline], timeout=1):
+            pass
+        server.should_exit = True
+        serving.join(STOP_SECONDS)

@@ -1,0 +1,99 @@
+"""What a page is drawn from."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+from urllib.parse import urlencode
+
+from spcmon.config.plant import Config
+from spcmon.figures import Theme
+from spcmon.records import SECOND
+from spcmon.store.reader import Reader
+from spcmon.ui.accounts import User
+from spcmon.ui.clock import Clock, now
+from spcmon.ui.floor import Floor
+from spcmon.ui.memo import Memo
+from spcmon.ui.screens import load_screens
+
+SILENT_MONITOR = 6 * SECOND  # it commits every second at least
+
+Choice = TypeVar("Choice")
+Inject = Callable[[str, str], None]  # starts a simulated fault: its channel and its pattern
+
+
+class Site:
+    """What all viewers share."""
+
+    def __init__(self, config: Config, reader: Reader, inject: Inject | None = None) -> None:
+        self.config, self.reader, self.inject = config, reader, inject
+        self.name = config.name or "spcmon"
+        self.home = f"{config.dashboard.path_prefix}/"
+        self.clock, self.memo = Clock(config.zone), Memo()
+        self.screens = load_screens(config.dashboard.screens)
+        self._floor: tuple[int, Floor] | None = None
+        self._lock = threading.Lock()
+
+    def floor(self) -> Floor:
+        with self._lock:
+            revision = self.reader.pulse().revision
+            if self._floor is None or self._floor[0] != revision:
+                self._floor = revision, Floor(self.reader)
+            return self._floor[1]
+
+    def monitor_alive(self) -> bool:
+        pulse = self.reader.pulse()
+        return bool(pulse.running) and now() - (pulse.heartbeat or 0) < SILENT_MONITOR
+
+
+@dataclass(frozen=True)
+class View:
+    """One viewer's look at one URL."""
+
+    site: Site
+    user: User
+    page: str
+    query: Mapping[str, str]
+    theme: Theme
+
+    @cached_property
+    def floor(self) -> Floor:
+        return self.site.floor()
+
+    @property
+    def clock(self) -> Clock:
+        return self.site.clock
+
+    @property
+    def reader(self) -> Reader:
+        return self.site.reader
+
+    def text(self, name: str) -> str:
+        return self.query.get(name, "")
+
+    def number(self, name: str) -> int:
+        """0 where the URL has no usable number."""
+        text = self.text(name)
+        return int(text) if text.isdecimal() and len(text) < 16 else 0
+
+    def choice(self, name: str, choices: Mapping[str, Choice], usual: str) -> tuple[str, Choice]:
+        chosen = self.text(name) if self.text(name) in choices else usual
+        return chosen, choices[chosen]
+
+    def matches(self, *texts: str) -> bool:
+        """Whether each word in the search box is in one of the texts."""
+        joined = " ".join(texts).casefold()
+        return all(word in joined for word in self._sought)
+
+    def to(self, page: str, /, **query: object) -> str:
+        kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+        return f"{self.site.home}{page}{'?' if kept else ''}{kept}"
+
+    def here(self, **changes: object) -> str:
+        """This URL with some of its query changed. None removes a part."""
+        return self.to(self.page, **{**self.query, **changes})
+
+    @cached_property
+    def _sought(self) -> list[str]:
+        return self.text("q").casefold().split()[:10]
