@@ -2,12 +2,18 @@
 
 import logging
 import signal
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spcmon.cli.logs import log_to_stderr
+from spcmon.errors import InputError
+
+if TYPE_CHECKING:
+    from spcmon.runtime.monitor import Monitor
 
 log = logging.getLogger(__name__)
 
@@ -29,25 +35,38 @@ def run(
 
 
 def _watch(path: Path, with_dashboard: bool) -> None:
-    from contextlib import ExitStack
-
+    from spcmon.cli.progress import stages
     from spcmon.config.load import load_config
     from spcmon.runtime.monitor import Monitor
     from spcmon.runtime.reloader import check_sources
     from spcmon.runtime.service import serve
     from spcmon.store.database import StoreError
-    from spcmon.ui.process import Dashboard
 
-    config, chores = load_config(path), []
+    config = load_config(path)
     check_sources(config, path)
     try:
-        with Monitor(config) as monitor, ExitStack() as stack:
-            if with_dashboard:
-                page = stack.enter_context(Dashboard(config))
-                page.start(monitor.store)
-                chores.append(page.revive)
-                log.info("The dashboard is at %s", page.url)
+        with ExitStack() as stack:
+            with stages():
+                monitor = stack.enter_context(Monitor(config))
+            log.info("Storing in %s", monitor.reader.database.name)
+            chores = _start_dashboard(monitor, stack) if with_dashboard else []
             serve(monitor, *chores, config=path)
     except StoreError as error:
         log.error("Stopped without the store (%s); what it lacks was not acknowledged", error)
         raise typer.Exit(1) from None
+
+
+def _start_dashboard(monitor: "Monitor", stack: ExitStack) -> list[Callable[[], None]]:
+    """Returns what keeps it alive. One that the config did not ask for is no reason to stop."""
+    from spcmon.ui.process import Dashboard
+
+    try:
+        page = stack.enter_context(Dashboard(monitor.config))
+    except InputError as error:
+        if "dashboard" in monitor.config.model_fields_set:
+            raise
+        log.warning("Going on without a dashboard: %s", error)
+        return []
+    page.start(monitor.store)
+    log.info("The dashboard is at %s", page.url)
+    return [page.revive]

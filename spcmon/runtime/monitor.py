@@ -15,6 +15,7 @@ from spcmon.config.plant import Config
 from spcmon.engine.inputs import Condition, Entry, NewModel, Resume
 from spcmon.notify.notifier import Notifier
 from spcmon.records import SECOND, Tick
+from spcmon.runtime.disk import DiskGauge
 from spcmon.runtime.feeds import Feeds, Receipt
 from spcmon.runtime.graph import Graph
 from spcmon.runtime.handed import Handed, as_batch
@@ -22,7 +23,6 @@ from spcmon.runtime.recorder import Recorder
 from spcmon.runtime.recovery import recover, warm_up
 from spcmon.runtime.setup import NO_MODEL, Setup, check_reloadable, prepare
 from spcmon.runtime.upkeep import Upkeep
-from spcmon.runtime.disk import DiskGauge
 from spcmon.sources.protocol import Delivery, now
 from spcmon.store.database import Database, StoreError, revealed
 from spcmon.store.entries import Approve, Audit, Vitals
@@ -174,7 +174,7 @@ class Monitor:
             self._writer.answer(ticket, refusal, moment)
 
     def _patiently(self, use_store: Callable[[], Result]) -> Result:
-        """Tries until the store answers. Meanwhile the queue fills, and the sources stop reading."""
+        """Tries until the store answers. Meanwhile the queue fills, and the sources wait."""
         began, complained, problem = now(), 0, None
         while True:
             try:

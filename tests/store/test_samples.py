@@ -1,0 +1,31 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spcmon.store.samples import POSITION, VALUE, Samples
+from tests.store.desk import START, noise
+
+WHOLE = st.integers(-(2**63), 2**63 - 1)
+VALUES = st.lists(st.floats()) | st.lists(st.integers(-(10**12), 10**12).map(lambda n: n / 1000))
+
+
+@given(VALUES, st.data())
+def test_any_samples_come_back_from_packing_bit_for_bit(values, data):
+    columns = st.lists(WHOLE, min_size=len(values), max_size=len(values))
+    table = np.array([data.draw(columns) for _ in range(6)], np.int64)
+    table[VALUE], table[POSITION] = np.array(values).view(np.int64), np.arange(len(values)) * 3
+    words = {3 * at: data.draw(st.text()) for at in range(0, len(values), 4)}
+    unpacked = Samples.unpack(Samples(table, words).pack())
+    assert np.array_equal(unpacked.table, table)
+    assert unpacked.words == words
+
+
+def test_negative_zero_is_not_rounded_to_zero():
+    samples = Samples.points(np.arange(2), np.arange(2), np.array([-0.0, 1.0]))
+    assert np.signbit(Samples.unpack(samples.pack()).value[0])
+
+
+def test_a_steady_sensor_with_three_decimals_takes_under_three_bytes_a_sample():
+    row = np.arange(10_000)
+    samples = Samples.points(row, START + row * 1_000_000, (25 + noise(len(row))).round(3))
+    assert len(samples.pack()) < 3 * len(row)
