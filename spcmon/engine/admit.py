@@ -73,6 +73,7 @@ AS_RECORDED, UNREPEATING, MAY_REPEAT = 0, 1, 2
 # Why the loop handed back.
 FINISHED, NEW_CHANNEL, REVIEW, FULL = 0, 1, 2, 3
 
+HOUR = 3600 * SECOND
 CLOCK_SKEW = 300 * SECOND  # a timestamp may be this far ahead of the clock
 FIRST_SKEW = 86_400 * SECOND  # and this far, until the channel's pace is known
 NEW_CLOCK = 3  # so many timestamps from the future in a row are a clock that was set
@@ -95,6 +96,13 @@ def patience(row: Row) -> float:
 
 
 @kernel
+def _summer_time_ends(row: Row, time: int) -> bool:
+    """Whether local times in no stated zone step from the end of an hour back to its start."""
+    slack = 2 * row.interval
+    return bool(time % HOUR < slack <= HOUR / 2 and HOUR - slack < row.time - time < HOUR)
+
+
+@kernel
 def _refusal(row: Row, time: int, value: float, clock: int, checks: int) -> int:
     """Why a sample is turned away for its timestamp, or 0."""
     if clock != NO_TIME and time > clock + CLOCK_SKEW:
@@ -111,7 +119,7 @@ def _refusal(row: Row, time: int, value: float, clock: int, checks: int) -> int:
     # An earlier timestamp is late, unless it is the latest one that was wrong.
     leap_was_wrong = row.doubt > 0 and time > row.before_leap
     clock_was_fast = clock != NO_TIME and abs(time - clock) <= CLOCK_SKEW < row.time - clock
-    return 0 if leap_was_wrong or clock_was_fast else LATE
+    return 0 if leap_was_wrong or clock_was_fast or _summer_time_ends(row, time) else LATE
 
 
 @kernel
@@ -120,8 +128,13 @@ def _follows_gap(row: Row, time: int) -> bool:
     if time == NO_TIME or time == row.time:
         return False
     step = float(time) - float(row.time)
-    if row.time == NO_TIME or step < 0:
-        row.doubt = 0
+    if row.time == NO_TIME:
+        row.before_leap, row.doubt = NO_TIME, 1
+        return False
+    if step < 0:
+        row.doubt, row.longest = 0, 0.0
+        if row.rows <= 2:  # all that it knew of the pace was wrong
+            row.interval = 0.0
         return False
     if step > 3 * row.interval:
         row.before_leap, row.doubt = row.time, NEW_CLOCK
