@@ -4,12 +4,22 @@ from collections import Counter
 from datetime import timedelta
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from spcmon.alarms.lifecycle import Priority
 from spcmon.fields import Duration, LocalPath, Port, Section, Text
 
 MAX_ROUTES = 200  # each has a thread
+
+_SOME = Field(min_length=1)
+_LISTED = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 
 
 class Broker(Section):
@@ -55,11 +65,11 @@ class Route(Section):
     """An Apprise URL: e-mail, chat, SMS or a webhook. It is told of each alarm once."""
     mqtt: Broker | None = None
     """A broker. It is told of every change to each alarm, as JSON."""
-    priorities: Annotated[tuple[Priority, ...], Field(min_length=1)] | None = None
+    priorities: Annotated[tuple[Priority, ...], _SOME, _LISTED] | None = None
     """Only alarms of these priorities."""
-    areas: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    areas: Annotated[tuple[Text, ...], _SOME, _LISTED] | None = None
     """Only alarms in these areas."""
-    lines: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
+    lines: Annotated[tuple[Text, ...], _SOME, _LISTED] | None = None
     """Only alarms on these lines."""
     escalate_after: Duration | None = None
     """Only alarms that nobody has acknowledged or shelved for this long."""

@@ -32,3 +32,8 @@ def test_a_route_that_cannot_work_is_refused_without_its_secret(section, message
 def test_two_routes_cannot_share_a_name():
     with pytest.raises(ValidationError, match='2 routes are called "lead"'):
         routes(*[{"name": "lead", "url": NOWHERE}] * 2)
+
+
+def test_a_filter_of_one_value_needs_no_brackets():
+    [route] = routes({"name": "lead", "url": NOWHERE, "priorities": "high", "areas": "Paint"})
+    assert (route.priorities, route.areas) == (("high",), ("Paint",))
