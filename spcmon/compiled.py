@@ -38,3 +38,8 @@ def _compile(function: Function, **options: object) -> Function:
 def kernel(function: Function) -> Function:
     """Compiles a function. Division by zero follows numpy, and other threads run meanwhile."""
     return _compile(function, nogil=True, no_cfunc_wrapper=True)
+
+
+def inline(function: Function) -> Function:
+    """Compiles a step of a hot loop, to be merged into the kernels that call it."""
+    return _compile(function, forceinline=True, no_cfunc_wrapper=True)

@@ -118,4 +118,8 @@ class Category:
     channels: tuple[str, ...] = ()
     first_time: int | None = None
     shape: tuple[float, ...] = ()  # a typical window, in baseline standard deviations
-    dropped: bool = False
+    template: bytes = b""  # its first one
+    harmless_on: tuple[str, ...] = ()  # channels where it raises no alarm; "*" is all of them
+    merged_into: str | None = None  # the category whose id and name its alarms now carry
+    dismissed: bool = False  # reviewed, and left without a name
+    dropped: bool = False  # deleted, or given up at the cap

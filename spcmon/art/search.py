@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spcmon.art.bits import Words, popcount
-from spcmon.compiled import kernel
+from spcmon.compiled import inline, kernel
 from spcmon.records import Flags, Floats, Ints
 
 NO_CATEGORY = -1
@@ -47,6 +47,17 @@ def match(
         ones += popcount(bits[word])
         shared += popcount(bits[word] & template[word])
     return 1.0 if shared == ones else shared / ones
+
+
+@inline
+def covers(
+    template: NDArray[np.unsignedinteger[Any]], bits: NDArray[np.unsignedinteger[Any]]
+) -> bool:
+    """Whether `bits` resonates at a vigilance of 1. It is `match(...) == 1` without the counting."""
+    unmatched = bits[0] & ~template[0]
+    for word in range(len(bits)):
+        unmatched |= bits[word] & ~template[word]
+    return bool(unmatched == 0)
 
 
 @kernel

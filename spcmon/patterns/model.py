@@ -1,22 +1,140 @@
-"""Named categories, as a file that moves between channels, runs and plants."""
+"""A site's own categories, as a readable file that moves between channels, runs and plants."""
 
+import hashlib
+import json
+import re
 from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from spcmon.records import Category
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from spcmon.errors import InputError
+from spcmon.patterns import code
+from spcmon.patterns.window import PATTERNS
+
+VERSION = 1
+LARGEST_FILE = 64 << 20
+MOST_CATEGORIES = 10_000
+EVERYWHERE = "*"
+NEW, NORMAL = "new", "normal"
+LONGEST_NAME = 80
+
+Step = Annotated[int, Field(ge=0, le=code.STEPS)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Model:
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Template(_Part):
+    """The box that a category's examples span: each feature's lowest and highest step.
+
+    A feature that is left out may be anything.
+    """
+
+    box: dict[str, tuple[Step, Step]]
+    vigilance: tuple[Share, Share, Share, Share]  # evidence, misfit, shape, size
+    from_age: int = Field(0, ge=0)  # readings since the onset, before which it does not apply
+    longest: int = Field(0, ge=0)  # the age of its oldest example
+
+    @model_validator(mode="after")
+    def _holds_known_features(self) -> Self:
+        for feature, (low, high) in self.box.items():
+            if feature not in code.FEATURES:
+                raise ValueError(f"{feature!r} is not a feature")
+            if low > high:
+                raise ValueError(f"{feature!r} runs from {low} down to {high}")
+        return self
+
+
+class Entry(_Part):
+    """One category. The fields mean what they do in `records.Category`."""
+
+    id: str = Field(min_length=1, max_length=64)
+    name: str | None = Field(None, min_length=1, max_length=LONGEST_NAME)
+    origin: Literal["taught", "formed"]
+    frozen: bool = False
+    harmless_on: tuple[str, ...] = ()
+    merged_into: str | None = None
+    dismissed: bool = False
+    count: int = Field(0, ge=0)
+    channels: tuple[str, ...] = ()
+    first_time: int | None = None
+    shape: tuple[float, ...] = ()
+    templates: tuple[Template, ...] = Field(min_length=1, max_length=1000)
+
+
+def check_name(name: str, place: object) -> str:
+    """A pattern's name as it is stored. Built-in names are known in any letter case."""
+    name = " ".join(name.split())
+    if not name or len(name) > LONGEST_NAME or not name.isprintable():
+        problem = f"{name[:LONGEST_NAME]!r} cannot be a name"
+        raise InputError(place, problem, f"use 1 to {LONGEST_NAME} printable characters")
+    plain = re.sub(r"[ -]", "_", name.lower())
+    if plain == NEW:
+        raise InputError(place, '"new" is what unnamed patterns are called', "choose another name")
+    return plain if plain in (NORMAL, *PATTERNS) else name
+
+
+def new_id(*marks: object) -> str:
+    """An id made from what founded a category, so that runs and workers never share one by chance."""
+    return "c-" + hashlib.sha256(repr(marks).encode()).hexdigest()[:10]
+
+
+class Model(_Part):
+    version: Literal[1] = 1
+    categories: tuple[Entry, ...] = Field((), max_length=MOST_CATEGORIES)
+
+    @model_validator(mode="after")
+    def _has_sound_ids(self) -> Self:
+        entries = {entry.id: entry for entry in self.categories}
+        if len(entries) < len(self.categories):
+            raise ValueError("two categories have the same id")
+        for entry in self.categories:
+            target = entries.get(entry.merged_into or "")
+            if entry.merged_into and (target is None or target.merged_into):
+                raise ValueError(f"{entry.id} is merged into a category that is missing or merged")
+        return self
+
     def to_json(self) -> str:
-        return '{"version": 1, "categories": []}'
+        plain = {
+            "version": VERSION,
+            "categories": self.model_dump(exclude_defaults=True).get("categories", []),
+        }
+        text = json.dumps(plain, indent=2, ensure_ascii=False)
+        # A list of numbers reads better on one line.
+        return (
+            re.sub(r"\[\n[-+\d.e,\s]+\]", lambda found: json.dumps(json.loads(found[0])), text)
+            + "\n"
+        )
 
     @classmethod
-    def from_json(cls, text: str, place: object = "model") -> "Model":
-        return cls()
+    def from_json(cls, text: str | bytes, place: object = "model") -> Self:
+        remedy = "use a model file as `spcmon teach` or `spcmon replay` wrote it"
+        try:
+            plain = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(place, f"it is not JSON ({error})", remedy) from None
+        if not isinstance(plain, dict) or not isinstance(plain.get("version"), int):
+            raise InputError(place, "it is not a model, since it has no version", remedy)
+        if plain["version"] > VERSION:
+            problem = f"it has format version {plain['version']}, and this spcmon reads {VERSION}"
+            raise InputError(place, problem, "upgrade spcmon")
+        try:
+            return cls.model_validate(plain)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "categories"
+            raise InputError(place, f"{where}: {first['msg']}", remedy) from None
 
     @classmethod
-    def read(cls, path: Path) -> "Model":
-        return cls.from_json(path.read_text("utf-8"), path)
-
-    @property
-    def categories(self) -> list[Category]:
-        return []
+    def read(cls, path: Path) -> Self:
+        try:
+            if path.stat().st_size > LARGEST_FILE:
+                problem = f"it is larger than {LARGEST_FILE >> 20} MB"
+                raise InputError(path, problem, "check that this is the model file")
+            return cls.from_json(path.read_bytes(), path)
+        except OSError as error:
+            remedy = "check the path; `spcmon teach` creates a model"
+            raise InputError(path, f"it cannot be read ({error.strerror})", remedy) from None

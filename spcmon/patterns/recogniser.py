@@ -1,115 +1,156 @@
 """Watches tracks and raises pattern alarms. A track is one channel while it makes one product."""
 
-import json
-from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
+from typing import Any
 
-import numpy as np
+from pydantic import ConfigDict, TypeAdapter
 
-from spcmon.patterns.model import Model
-from spcmon.patterns.settings import Given, Watch
-from spcmon.records import NO_TIME, Alarm, AlarmEvent, Baseline, Category, Floats, Indexes, Ints
+from spcmon.patterns import built_in, catalogue
+from spcmon.patterns.catalogue import Catalogue
+from spcmon.patterns.episodes import Episode, Episodes, Findings
+from spcmon.patterns.lookout import Lookout, Looks, Points
+from spcmon.patterns.model import Entry, Model
+from spcmon.patterns.review import Review, decide, find, undo
+from spcmon.patterns.teaching import Example, teach
+from spcmon.errors import InputError
+from spcmon.patterns.settings import Watch
+from spcmon.patterns.window import PATTERNS
+from spcmon.records import NO_TIME, Baseline, Category
 
+__all__ = ["Findings", "Looks", "Points", "Recogniser"]
 
-@dataclass(frozen=True)
-class Points:
-    """Good values in the journal's order.
-
-    A NaN value is a break (a stop, a changeover, a long gap): the track's alarm ends on the row
-    given, and no window spans it. A point whose track is negative is passed over.
-    """
-
-    track: Indexes
-    row: Ints
-    time: Ints
-    value: Floats
-
-
-@dataclass(frozen=True)
-class Looks:
-    """Abnormal windows, on their way to be named."""
-
-    points: Points
-
-
-@dataclass(frozen=True)
-class Findings:
-    """Events in order, each with the position in `Points` that caused it."""
-
-    alarms: list[tuple[int, AlarmEvent]] = field(default_factory=list)
-    baselines: list[tuple[int, Baseline]] = field(default_factory=list)
-    categories: list[tuple[int, Category]] = field(default_factory=list)
+_BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+_EPISODE: TypeAdapter[Episode | None] = TypeAdapter(Episode | None, config=_BYTES)
+_SHARED = TypeAdapter(tuple[Model, Model, dict[str, list[list[Entry]]]])
+UNDOS = 10  # for each category
 
 
 class Recogniser:
-    """For now a plain individuals chart, which fixes the interface that ART1 will serve."""
-
     def __init__(
         self, model: Model | None = None, zone: tzinfo = UTC, saved: bytes | None = None
     ) -> None:
         """`zone` is for the times in explanations. `saved` comes from `save_shared`."""
-        self._tracks: list[tuple[str, str, Watch, list[float]]] = []
-        self._standing: dict[int, Alarm] = {}
+        given = model or Model()
+        shared = _SHARED.validate_json(saved) if saved else (given, given, {})
+        self._given, held, self._undoing = shared
+        self._site = Catalogue(held.categories)
+        self._lookout, self._episodes = Lookout(), Episodes(self._site, zone)
+        self._labels: list[tuple[str, str, str]] = []  # each track's channel, context and unit
 
     def open(self, channel: str, context: str, watch: Watch, saved: bytes | None = None) -> int:
         """Adds a track, and returns its number. `saved` comes from `save_track`."""
-        values, alarm = json.loads(saved) if saved else ([], None)
-        self._tracks.append((channel, context, watch, values))
-        if alarm:
-            self._standing[len(self._tracks) - 1] = Alarm(**alarm)
-        return len(self._tracks) - 1
+        track = self._lookout.add()
+        self._labels.append((channel, context, watch.unit))
+        if saved is None:
+            self._lookout.start(track, watch)
+        else:
+            episode_json, _, state = saved.partition(b"\n")
+            self._lookout.restore(track, state)
+            self._lookout.retune(track, watch)
+            if episode := _EPISODE.validate_json(episode_json):
+                episode.unit = watch.unit
+                self._episodes.open[track] = episode
+        return track
 
     def restart(self, track: int, watch: Watch) -> None:
         """Starts a track's next baseline. Send it a break first, to end a standing alarm."""
-        self._tracks[track] = (*self._tracks[track][:2], watch, [])
-
-    def use(self, model: Model) -> None:
-        """Takes another model's named categories. Formed ones stay."""
+        self._labels[track] = (*self._labels[track][:2], watch.unit)
+        self._lookout.start(track, watch)
 
     def watch(self, points: Points) -> Looks:
         """Conditions, windows and binarises, and tests each window against the normal template."""
-        return Looks(points)
+        return self._lookout.watch(points, closely=bool(self._site.harmless_channels))
 
     def name(self, looks: Looks) -> Findings:
         """Searches the categories for each abnormal window, and keeps one alarm an episode."""
-        found, p = Findings(), looks.points
-        columns = (p.track.tolist(), p.row.tolist(), p.time.tolist(), p.value.tolist())
-        for at, (track, row, stamp, value) in enumerate(zip(*columns, strict=True)):
-            if track < 0:
+        found, episodes = Findings(), self._episodes
+        found.baselines.extend(self._baseline(fit, looks.points) for fit in looks.fits.tolist())
+        if not len(looks.looks):
+            return found
+        marks = looks.looks["track"].tolist(), looks.looks["ends"].tolist()
+        for track, ends, look, naming in zip(
+            *marks, looks.looks, built_in.name(looks.looks), strict=True
+        ):
+            if ends:
+                episodes.end(episodes.open[track], look, found)
+                del episodes.open[track]
                 continue
-            channel, context, watch, kept = self._tracks[track]
-            time = None if stamp == NO_TIME else stamp
-            wanted = watch.baseline if isinstance(watch.baseline, int) else 25
-            if len(kept) < wanted:
-                kept += [value] * (value == value)
-                if len(kept) == wanted:
-                    given = Given(float(np.mean(kept)), float(np.std(kept)))
-                    kept += [given.centre, given.sigma]
-                    baseline = Baseline(
-                        channel, context, 1, row, time, wanted, *kept[-2:], 1e4, True
-                    )
-                    found.baselines.append((at, baseline))
-                continue
-            out = abs(value - kept[-2]) > 4 * kept[-1] > 0
-            if out and track not in self._standing:
-                name = "shift_up" if value > kept[-2] else "shift_down"
-                alarm = Alarm(channel, "art1", row, time, row, time, name, f"now {value:g}")
-                self._standing[track] = alarm
-                found.alarms.append((at, AlarmEvent("raised", alarm)))
-            elif track in self._standing and not abs(value - kept[-2]) > kept[-1]:
-                alarm = replace(self._standing.pop(track), end_row=row, end_time=time)
-                found.alarms.append((at, AlarmEvent("cleared", alarm)))
+            if track not in episodes.open:
+                channel, _, unit = self._labels[track]
+                episodes.open[track] = Episode(channel, unit)
+            episodes.take(episodes.open[track], look, naming, found)
         return found
+
+    def _baseline(self, fit: Any, points: Points) -> tuple[int, Baseline]:
+        position, track, version, count, centre, sigma, arl0, frozen, drifts, outliers = fit
+        problem = caution = None
+        if sigma == 0:
+            problem = f"its values are all {centre:g}, so there is no spread to judge by"
+        elif drifts:
+            caution = "the level drifts or shifts within it; choose a steadier stretch"
+        elif outliers:
+            caution = f"{outliers} outlying value{'s were' if outliers > 1 else ' was'} left out"
+        row, time = int(points.row[position]), int(points.time[position])
+        return position, Baseline(
+            *self._labels[track][:2], version, row, None if time == NO_TIME else time,
+            count, centre, sigma, arl0, frozen, problem, caution,
+        )  # fmt: skip
+
+    def use(self, model: Model) -> Findings:
+        """Takes a model in place of the one before. What it does not change stays as it is."""
+        before = {entry.id: entry for entry in self._given.categories}
+        after = {entry.id: entry for entry in model.categories}
+        self._given, self._undoing = model, {}
+        changes: dict[str, Entry | None] = dict.fromkeys(before.keys() - after.keys())
+        return self._change(changes | {k: e for k, e in after.items() if e != before.get(k)})
+
+    def review(self, review: Review) -> Findings:
+        """Carries out a decision about a category. Standing alarms follow at once."""
+        site = self._site
+        category = find(site, review.category).id
+        if review.action != "undo":
+            changes = decide(site, review)
+            if review.action != "delete":
+                earlier = self._undoing.get(category, [])[-UNDOS:]
+                self._undoing[category] = [*earlier, [site.entries[k] for k in changes]]
+            return self._change(changes)
+        if not self._undoing.get(category):
+            raise InputError(category, "there is nothing to undo", "change it directly")
+        return self._change(undo(site, self._undoing[category].pop()))
+
+    def teach(self, example: Example) -> Findings:
+        model, [lesson] = teach(self.model, [example])
+        if lesson != "learned":
+            problem = {"quiet": "would raise no alarm", "known": "is called that already"}[lesson]
+            raise InputError(example.channel, f"the span {problem}", "there is nothing to teach")
+        return self._change(
+            {e.id: e for e in model.categories if e != self._site.entries.get(e.id)}
+        )
+
+    def _change(self, changes: dict[str, Entry | None]) -> Findings:
+        found = Findings()
+        found.categories.extend((0, category) for category in self._site.change(changes))
+        self._undoing = {k: v for k, v in self._undoing.items() if k in self._site.entries}
+        self._episodes.rename(found)
+        return found
+
+    @property
+    def model(self) -> Model:
+        """The site's categories as they stand, formed ones too."""
+        return self._site.model
 
     @property
     def categories(self) -> list[Category]:
         """Built-in, taught and formed."""
-        return []
+        shipped = [
+            Category(name, name, "built_in", frozen=True, template=template.tobytes())
+            for name, template in zip(PATTERNS, built_in.templates(), strict=True)
+        ]
+        return shipped + [catalogue.record(entry) for entry in self._site.entries.values()]
 
     def save_track(self, track: int) -> bytes:
-        alarm = self._standing.get(track)
-        plain = alarm and {k: v for k, v in vars(alarm).items() if not isinstance(v, bytes)}
-        return json.dumps([self._tracks[track][3], plain]).encode()
+        episode = _EPISODE.dump_json(self._episodes.open.get(track))
+        return episode + b"\n" + self._lookout.save(track)
 
     def save_shared(self) -> bytes:
-        return b"{}"
+        return _SHARED.dump_json((self._given, self.model, self._undoing))

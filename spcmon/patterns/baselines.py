@@ -1,0 +1,186 @@
+"""Collects a track's in-control points, and makes its baseline from them."""
+
+from typing import Any
+
+import numpy as np
+
+from spcmon.compiled import inline, kernel
+from spcmon.patterns import budget, gauge, noise, statistics
+from spcmon.patterns.tracks import GIVEN, GROWING, MAX_ORDER, RECENT, SPAN, Pool, Recent, Track
+from spcmon.records import NO_TIME, Floats
+
+FEWEST, FULL = 25, 500  # points in a growing baseline
+GROWTH = 1.67  # from each version of it to the next
+FEWEST_IN_SPAN = 10  # a span with fewer points gives way to a growing baseline
+DRIFTING = 3.5  # the t statistic of a slope
+GIVEN_READINGS = 2000.0  # a given baseline is trusted as much as one of so many
+GIVEN_RUN_SCALE = 3.0  # nothing is known of the gauge
+
+FIT = np.dtype(
+    [
+        ("position", "i8"),
+        ("track", "i8"),
+        ("version", "i8"),
+        ("points", "i8"),
+        ("centre", "f8"),
+        ("sigma", "f8"),
+        ("arl0", "f8"),
+        ("frozen", "?"),
+        ("drifts", "?"),
+        ("outliers", "i8"),
+    ],
+    align=True,
+)
+
+
+@inline
+def is_ready(track: Track, time: int) -> bool:
+    """Whether the first baseline can be made before a point at this time is taken."""
+    if track.watched:
+        return False
+    if track.origin == SPAN and time > track.span_end:
+        if track.pooled >= FEWEST_IN_SPAN:
+            return True
+        track.origin, track.wanted = GROWING, FULL
+    return bool(track.origin == GIVEN or track.pooled >= track.wanted)
+
+
+@inline
+def is_due(track: Track) -> bool:
+    """Whether enough points have been pooled for the next baseline."""
+    if track.origin == GROWING:
+        return bool(track.pooled >= min(max(FEWEST, int(GROWTH * track.fitted)), FULL))
+    return bool(track.pooled >= track.wanted)
+
+
+@inline
+def collect(track: Track, pool: Pool, value: float, time: int) -> bool:
+    """Pools a point, if it belongs to the baseline. False if the pool has no room for it."""
+    if track.in_episode or (track.origin == SPAN and time < track.span_start):
+        return True
+    if track.pooled == track.pool_room and not _make_room(track, pool):
+        return False
+    timed = time != NO_TIME and track.last_time != NO_TIME
+    pool.value[track.pool_start + track.pooled] = value
+    pool.wait[track.pool_start + track.pooled] = time - track.last_time if timed else np.nan
+    track.pooled += 1
+    return True
+
+
+@kernel
+def _make_room(track: Track, pool: Pool) -> bool:
+    """Moves a track's full stretch of the pool to a larger one, if the pool has it to give."""
+    start, room = pool.used[0], min(max(2 * track.pool_room, FULL), track.wanted)
+    if start + room > len(pool.value):
+        return False
+    for at in range(track.pooled):
+        pool.value[start + at] = pool.value[track.pool_start + at]
+        pool.wait[start + at] = pool.wait[track.pool_start + at]
+    track.pool_start, track.pool_room, pool.used[0] = start, room, start + room
+    return True
+
+
+@kernel
+def _interval(waits: Any) -> float:
+    """The mean time between points, without the pauses. Coarse timestamps may repeat."""
+    longer, count = np.empty(len(waits)), 0
+    for wait in waits:
+        if wait > 0:
+            longer[count] = wait
+            count += 1
+    if not count:
+        return 0.0
+    pause = 20 * gauge.ordered(longer[:count])[(count - 1) // 2]
+    total = points = 0.0
+    for wait in waits:
+        if 0 <= wait <= pause:
+            total, points = total + wait, points + 1
+    return total / points
+
+
+@kernel
+def _drifts(values: Floats) -> bool:
+    """Whether values slope further than their own slow movement explains."""
+    n = len(values)
+    (mean, slope), middle, spread = noise.line(values), (n - 1) / 2, n * (n * n - 1) / 12
+    squares = lagged = before = 0.0
+    for t in range(n):
+        rest = values[t] - mean - slope * (t - middle)
+        squares, lagged, before = squares + rest**2, lagged + rest * before, rest
+    carried = min(max(lagged / squares + 2 / n, 0.0), 0.999) if squares else 0.0
+    return bool(slope**2 * spread > DRIFTING**2 * squares / n * (1 + carried) / (1 - carried))
+
+
+@kernel
+def _learn(track: Track, values: Floats) -> Floats:
+    """Fits gauge, centre, filter, scores and cut. Returns the readings as they were filtered."""
+    levels, lengths = gauge.runs_of(values)
+    track.hold = gauge.hold_of(levels, lengths)
+    every = gauge.readings_of(levels, lengths, track.hold)
+    track.readings_a_point = len(every) / len(values)
+    track.run_scale = gauge.run_scale_of(lengths)
+
+    centred = noise.without_outliers(every).copy()
+    track.outliers = len(every) - len(centred)
+    track.centre, track.sigma, _, _ = noise.moments(centred)
+    track.resolution = gauge.resolution_of(centred) if track.hold != gauge.NEVER else 0.0
+    for at in range(len(centred)):
+        centred[at] += track.resolution * gauge.dither(-2 - at) - track.centre
+
+    noise.fit_filter(track, centred)
+    scores = noise.without_outliers(noise.whiten(track, centred))
+    mean, sd, _, _ = noise.moments(scores) if len(scores) > 1 else (0.0, track.sigma, 0.0, 0.0)
+    unbiased = np.sqrt((len(centred) + track.order) / len(scores))
+    track.noise = max(np.hypot(mean, sd) * unbiased, 1e-3 * track.sigma)
+    noise.fit_scores(track, scores)
+    for at in range(len(scores)):
+        scores[at] = noise.normal_score(track, scores[at] / track.noise)
+    track.readings = len(centred)
+    budget.admit_baseline(track, scores)
+    return centred
+
+
+@kernel
+def _accept_given(track: Track) -> None:
+    """Watches by the centre and sigma that the track was given, as white normal noise."""
+    track.hold, track.run_scale, track.readings = 1, GIVEN_RUN_SCALE, GIVEN_READINGS
+    track.noise = track.sigma
+    noise.assume_normal(track, np.inf)
+    budget.set_cut(track)
+
+
+@kernel
+def fit(track: Track, index: int, pool: Pool, recent: Recent, position: int, report: Any) -> bool:
+    """Makes the baseline from the pooled points. Tells whether it has filled in `report`."""
+    stretch = slice(track.pool_start, track.pool_start + track.pooled)
+    values = pool.value[stretch]
+    report.position, report.track, report.points = position, index, len(values)
+    report.drifts = False
+    if track.origin == GIVEN:
+        track.interval = _interval(pool.wait[stretch])
+        _accept_given(track)
+    elif noise.moments(values)[1] == 0:
+        track.pooled, track.centre = 0, values[0]
+        if track.refused:
+            return False
+        track.refused = True
+    else:
+        report.drifts = _drifts(values)
+        if report.drifts and track.watched:
+            track.pooled = track.fitted
+            return False
+        track.interval = _interval(pool.wait[stretch]) or track.interval
+        centred = _learn(track, values)
+        if not track.watched:
+            for lag in range(1, MAX_ORDER + 1):
+                past = centred[-min(lag, len(centred))]
+                recent.value[(track.count - lag) % RECENT, index] = track.centre + past
+            statistics.forget(track)
+    if track.sigma:
+        track.watched, track.fitted = True, track.pooled
+        track.collecting = track.origin in (GROWING, GIVEN) and track.pooled < track.wanted
+    track.version += 1
+    report.version, report.centre, report.sigma = track.version, track.centre, track.sigma
+    report.frozen, report.outliers = not track.collecting, track.outliers
+    report.arl0 = budget.points_per_alarm(track)
+    return True

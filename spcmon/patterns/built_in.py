@@ -1,0 +1,67 @@
+"""The built-in categories: one frozen union template a pattern, over evidence and misfit.
+
+`python -m spcmon.patterns.training` rebuilds them.
+"""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spcmon.art.bits import Words
+from spcmon.art.search import NO_CATEGORY, search, take_best
+from spcmon.compiled import kernel
+from spcmon.patterns import code
+from spcmon.patterns.window import KINDS, PATTERNS
+from spcmon.records import Floats, Ints
+
+FILE = Path(__file__).with_name("built_in.json")
+FIELD_ENDS = code.FIELD_ENDS[:2]
+WORDS = int(FIELD_ENDS[-1])
+
+# A pattern resonates while it is within three nats (six steps) of the leader's evidence, and
+# its misfit is within five steps of what its own examples showed.
+VIGILANCE = np.tile([1 - 6.5 / (KINDS * code.STEPS), 1 - 5.5 / code.STEPS], (KINDS, 1))
+GAIN = 1e6  # so large that the best match is tried first, whatever the templates' sizes
+
+NAMING = np.dtype([("winner", "i8"), ("second", "i8"), ("match", "f8")])
+
+
+@cache
+def templates() -> Words:
+    boxes = json.loads(FILE.read_text("utf-8"))
+    spans = np.array([[boxes[name][f] for f in code.FEATURES[:WORDS]] for name in PATTERNS])
+    return code.union_box(spans[..., 0], spans[..., 1])
+
+
+@kernel
+def _search_all(looks: Any, templates: Words, sizes: Ints, vigilance: Floats, namings: Any) -> None:
+    eligible = np.ones(KINDS, np.bool_)
+    matches, choices = np.empty((KINDS, len(FIELD_ENDS))), np.empty(KINDS)
+    for at in range(len(looks)):
+        naming = namings[at]
+        search(
+            looks[at].bits,
+            templates,
+            sizes,
+            FIELD_ENDS,
+            vigilance,
+            eligible,
+            GAIN,
+            matches,
+            choices,
+        )
+        naming.winner = take_best(choices)
+        naming.second = take_best(choices)
+        if naming.winner != NO_CATEGORY:
+            naming.match = min(matches[naming.winner, 0], matches[naming.winner, 1])
+
+
+def name(looks: Any) -> Any:
+    """A NAMING for each look: the first and second pattern that resonate, or NO_CATEGORY."""
+    namings = np.zeros(len(looks), NAMING)
+    sizes = np.bitwise_count(templates()).sum(1, dtype=np.int64)
+    _search_all(looks, templates(), sizes, VIGILANCE, namings)
+    return namings

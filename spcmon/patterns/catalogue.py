@@ -1,0 +1,206 @@
+"""A site's categories as an ART1 network: taught ones, and those that form while it watches."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spcmon.art import search as art
+from spcmon.art.bits import Words
+from spcmon.patterns import boxes, code
+from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, Template, new_id
+from spcmon.patterns.shape import SIZE
+from spcmon.records import Category
+
+MATURE = 64  # readings that a new pattern must last before it founds a category
+MOST_FORMED = 256  # unnamed categories
+MISFITS = 16  # the step from which a window's misfit is plain
+FORMING = boxes.vigilance_for([np.inf, code.STEPS - MISFITS + 2, 56, np.inf])
+GRACE = 24  # readings for which an episode no larger than a harmless pattern may be that pattern
+SIZE_SLACK = 2  # steps, each about 16 %
+
+_RULES = np.full(len(code.FIELDS), art.INTERSECTION)
+_ALWAYS = 1 << 60
+
+
+@dataclass(frozen=True)
+class Resonance:
+    entry: Entry  # whose name counts, after merging
+    owner: str  # the id of the category that holds the template
+    slot: int  # which of its templates, or -1 for the opening of a harmless one
+    match: float
+    template: bytes
+
+
+class _Network:
+    """Templates as arrays, each with the ages at which it applies."""
+
+    def __init__(self, rows: Iterable[tuple[str, int, Template, int]]) -> None:
+        rows = list(rows)
+        self.homes = [(owner, slot) for owner, slot, _, _ in rows]
+        self.templates = np.array([boxes.bits_of(row[2]) for row in rows], np.uint64).reshape(
+            -1, code.WORDS
+        )
+        self.sizes = np.bitwise_count(self.templates).sum(1, dtype=np.int64)
+        self.vigilance = np.array([row[2].vigilance for row in rows]).reshape(-1, len(code.FIELDS))
+        self.from_age = np.array([row[2].from_age for row in rows], np.int64)
+        self.to_age = np.array([row[3] for row in rows], np.int64)
+
+    def search(self, bits: Words, age: int) -> tuple[int, float]:
+        """The winner and its lowest match among the fields that it looks at."""
+        if not self.homes:
+            return art.NO_CATEGORY, 0.0
+        matches, choices = np.empty_like(self.vigilance), np.empty(len(self.homes))
+        eligible = (self.from_age <= age) & (age <= self.to_age)
+        winner = art.search(
+            bits, self.templates, self.sizes, code.FIELD_ENDS, self.vigilance, eligible, 2.0,
+            matches, choices,
+        )  # fmt: skip
+        return winner, float(matches[winner, 2])
+
+
+def _harmless(template: Template) -> tuple[Template, int]:
+    """A template that also minds size and, unless its shape repeats, how long it lasts.
+
+    So a larger or longer fault of the same shape still alarms.
+    """
+    bits = boxes.bits_of(template)
+    widest = boxes.widths(bits) + SIZE_SLACK * len(SIZE)
+    vigilance = (*template.vigilance[:3], boxes.vigilance_for(widest)[3])
+    to_age = _ALWAYS if boxes.repeats(bits) else int(1.3 * template.longest) + 4
+    return template.model_copy(update={"vigilance": vigilance}), to_age
+
+
+def _opening(template: Template, with_misfit: bool) -> Template:
+    """What the start of a harmless pattern looks like, before its shape can be seen."""
+    box = {
+        feature: (0, min(template.box.get(feature, (0, code.STEPS))[1] + SIZE_SLACK, code.STEPS))
+        for feature in SIZE[:2]
+    }
+    if with_misfit and "misfit" in template.box:
+        box["misfit"] = (min(template.box["misfit"][0], code.STEPS // 4), code.STEPS)
+    loose = Template(box=box, vigilance=(0, 0, 0, 0))
+    return Template(box=box, vigilance=boxes.vigilance_for(boxes.widths(boxes.bits_of(loose))))
+
+
+class Catalogue:
+    """Entries in the order in which they last took an episode, and networks made from them."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries = {entry.id: entry for entry in entries}
+        self._networks: dict[object, _Network] = {}
+        self._note_change()
+
+    def _note_change(self) -> None:
+        self._networks.clear()
+        self.harmless_channels = {c for entry in self.entries.values() for c in entry.harmless_on}
+        self.has_names = any(entry.name for entry in self.entries.values())
+
+    def put(self, entry: Entry) -> None:
+        self.entries[entry.id] = entry
+        self._note_change()
+
+    def change(self, changes: Mapping[str, Entry | None]) -> list[Category]:
+        """Puts entries in, or takes them out for None. Returns every category that changed."""
+        before = self.entries
+        after = {key: entry for key, entry in {**before, **changes}.items() if entry}
+        for key, entry in after.items():
+            head = after.get(entry.merged_into or key)
+            if head is None or (head is not entry and head.merged_into):
+                after[key] = entry.model_copy(update={"merged_into": None})
+        self.entries = after
+        self._note_change()
+        dropped = [record(entry, dropped=True) for key, entry in before.items() if key not in after]
+        return dropped + [
+            record(entry) for key, entry in after.items() if entry is not before.get(key)
+        ]
+
+    def head(self, entry: Entry) -> Entry:
+        return self.entries[entry.merged_into] if entry.merged_into else entry
+
+    def _rows(self, role: str, channel: str) -> Iterable[tuple[str, int, Template, int]]:
+        for entry in self.entries.values():
+            head = self.head(entry)
+            harmless = EVERYWHERE in head.harmless_on or channel in head.harmless_on
+            named = head.name not in (None, NORMAL)
+            for slot, template in enumerate(entry.templates):
+                if role == "harmless" and harmless:
+                    yield entry.id, slot, *_harmless(template)
+                elif role == "opening" and harmless and template.longest:
+                    yield entry.id, -1, _opening(template, False), min(template.longest, GRACE)
+                    yield entry.id, -1, _opening(template, True), min(template.longest, MATURE)
+                elif role == ("named" if named else "unnamed") and head.name != NORMAL:
+                    yield entry.id, slot, template, _ALWAYS
+
+    def _network(self, role: str, channel: str = "") -> _Network:
+        channel = channel if channel in self.harmless_channels else ""
+        if (role, channel) not in self._networks:
+            self._networks[role, channel] = _Network(self._rows(role, channel))
+        return self._networks[role, channel]
+
+    def search(self, role: str, bits: Words, age: int, channel: str = "") -> Resonance | None:
+        """Searches the "harmless", "opening", "named" or "unnamed" templates."""
+        network = self._network(role, channel)
+        winner, match = network.search(bits, age)
+        if winner == art.NO_CATEGORY:
+            return None
+        owner, slot = network.homes[winner]
+        template = network.templates[winner].tobytes()
+        return Resonance(self.head(self.entries[owner]), owner, slot, match, template)
+
+    def learn(self, found: Resonance, bits: Words, age: int) -> None:
+        """Lets a template that has resonated take the code in, unless its category is frozen."""
+        entry = self.entries[found.owner]
+        template = entry.templates[found.slot]
+        held, size = boxes.bits_of(template)[None], np.zeros(1, np.int64)
+        frozen = np.array([entry.frozen or found.entry.frozen])
+        if art.learn(bits, held, size, code.FIELD_ENDS, _RULES, frozen, 0):
+            grown = {"box": boxes.box_of(held[0]), "longest": max(template.longest, age)}
+            templates = list(entry.templates)
+            templates[found.slot] = template.model_copy(update=grown)
+            self.put(entry.model_copy(update={"templates": tuple(templates)}))
+
+    def tally(self, category: str, channel: str, episodes: int) -> Entry:
+        """Counts an episode in or out, and makes the category the latest to have taken one."""
+        entry = self.entries.pop(category)
+        channels = tuple(dict.fromkeys([*entry.channels, channel]))[:100]
+        entry = entry.model_copy(
+            update={"count": max(entry.count + episodes, 0), "channels": channels}
+        )
+        self.entries[category] = entry
+        self._networks.clear()
+        return entry
+
+    def is_spare(self, entry: Entry) -> bool:
+        """Whether nobody has given a category any meaning, so that it may be given up."""
+        kept = entry.name or entry.frozen or entry.harmless_on or entry.merged_into
+        return not kept and all(other.merged_into != entry.id for other in self.entries.values())
+
+    def found(self, look: Any, channel: str, time: int | None) -> Entry:
+        """Commits a new category to a window."""
+        bits, age = look["bits"].copy(), int(look["age"])
+        bits[code.EVIDENCE_FIELD] = 0
+        box = boxes.box_of(bits) | {"misfit": (MISFITS, code.STEPS)}
+        template = Template(box=box, vigilance=FORMING, from_age=min(age, MATURE) // 2, longest=age)
+        category = new_id(channel, int(look["row"]), time, bits.tobytes())
+        while category in self.entries:
+            category = new_id(category)
+        entry = Entry(
+            id=category, origin="formed", first_time=time, shape=sketch(look), templates=(template,)
+        )
+        self.put(entry)
+        return entry
+
+    @property
+    def model(self) -> Model:
+        return Model(categories=tuple(self.entries.values()))
+
+
+def sketch(look: Any) -> tuple[float, ...]:
+    return tuple(round(value, 2) for value in look["sketch"][: look["age"]].tolist())
+
+
+def record(entry: Entry, dropped: bool = False) -> Category:
+    fields = {name: value for name, value in entry if name != "templates"}
+    return Category(**fields, template=boxes.bits_of(entry.templates[0]).tobytes(), dropped=dropped)

@@ -1,0 +1,106 @@
+"""The sine wave, of any period and onset, that best accounts for a window."""
+
+from typing import Any
+
+import numpy as np
+
+from spcmon.compiled import kernel
+from spcmon.patterns.window import NO_EVIDENCE, Window, add_onset, gain_over_noise, price_of_size
+from spcmon.records import Floats
+
+FEWEST_TURNS = 1.15  # less of a wave than this is a trend or a bump
+FASTEST = 0.46  # cycles a point; beyond it lies plain alternation
+SHORTEST = 7
+_CIRCLE = 2048
+_COSINE = np.cos(2 * np.pi * np.arange(_CIRCLE) / _CIRCLE).astype(np.float32)
+
+
+@kernel
+def _strongest_frequency(residual: Floats) -> tuple[float, int]:
+    """The peak of the periodograms of the last few, and ever more, points; and their number."""
+    n, stride = len(residual), _CIRCLE
+    while stride > 1 and _CIRCLE // stride < 2.5 * n:
+        stride //= 2
+    count = int(FASTEST * _CIRCLE / stride)
+    cosine, sine = np.empty(count, np.float32), np.empty(count, np.float32)
+    real, imaginary = np.zeros(count, np.float32), np.zeros(count, np.float32)
+    for k in range(count):
+        cosine[k], sine[k] = _COSINE[k * stride], _COSINE[k * stride - _CIRCLE // 4]
+    best, frequency, span, check = -1.0, 0.25, n, SHORTEST
+    for points in range(1, n + 1):
+        value = np.float32(residual[n - points])
+        for k in range(count):
+            turned = real[k] * cosine[k] - imaginary[k] * sine[k] + value
+            imaginary[k] = real[k] * sine[k] + imaginary[k] * cosine[k]
+            real[k] = turned
+        if points in (check, n):
+            check += 2 + points // 7
+            for k in range(int(FEWEST_TURNS / points * _CIRCLE / stride) + 1, count):
+                if real[k] ** 2 + imaginary[k] ** 2 > best * points:
+                    best = (real[k] ** 2 + imaginary[k] ** 2) / points
+                    frequency, span = k * stride / _CIRCLE, points
+    return frequency, span
+
+
+@kernel
+def fit_wave(values: Floats, frequency: float, explained: Floats) -> complex:
+    """Fits a wave to the last 1, 2, 3... values by least squares.
+
+    Writes the sum of squares that each fit explains. Returns the fit to all the values as `c`,
+    such that the value `k` before the last is the real part of c * exp(2πi * frequency * k).
+    """
+    turn, phase = np.exp(2j * np.pi * frequency), 1 + 0j
+    cc = ss = cs = vc = vs = a = b = 0.0
+    for back in range(len(values)):
+        value, c, s = values[len(values) - 1 - back], phase.real, phase.imag
+        cc, ss, cs, vc, vs = cc + c * c, ss + s * s, cs + c * s, vc + value * c, vs + value * s
+        inverse = 1 / (cc * ss - cs * cs + 1e-9)
+        a, b = (vc * ss - vs * cs) * inverse, (vs * cc - vc * cs) * inverse
+        explained[back], phase = a * vc + b * vs, phase * turn
+    return complex(a, -b)
+
+
+@kernel
+def _sharpen(values: Floats, frequency: float, step: float, explained: Floats) -> float:
+    """Moves a frequency to the top of the parabola through it and its neighbours."""
+    last = len(values) - 1
+    fit_wave(values, frequency - step, explained)
+    below = explained[last]
+    fit_wave(values, frequency + step, explained)
+    above = explained[last]
+    fit_wave(values, frequency, explained)
+    bend = min(below + above - 2 * explained[last], -1e-9)
+    moved = frequency + step * min(max((below - above) / (2 * bend), -1.5), 1.5)
+    return float(min(max(moved, FEWEST_TURNS / len(values)), FASTEST))
+
+
+@kernel
+def fit_cycle(window: Window, cycle: Any) -> None:
+    residual, n = window.residual, len(window.residual)
+    if n < SHORTEST:
+        return
+    explained = np.empty(n)
+    frequency, span = _strongest_frequency(residual)
+    for closeness in (0.2, 0.06):
+        frequency = _sharpen(residual[n - span :], frequency, closeness / span, explained)
+        fit_wave(residual, frequency, explained)
+        squares, cycle.evidence, cycle.best = 0.0, NO_EVIDENCE, NO_EVIDENCE
+        for points in range(1, n + 1):
+            squares += residual[n - points] ** 2
+            if points < SHORTEST or points * frequency < FEWEST_TURNS - 1e-6:
+                continue
+            left = max(squares - explained[points - 1], 0.0)
+            evidence = gain_over_noise(squares, left, points)
+            if evidence < cycle.evidence:
+                continue
+            size = np.sqrt(2 * max(explained[points - 1], 1e-9) / points)
+            error = np.sqrt(2 * max(left / points, 1.0) / points)
+            # The phase and the frequency are fitted too, the latter to within 1 / points.
+            sharpness = max(size / error, 1.0)
+            evidence -= price_of_size(size, error, 1.0) + np.log(
+                sharpness**2 * points * frequency * 6
+            )
+            add_onset(cycle, evidence, n - points, size)
+        span = n - cycle.onset if cycle.best > NO_EVIDENCE else span
+    cycle.detail = 1 / frequency
+    cycle.size = abs(fit_wave(window.z[n - span :], frequency, explained))

@@ -1,0 +1,176 @@
+"""How strongly a window speaks for each built-in pattern, over all the points where it may begin.
+
+Shapes are fitted to the residuals with the filter applied to the shape as well, so a step on an
+autocorrelated signal is still a step.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from spcmon.compiled import kernel
+from spcmon.patterns import cycles, noise
+from spcmon.patterns.tracks import Track
+from spcmon.patterns.window import (
+    CYCLE,
+    INSTABILITY,
+    KINDS,
+    MIXTURE,
+    NO_EVIDENCE,
+    SHIFT_DOWN,
+    SHIFT_UP,
+    SPIKE,
+    STRATIFICATION,
+    STUCK,
+    SYSTEMATIC,
+    TREND_DOWN,
+    TREND_UP,
+    Window,
+    add_onset,
+    gain_over_noise,
+    price_of_size,
+)
+from spcmon.records import Floats
+
+WIDEST_SPIKE = 3
+OLD_TREND_PRICE = 14.0  # of its level and its slope
+
+
+@kernel
+def _fit_shape(
+    window: Window, shape: Floats, products: Floats, smallest: float, up: Any, down: Any
+) -> None:
+    """Weighs a shape of any size at every onset.
+
+    `shape` is what it leaves in the residuals, and `products` their inner product at each onset.
+    """
+    n, squares, energy = len(shape), 0.0, 0.0
+    for points in range(1, n + 1):
+        onset = n - points
+        squares, energy = squares + window.residual[onset] ** 2, energy + shape[points - 1] ** 2
+        size = products[onset] / energy
+        left = squares - size * products[onset]
+        account = up if size > 0 else down
+        evidence = gain_over_noise(squares, left, points)
+        if evidence > account.evidence - 3:
+            error = np.sqrt(max(left / points, 1.0) / energy)
+            add_onset(account, evidence - price_of_size(size, error, smallest), onset, size)
+
+
+@kernel
+def _fit_shapes(window: Window, order: int, accounts: Any) -> None:
+    """Weighs a step, a ramp and an alternation. Each is a running sum of single impulses."""
+    n = len(window.z)
+    impulse, ramp, swing = window.step.copy(), window.step.copy(), window.step.copy()
+    for age in range(1, n):
+        impulse[age] = window.step[age] - window.step[age - 1]
+        ramp[age], swing[age] = ramp[age - 1] + window.step[age], impulse[age] - swing[age - 1]
+    steps, ramps, swings = np.zeros(n + 1), np.zeros(n + 1), np.zeros(n + 1)
+    for onset in range(n - 1, -1, -1):
+        product = 0.0
+        for age in range(min(order + 1, n - onset)):
+            product += impulse[age] * window.residual[onset + age]
+        steps[onset], swings[onset] = product + steps[onset + 1], product - swings[onset + 1]
+        ramps[onset] = steps[onset] + ramps[onset + 1]
+    _fit_shape(window, window.step, steps, 1.0, accounts[SHIFT_UP], accounts[SHIFT_DOWN])
+    _fit_shape(window, ramp, ramps, 0.02, accounts[TREND_UP], accounts[TREND_DOWN])
+    _fit_shape(window, swing, swings, 0.8, accounts[SYSTEMATIC], accounts[SYSTEMATIC])
+    for pattern in (TREND_UP, TREND_DOWN):
+        trend = accounts[pattern]
+        trend.size, trend.detail = trend.size * (n - trend.onset), trend.size
+
+
+@kernel
+def _fit_old_trend(window: Window, accounts: Any) -> None:
+    """Weighs a trend that began before the window, and still leads away from the centre."""
+    n, squares = len(window.z), 0.0
+    for residual in window.residual:
+        squares += residual**2
+    level, slope = noise.line(window.residual)
+    left = squares - n * level**2 - slope**2 * n * (n * n - 1) / 12
+    evidence = gain_over_noise(squares, left, n) - OLD_TREND_PRICE
+    level, slope = noise.line(window.z)
+    trend = accounts[TREND_UP if slope > 0 else TREND_DOWN]
+    if level * slope > 0 and evidence > trend.evidence:
+        trend.evidence, trend.onset = evidence, 0
+        trend.size, trend.detail = level + slope * n / 2, slope
+
+
+@kernel
+def _fit_spreads(window: Window, wider: Any, narrower: Any, mixed: Any) -> None:
+    """Weighs more spread, less spread, and two levels either side of the centre."""
+    n, log_noise = len(window.z), np.log(window.noise)
+    squares = z_squares = distance = 0.0
+    for points in range(1, n + 1):
+        onset = n - points
+        squares += window.residual[onset] ** 2
+        z_squares, distance = z_squares + window.z[onset] ** 2, distance + abs(window.z[onset])
+        price = 0.5 * np.log(points)
+        seen = squares / points
+        variance = max(seen, 2.0) if seen > 1 else min(max(seen, 0.003), 0.5)
+        evidence = (squares - squares / variance - points * np.log(variance)) / 2 - price
+        add_onset(wider if seen > 1 else narrower, evidence, onset, np.sqrt(seen))
+
+        offset = distance / points
+        left = max(z_squares - distance * offset, 0.0)
+        variance = (left + 1.5) / (points + 3)
+        if points >= 4 and offset**2 > 3 * variance:
+            evidence = (squares - left / variance - points * np.log(4 * variance)) / 2
+            add_onset(mixed, evidence + points * log_noise - 2 * price - 1, onset, offset)
+
+
+@kernel
+def _fit_spike(window: Window, spike: Any) -> None:
+    """Weighs a few wild readings around the largest residual, with all else normal."""
+    residual, step, n = window.residual, window.step, len(window.z)
+    peak = 0
+    for at in range(n):
+        if abs(residual[at]) > abs(residual[peak]):
+            peak = at
+    for width in range(1, WIDEST_SPIKE + 1):
+        for onset in range(max(peak - width, 0), min(peak, n - width) + 1):
+            rest, evidence, height = residual[onset:].copy(), 3.0 - 3.0 * width, 0.0
+            for at in range(width):
+                size = rest[at] / step[0]
+                for later in range(len(rest) - at):
+                    rest[at + later] -= size * (step[later] - (step[later - 1] if later else 0))
+                evidence -= price_of_size(size * step[0], 1.0, 3.0) - 0.5
+                height = size if abs(size) > abs(height) else height
+            for at in range(len(rest)):
+                evidence += (residual[onset + at] ** 2 - rest[at] ** 2) / 2
+            if evidence > spike.evidence:
+                spike.evidence, spike.onset, spike.size, spike.detail = (
+                    evidence,
+                    onset,
+                    height,
+                    width,
+                )
+
+
+@kernel
+def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
+    """Fills in each pattern's account, and returns the pattern that leads.
+
+    `outgrown` says that the fault began before the window.
+    """
+    n = len(window.z)
+    for account in accounts:
+        account.evidence = account.best = NO_EVIDENCE
+        account.onset, account.size, account.detail = n - 1, 0, 0
+    _fit_shapes(window, track.order, accounts)
+    if outgrown:
+        _fit_old_trend(window, accounts)
+    _fit_spreads(window, accounts[INSTABILITY], accounts[STRATIFICATION], accounts[MIXTURE])
+    _fit_spike(window, accounts[SPIKE])
+    cycles.fit_cycle(window, accounts[CYCLE])
+
+    leader = 0
+    for pattern in range(KINDS):
+        if accounts[pattern].evidence > accounts[leader].evidence:
+            leader = pattern
+    if track.scale[-1] and track.run >= track.stuck_run:
+        # No account of a continuous signal can match that of exactly equal values.
+        stuck = accounts[STUCK]
+        stuck.evidence = max(accounts[leader].evidence, 0) + 50
+        stuck.size, stuck.onset, leader = window.z[-1], max(n - track.run, 0), STUCK
+    return leader

@@ -1,0 +1,110 @@
+"""A look at an episode: its window is read, weighed and coded for the template search."""
+
+from typing import Any
+
+import numpy as np
+
+from spcmon.compiled import kernel
+from spcmon.patterns import code, evidence, noise
+from spcmon.patterns.misfit import misfit
+from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track
+from spcmon.patterns.window import ACCOUNT, KINDS, STUCK, Window
+
+LONGEST = RECENT - MAX_ORDER
+SKETCH = 96  # readings kept to show a category's shape
+CLOSELY = 8  # readings between looks, while an episode may be a harmless one
+
+LOOK = np.dtype(
+    [
+        ("position", "i8"),
+        ("track", "i8"),
+        ("row", "i8"),
+        ("time", "i8"),
+        ("ends", "?"),  # the episode is over, and nothing below is filled in
+        ("grown", "?"),  # the fault shows at least as clearly as at any earlier look
+        ("relapsed", "?"),  # the normal template failed on this very point
+        ("leader", "i8"),
+        ("age", "i8"),  # readings since the leader's onset
+        ("span", "i8"),  # readings since the episode began
+        ("value", "f8"),
+        ("sigma", "f8"),
+        ("interval", "f8"),
+        ("rows_a_reading", "f8"),
+        ("accounts", ACCOUNT, (KINDS,)),
+        ("onset_row", "i8", (KINDS,)),
+        ("onset_time", "i8", (KINDS,)),
+        ("lowest", "f8"),
+        ("highest", "f8"),
+        ("bits", "u8", (code.WORDS,)),
+        ("sketch", "f4", (SKETCH,)),  # the last `age` readings, at most
+    ],
+    align=True,
+)
+
+
+@kernel
+def _read(track: Track, index: int, recent: Recent, start: int) -> Window:
+    z = np.empty(track.count - start + track.order)
+    for at in range(len(z)):
+        value = recent.value[(start - track.order + at) % RECENT, index]
+        z[at] = (value - track.centre) / track.sigma
+    residual, scale = noise.whiten(track, z), track.noise / track.sigma
+    step, level = np.empty(len(residual)), 1.0
+    for age in range(len(residual)):
+        residual[age] /= scale
+        step[age] = level / scale
+        level -= track.ar[age] if age < track.order else 0.0
+    return Window(z[track.order :], residual, step, scale)
+
+
+@kernel
+def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) -> None:
+    """Fills in `look`, and sets when the track is looked at next."""
+    # A trend begins earlier than it seems to, so the window reaches back past the onset.
+    known = min(track.onset, track.began)
+    before = LOOK_BACK if track.onset < 0 else min(24 + track.count - known, LOOK_BACK)
+    wanted = max((track.began if track.onset < 0 else known) - before, track.window_from)
+    start = max(wanted, track.count - LONGEST)
+    outgrown = start > known >= 0
+    window = _read(track, index, recent, start)
+    leader = evidence.weigh(track, window, outgrown, look.accounts)
+    lead = look.accounts[leader]
+    z = window.z[lead.onset :]
+    structure, share = misfit(track, z, leader, lead)
+    code.encode(look.accounts, leader, structure, share, z, look.bits)
+
+    # A fading fault adds normal points, which lower the evidence for it. On a filtered channel
+    # the step back is itself evidence, so there the plain readings must agree.
+    mean, sd, _, _ = noise.moments(z)
+    square = max(mean**2 + sd**2, 1e-3)
+    strength = len(z) * (square - 1 - np.log(square)) / 2 if track.order else 0.0
+    if outgrown:
+        track.best_evidence, track.best_strength = 0.7 * track.best_evidence, 0.0
+    look.grown = leader == STUCK or (
+        lead.evidence > track.best_evidence - 2.5 and strength > track.best_strength - 3
+    )
+    if look.grown:
+        track.best_evidence = max(track.best_evidence, lead.evidence)
+        track.best_strength = max(track.best_strength, strength)
+        track.onset = known if outgrown else start + lead.onset
+
+    look.ends, look.leader, look.age, look.span = False, leader, len(z), track.count - track.began
+    look.value, look.sigma, look.interval = track.last_value, track.sigma, track.interval
+    look.rows_a_reading, look.lowest, look.highest = 1 / track.readings_a_point, z.min(), z.max()
+    runner_up = -np.inf
+    for pattern in range(KINDS):
+        slot = (start + look.accounts[pattern].onset) % RECENT
+        look.onset_row[pattern] = recent.row[slot, index]
+        look.onset_time[pattern] = recent.time[slot, index]
+        if pattern != leader:
+            runner_up = max(runner_up, look.accounts[pattern].evidence)
+        if outgrown:
+            look.onset_row[pattern] = -1
+    look.onset_row[STUCK], look.onset_time[STUCK] = track.run_row, track.run_time
+    for at, value in enumerate(z[-SKETCH:]):
+        look.sketch[at] = value
+
+    settled = lead.evidence > runner_up + 8 and min(structure, share / code.PLAIN_SHARE) < 0.7
+    age = track.count - min(track.onset, track.began)
+    wait = min(max(age // (3 if settled or age > 128 else 10), 2), LONGEST)
+    track.next_look = track.count + (min(wait, CLOSELY) if closely else wait)

@@ -1,0 +1,177 @@
+"""A model of a channel's in-control noise, which turns its readings into standard normal scores.
+
+An autoregressive filter takes out what the past predicts. What is left is mapped to normal scores
+through its own quantiles, but only as far as the baseline shows that it is not normal already.
+"""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from spcmon.compiled import inline, kernel
+from spcmon.patterns.gauge import ordered
+from spcmon.patterns.tracks import KNOTS, MAX_ORDER, Track
+from spcmon.records import Floats
+
+EDGE = 1.8  # the outer knots' score; the tails are extrapolated from there
+SCORES = np.linspace(-EDGE, EDGE, KNOTS)
+SHARES = np.array([NormalDist().cdf(score) for score in SCORES])
+NORMAL_EXCESS = NormalDist().pdf(EDGE) / SHARES[0] - EDGE  # the mean distance beyond an outer knot
+
+
+@inline
+def normal_score(track: Track, residual: float) -> float:
+    """Maps a residual, in units of `track.noise`, to a standard normal score."""
+    low, high = track.knots[0], track.knots[KNOTS - 1]
+    if residual < low or residual > high:
+        side = int(residual > high)
+        beyond = max(residual - high, low - residual) / track.tail_slope[side]
+        score = EDGE + np.log1p(track.tail_bend[side] * beyond) / track.tail_bend[side]
+        return float(score if side else -score)
+    if not track.bent:
+        return residual
+    knots = 0.0
+    for k in range(KNOTS - 1):
+        width = track.knots[k + 1] - track.knots[k]
+        knots += min(max(residual - track.knots[k], 0.0), width) / width
+    return knots * 2 * EDGE / (KNOTS - 1) - EDGE
+
+
+@kernel
+def moments(values: Floats) -> tuple[float, float, float, float]:
+    """Mean, standard deviation, skewness and kurtosis (3 if normal)."""
+    n = len(values)
+    mean = second = third = fourth = 0.0
+    for value in values:
+        mean += value - values[0]
+    mean = values[0] + mean / n
+    for value in values:
+        second += (value - mean) ** 2
+    sd = np.sqrt(second / n)
+    if sd == 0:
+        return mean, 0.0, 0.0, 3.0
+    for value in values:
+        z = (value - mean) / sd
+        third += z * z * z
+        fourth += (z * z) ** 2
+    return mean, sd * np.sqrt(n / (n - 1)), third / n, fourth / n
+
+
+@kernel
+def line(values: Floats) -> tuple[float, float]:
+    """The mean, and the slope by least squares."""
+    n, mean, slope = len(values), 0.0, 0.0
+    for at in range(n):
+        mean += (values[at] - values[0]) / n
+        slope += (at - (n - 1) / 2) * (values[at] - values[0])
+    return values[0] + mean, slope * 12 / (n * (n * n - 1))
+
+
+@kernel
+def without_outliers(values: Floats) -> Floats:
+    """Leaves out the few values, if any, that lie far beyond all the rest."""
+    n = len(values)
+    mean, sd, _, _ = moments(values)
+    distance = np.empty(n)
+    for at in range(n):
+        distance[at] = abs(values[at] - mean)
+    if n < 12 or distance.max() < 2.7 * sd:
+        return values
+    middle = ordered(values)[n // 2]
+    for at in range(n):
+        distance[at] = abs(values[at] - middle)
+    rising = ordered(distance)
+    for kept in range(n - 2 - n // 250, n):
+        squares = 0.0
+        for at in range(kept):
+            squares += rising[at] ** 2
+        if squares > 0 and rising[kept] > max(1.6 * rising[kept - 1], 5 * np.sqrt(squares / kept)):
+            inside, count = np.empty(kept), 0
+            for at in range(n):
+                if distance[at] < rising[kept]:
+                    inside[count] = values[at]
+                    count += 1
+            return inside
+    return values
+
+
+@kernel
+def fit_filter(track: Track, centred: Floats) -> None:
+    """Fits `track.ar` by Burg's method, with the order that an information criterion prefers."""
+    n = len(centred)
+    forward, backward = centred.copy(), centred.copy()
+    reflections = np.zeros(MAX_ORDER)
+    penalty, score, best = min(np.log(n) - 1, 4.5), 0.0, 0.0
+    track.order = 0
+    for lag in range(1, min(MAX_ORDER, 1 + n // 12) + 1):
+        cross = power = 0.0
+        for t in range(lag, n):
+            cross += forward[t] * backward[t - lag]
+            power += forward[t] ** 2 + backward[t - lag] ** 2
+        if power == 0:
+            break
+        reflection = reflections[lag - 1] = min(max(2 * cross / power, -0.9999), 0.9999)
+        for t in range(lag, n):
+            ahead, behind = forward[t], backward[t - lag]
+            forward[t], backward[t - lag] = ahead - reflection * behind, behind - reflection * ahead
+        score += n * np.log(1 - reflection**2) + penalty
+        if score < best:
+            best, track.order = score, lag
+    # A short series understates its own persistence, by about this much.
+    first = reflections[0]
+    reflections[0] = min(first + (1 + 3 * first) / n, 1 - (1 - first) / 3) if first > 0 else first
+    for lag in range(track.order):
+        for k in range((lag + 1) // 2):
+            near, far = track.ar[k], track.ar[lag - 1 - k]
+            track.ar[k] = near - reflections[lag] * far
+            track.ar[lag - 1 - k] = far - reflections[lag] * near
+        track.ar[lag] = reflections[lag]
+
+
+@kernel
+def whiten(track: Track, centred: Floats) -> Floats:
+    """What the filter does not predict. The first `track.order` values serve only as its past."""
+    residuals = np.empty(len(centred) - track.order)
+    for at in range(len(residuals)):
+        now = at + track.order
+        residual = centred[now]
+        for lag in range(track.order):
+            residual -= track.ar[lag] * centred[now - 1 - lag]
+        residuals[at] = residual
+    return residuals
+
+
+@kernel
+def assume_normal(track: Track, readings: float) -> None:
+    """Leaves residuals as they are, but for tails that so few readings cannot vouch for."""
+    track.bent = False
+    for k in range(KNOTS):
+        track.knots[k] = SCORES[k]
+    for side in range(2):
+        track.tail_slope[side], track.tail_bend[side] = 1.0, 0.07 + 8 / readings
+
+
+@kernel
+def fit_scores(track: Track, residuals: Floats) -> None:
+    """Bends the map to normal scores as far as the Jarque-Bera statistic calls for."""
+    n = len(residuals)
+    assume_normal(track, n)
+    _, _, skewness, kurtosis = moments(residuals)
+    belief = min((n * (skewness**2 / 6 + (kurtosis - 3) ** 2 / 24) - 4) / 8, 1.0)
+    if belief <= 0:
+        return
+    track.bent = True
+    rising = ordered(residuals)
+    for k in range(KNOTS):
+        knot = SCORES[k] + belief * (rising[int(SHARES[k] * n)] / track.noise - SCORES[k])
+        track.knots[k] = max(knot, track.knots[k - 1] + 0.02) if k else knot
+    outside = max(int(SHARES[0] * n), 1)
+    for side in range(2):
+        excess = 0.0
+        for at in range(outside):
+            near, far = (n - 1 - outside, n - 1 - at) if side else (outside, at)
+            excess += abs(rising[far] - rising[near]) / track.noise / outside
+        # Never steeper than normal: a bounded tail must not turn small changes into large ones.
+        heavy = belief * max(excess / NORMAL_EXCESS * (1 + 0.5 / np.sqrt(outside)) - 1, 0.0)
+        track.tail_slope[side] += 0.4 * heavy
+        track.tail_bend[side] += 0.6 * min(heavy, 3.0)

@@ -1,0 +1,144 @@
+"""The running statistics of a channel, and the thermometer bits that they light.
+
+All of them read `u`, the conditioned point, which is standard normal while the process is in
+control. They are windows of every length at a constant cost a point:
+
+- A *sum* is Page's cumulative sum of the log-likelihood ratio of one fault. Its window begins
+  where that fault most likely began.
+- A *tone* is a resonator at one period. Its window fades over `memory` points.
+
+A statistic's evidence is its value less its `handicap`, on a scale where reaching `e` by chance
+takes about exp(e) points for the whole set together. The handicaps share out the budget: a higher
+one gives that statistic less of it. Each whole unit of evidence lights one more bit.
+"""
+
+from math import log
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spcmon.compiled import inline
+
+
+class Sum(NamedTuple):
+    """A log-likelihood ratio as weights on u, u², |u| and u with alternating sign, less `cost`."""
+
+    handicap: float
+    cost: float
+    gain: float  # the mean increment under its own fault, which says how soon it lights
+    plain: float = 0.0
+    square: float = 0.0
+    absolute: float = 0.0
+    alternating: float = 0.0
+
+
+def _level(shift: float, handicap: float) -> Sum:
+    return Sum(handicap, shift**2 / 2, shift**2 / 2, plain=shift)
+
+
+def _alternation(swing: float, handicap: float) -> Sum:
+    return Sum(handicap, swing**2 / 2, swing**2 / 2, alternating=swing)
+
+
+def _spread(sd: float, handicap: float) -> Sum:
+    return Sum(handicap, log(sd), (sd**2 - 1) / 2 - log(sd), square=(1 - sd**-2) / 2)
+
+
+def _two_levels(offset: float, sd: float, handicap: float) -> Sum:
+    gain = (offset**2 + sd**2 - 1) / 2 - log(2 * sd)
+    cost = log(2 * sd) + (offset / sd) ** 2 / 2
+    return Sum(handicap, cost, gain, square=(1 - sd**-2) / 2, absolute=offset / sd**2)
+
+
+_SUMS = [
+    *(
+        _level(side * shift, handicap)
+        for shift, handicap in ((0.55, 1.2), (1.0, 0.6), (1.6, 0.8), (2.6, 1.8))
+        for side in (1, -1)
+    ),
+    *(
+        _alternation(side * swing, handicap)
+        for swing, handicap in ((0.6, 2.4), (1.1, 1.6), (2.0, 1.7))
+        for side in (1, -1)
+    ),
+    *(_spread(*wide) for wide in ((1.4, 0.0), (1.7, -0.2), (2.2, 0.0), (3.5, 0.9))),
+    *(_spread(*narrow) for narrow in ((0.65, 1.4), (0.45, 0.9), (0.25, 1.8))),
+    *(_two_levels(*mixture) for mixture in ((1.1, 0.45, 2.2), (1.5, 0.55, 0.9), (2.1, 0.6, 1.2))),
+]
+
+# Memory in points, frequencies in cycles a point, handicap.
+_TONES = [
+    (7.0, np.linspace(0.04, 0.46, 15), 5.4),
+    (18.0, np.linspace(0.02, 0.2, 16), 4.4),
+    (16.0, np.linspace(0.213, 0.48, 21), 5.5),
+    (55.0, np.linspace(0.005, 0.049, 12), 4.6),
+]
+
+
+def _column(values: Any) -> Any:
+    return np.array(values, np.float32)
+
+
+_sum_handicap, COST, GAIN, PLAIN, SQUARE, ABSOLUTE, ALTERNATING = map(
+    _column, zip(*_SUMS, strict=True)
+)
+_memory, _frequency, _tone_handicap = np.array(
+    [(memory, f, handicap) for memory, frequencies, handicap in _TONES for f in frequencies]
+).T
+_turn = (1 - 1 / _memory) * np.exp(2j * np.pi * _frequency)
+TURN_REAL, TURN_IMAGINARY = _column(_turn.real), _column(_turn.imag)
+TONE_SCALE = _column(1 - np.abs(_turn) ** 2)  # makes the mean power of white noise 1
+TONE_OFFSET = _column(np.sqrt(TONE_SCALE) / np.abs(1 - _turn))  # its answer to a constant
+
+SUMS, TONES = len(_SUMS), len(_turn)
+DISTANCE = SUMS + TONES  # from the centre, before conditioning
+RUN = DISTANCE + 1  # of equal values
+STATISTICS = RUN + 1
+HANDICAP = _column([*_sum_handicap, *_tone_handicap, 0, 0])
+PACE = _column([*(9 / GAIN), *_memory, 1, 1])  # points that a fault takes to light it again
+
+STEPS = 31
+# Row n has the first n bits of every thermometer. It is the union of all that a process lights
+# while its evidence stays below n + 1, and so the template of "normal" at that cut.
+TEMPLATES = np.repeat((1 << np.arange(STEPS + 1, dtype=np.uint32)[:, None]) - 1, STATISTICS, 1)
+
+
+@inline
+def advance(track: Any, u: float, sign: float) -> None:
+    """Takes the next conditioned point into every window. `sign` alternates."""
+    plain, alternating = np.float32(u), np.float32(u * sign)
+    square, absolute, zero = plain * plain, abs(plain), np.float32(0)
+    for k in range(SUMS):
+        step = PLAIN[k] * plain + SQUARE[k] * square + ABSOLUTE[k] * absolute
+        total = track.value[k] + (step + ALTERNATING[k] * alternating - track.cost[k])
+        track.value[k] = total if total > zero else zero
+    for k in range(TONES):
+        real = track.real[k] * TURN_REAL[k] - track.imaginary[k] * TURN_IMAGINARY[k] + plain
+        imaginary = track.real[k] * TURN_IMAGINARY[k] + track.imaginary[k] * TURN_REAL[k]
+        track.real[k], track.imaginary[k] = real, imaginary
+        track.value[SUMS + k] = real * real + imaginary * imaginary
+
+
+@inline
+def evidence(track: Any, statistic: int) -> Any:
+    return track.value[statistic] * track.scale[statistic] - HANDICAP[statistic]
+
+
+@inline
+def light(track: Any, bits: Any) -> None:
+    """Writes each statistic's thermometer, a word for each."""
+    zero, top, one = np.float32(0), np.float32(STEPS), np.uint32(1)
+    for k in range(STATISTICS):
+        level = evidence(track, k) + track.head_start
+        level = level if level > zero else zero
+        steps = np.uint32(np.int32(level if level < top else top))
+        bits[k] = np.uint32(one << steps) - one
+
+
+@inline
+def forget(track: Any) -> None:
+    """Empties every window."""
+    for k in range(STATISTICS):
+        track.value[k] = 0
+    for k in range(TONES):
+        track.real[k] = track.imaginary[k] = 0

@@ -1,0 +1,149 @@
+"""Teaches named categories from labelled stretches of a signal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from spcmon.art.art1 import ART1
+from spcmon.art.bits import WORD, Words, unpack
+from spcmon.patterns import boxes, built_in, code
+from spcmon.patterns.catalogue import MISFITS, Catalogue, sketch
+from spcmon.patterns.lookout import Lookout, Points
+from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, Template, new_id
+from spcmon.patterns.settings import Earlier, Watch
+from spcmon.patterns.window import PATTERNS
+from spcmon.records import NO_TIME, Floats
+
+LEAD_IN = 32  # points before a stretch that are read with it
+BUDGET = 10_000
+STAGES = (20, 48)  # ages from which young and grown windows are kept in templates of their own
+GROUPING = 0.72  # the vigilance at which one name's windows are put in one template
+SHAPE_SLACK, EVIDENCE_SLACK = 26, 16  # steps beyond its examples at which a template resonates
+
+Lesson = Literal["learned", "known", "quiet"]
+
+
+@dataclass(frozen=True)
+class Example:
+    """A stretch of good values that shows a pattern, with its channel's baseline."""
+
+    name: str
+    channel: str
+    baseline: Floats
+    lead_in: Floats  # the values just before it, if any
+    values: Floats
+
+
+def _looks(lookout: Lookout, example: Example, skip: int = 0) -> Any:
+    """The looks that count, as the monitor takes them when the stretch begins `skip` points in."""
+    lookout.start(0, Watch(Earlier(tuple(example.baseline.tolist())), BUDGET))
+    lead_in = example.lead_in[-LEAD_IN:]
+    values = np.concatenate([lead_in, example.values[skip:]])
+    rows = np.arange(len(values)) - len(lead_in)
+    points = Points(np.zeros(len(rows), np.int32), rows, np.full_like(rows, NO_TIME), values)
+    looks = lookout.watch(points, closely=True).looks
+    counts = looks["grown"] | (looks["relapsed"] & (example.name == NORMAL))
+    return looks[~looks["ends"] & counts & (looks["row"] >= 0)]
+
+
+def _at_other_phases(lookout: Lookout, example: Example, looks: Any) -> Iterator[Any]:
+    """A shape that repeats may next be met at any point of its turn."""
+    if boxes.repeats(looks[-1]["bits"]):
+        for skip in np.linspace(0, min(len(example.values) // 3, 64), 8)[1:]:
+            yield _looks(lookout, example, int(skip))
+
+
+def _is_known(name: str, look: Any) -> bool:
+    """Whether a built-in category of that name resonates already."""
+    winner, second, _ = built_in.name(look[None])[0].item()
+    return name in PATTERNS and PATTERNS.index(name) in (winner, second)
+
+
+def _template(looks: Any, from_age: int, rivals: Words) -> Template:
+    """Spans the looks, and resonates as far around them as it can without taking a rival."""
+    bits = np.bitwise_and.reduce(looks["bits"])
+    box = boxes.box_of(bits)
+    least_misfit = min(box.get("misfit", (0, 0))[0], MISFITS)
+    # The evidence tells apart shapes that a built-in pattern fits. For others it is erratic.
+    fitted = np.median(code.levels(looks["bits"])[:, code.MISFIT]) < MISFITS
+    box = {f: span for f, span in box.items() if fitted or f not in PATTERNS}
+    box["misfit"] = (least_misfit, code.STEPS)
+    bits = boxes.bits_of(Template(box=box, vigilance=(0, 0, 0, 0)))
+    slack = np.array([EVIDENCE_SLACK, code.STEPS if fitted else 2, SHAPE_SLACK, np.inf])
+    widths, with_rivals = boxes.widths(bits), boxes.widths(bits & rivals)
+    # Match tracking: vigilance rises until no window of another name resonates.
+    while slack[2] > 4 and (with_rivals <= widths + slack).all(1).any():
+        slack[[0, 2]] *= 0.8
+    vigilance = boxes.vigilance_for((widths + slack).tolist())
+    return Template(
+        box=box, vigilance=vigilance, from_age=from_age, longest=int(looks["age"].max())
+    )
+
+
+def _templates(looks: Any, brief: Any, rivals: Words) -> Iterator[Template]:
+    """`brief` holds the last looks of episodes that ended before they were of age."""
+    stage = np.searchsorted(STAGES, looks["age"], "right")
+    for alike in (brief, looks[stage == 1], looks[stage == 2]):
+        if len(alike):
+            shapes = alike["bits"][:, code.SHAPE_FIELD]
+            groups = ART1(GROUPING).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
+            for group in np.unique(groups):
+                members = alike[groups == group]
+                yield _template(members, int(0.8 * members["age"].min()), rivals)
+
+
+def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson]]:
+    """Adds templates for the examples, and leaves every earlier one as it was.
+
+    Tells of each example whether it was learned, was known already, or would raise no alarm.
+    """
+    lookout = Lookout()
+    lookout.add()
+    seen = [_looks(lookout, example) for example in examples]
+    lessons: list[Lesson] = [
+        "quiet" if not len(looks) else "known" if _is_known(example.name, looks[-1]) else "learned"
+        for example, looks in zip(examples, seen, strict=True)
+    ]
+    site = Catalogue(model.categories)
+    for name in dict.fromkeys(example.name for example in examples):
+        mine = [at for at, e in enumerate(examples) if e.name == name and lessons[at] == "learned"]
+        if not mine:
+            continue
+        runs = [seen[at] for at in mine]
+        if name in PATTERNS:
+            runs = [looks[-1:] for looks in runs]
+        else:
+            runs += [
+                more for at in mine for more in _at_other_phases(lookout, examples[at], seen[at])
+            ]
+        looks = np.concatenate(runs)
+        last = np.concatenate([seen[at][-1:] for at in mine])
+        others = [s["bits"][-1:] for e, s in zip(examples, seen, strict=True) if e.name != name]
+        rivals = np.concatenate([looks["bits"][:0], *others])
+        templates = tuple(_templates(looks, last[last["age"] < STAGES[0]], rivals))
+        site.put(_entry(site, name, templates, [examples[at].channel for at in mine], last[0]))
+    return site.model, lessons
+
+
+def _entry(
+    site: Catalogue, name: str, templates: tuple[Template, ...], channels: list[str], look: Any
+) -> Entry:
+    """The taught category of that name, with more templates."""
+    taught = (e for e in site.entries.values() if e.name == name and e.origin == "taught")
+    entry = next(taught, None) or Entry(
+        id=new_id(name, templates[0].model_dump_json()),
+        name=name,
+        origin="taught",
+        frozen=True,
+        harmless_on=(EVERYWHERE,) if name == NORMAL else (),
+        shape=sketch(look),
+        templates=templates,
+    )
+    added = {
+        "templates": (*entry.templates, *(t for t in templates if t not in entry.templates)),
+        "count": entry.count + len(channels),
+        "channels": tuple(dict.fromkeys([*entry.channels, *channels]))[:100],
+    }
+    return entry.model_copy(update=added)

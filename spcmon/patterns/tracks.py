@@ -1,0 +1,112 @@
+"""The state of a track, which is one channel while it makes one product.
+
+Kernels see a track as a record with the fields below. `count` numbers its fresh readings, and
+every other position here is such a count.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spcmon.patterns.statistics import STATISTICS, SUMS, TONES
+from spcmon.records import Floats, Ints
+
+Track: TypeAlias = Any
+
+MAX_ORDER = 16  # of the autoregressive model
+KNOTS = 9  # of the map from residuals to normal scores
+RECENT = 512  # readings kept, a power of two
+LOOK_BACK = 128  # readings before an alarm in which its onset is sought
+
+# Where a baseline comes from.
+GROWING, FIRST, SPAN, GIVEN = range(4)
+
+_EVERY_POINT = [
+    ("collecting", "?"),
+    ("watched", "?"),
+    ("in_episode", "?"),
+    ("bent", "?"),  # the residuals are not normal, so `knots` apply
+    ("order", "i4"),
+    ("count", "i8"),
+    ("window_from", "i8"),  # no window reaches further back
+    ("last_value", "f8"),
+    ("last_time", "i8"),
+    ("run", "i8"),  # of equal values
+    ("run_row", "i8"),
+    ("run_time", "i8"),
+    ("hold", "i8"),  # a repeated value is a fresh reading once in so many points
+    ("stuck_run", "i8"),
+    ("resolution", "f8"),  # the step of a coarse gauge, or 0
+    ("centre", "f8"),
+    ("sigma", "f8"),
+    ("noise", "f8"),  # the residuals' standard deviation, in the channel's units
+    ("cut", "i2"),  # the normal template, as a row of TEMPLATES
+    ("episode_cut", "i2"),
+    ("head_start", "f4"),  # makes the budget fall on a whole step
+    ("value", "f4", (STATISTICS,)),
+    ("scale", "f4", (STATISTICS,)),
+    ("cost", "f4", (SUMS,)),
+    ("real", "f4", (TONES,)),
+    ("imaginary", "f4", (TONES,)),
+    ("knots", "f8", (KNOTS,)),
+    ("tail_slope", "f8", (2,)),
+    ("tail_bend", "f8", (2,)),
+    ("ar", "f8", (MAX_ORDER,)),
+]
+_SETTINGS = [
+    ("origin", "i8"),
+    ("wanted", "i8"),  # points in the whole baseline
+    ("span_start", "i8"),
+    ("span_end", "i8"),
+    ("budget_points", "f8"),  # or 0, where the budget is a time
+    ("budget_time", "f8"),
+    ("least_budget", "f8"),
+    ("min_effect", "f8"),
+    ("effect_in_units", "?"),
+    ("on_change", "?"),
+]
+_BASELINE = [
+    ("pool_start", "i8"),
+    ("pool_room", "i8"),
+    ("pooled", "i8"),
+    ("fitted", "i8"),  # pooled points that the present baseline was made from
+    ("version", "i8"),
+    ("refused", "?"),  # it has been reported that the values are all equal
+    ("outliers", "i8"),
+    ("readings", "f8"),  # fresh ones in the baseline
+    ("wander", "f8"),  # slow movement that the filter misses, in normal scores
+    ("run_scale", "f8"),  # of the lengths of runs of equal values
+    ("widening", "f4", (SUMS + TONES,)),  # of each statistic's limit, to admit the baseline
+    ("interval", "f8"),  # between points, or 0
+    ("readings_a_point", "f8"),
+]
+_EPISODE = [
+    ("began", "i8"),
+    ("onset", "i8"),
+    ("relapsed", "i8"),  # when the normal template last failed
+    ("pace", "f8"),  # the longest recent wait for that
+    ("next_look", "i8"),
+    ("best_evidence", "f8"),
+    ("best_strength", "f8"),
+]
+TRACK = np.dtype(_EVERY_POINT + _SETTINGS + _BASELINE + _EPISODE, align=True)
+
+
+class Recent(NamedTuple):
+    """Every track's latest readings, as [count % RECENT, track].
+
+    In this order, a batch with one sample from each channel writes neighbouring cells.
+    """
+
+    value: Floats
+    row: Ints
+    time: Ints
+
+
+class Pool(NamedTuple):
+    """The points of baselines that are still being collected. Each track has a stretch of it."""
+
+    value: Floats
+    wait: NDArray[np.float32]  # since the point before, or NaN
+    used: Ints  # one number: where the free part begins
