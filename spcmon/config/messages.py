@@ -1,15 +1,13 @@
 """Puts what pydantic finds into the words of someone editing a config."""
 
 import re
-from collections.abc import Iterator
-from functools import cache
-from typing import Any
 
 from pydantic_core import ErrorDetails
 
 from spcmon.config.document import Node
 from spcmon.config.inheritance import Keys, Problem, suggestion
 from spcmon.config.plant import Config
+from spcmon.config.schema import settings_at
 
 # A value under one of these is never shown.
 _PRIVATE = re.compile(r"password|token|secret|url|store|options")
@@ -56,11 +54,6 @@ _REMEDIES_BY_TYPE = {
 }
 
 
-@cache
-def json_schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Config.model_json_schema()
-
-
 def explain(error: ErrorDetails, root: Node) -> Problem:
     kind, context, location = error["type"], error.get("ctx", {}), error["loc"]
     if kind.startswith("union_tag"):
@@ -68,7 +61,7 @@ def explain(error: ErrorDetails, root: Node) -> Problem:
     along = root.along(location)
     keys, node = tuple(key for key, _ in along), along[-1][1] if along else root
     if kind == "extra_forbidden":
-        return _unknown(keys, _settings_at(location[:-1]))
+        return _unknown(keys, settings_at(location[:-1]))
     if kind in ("missing", "union_tag_not_found"):
         return Problem(keys, f"{location[-1]} is missing", "add it")
 
@@ -96,40 +89,10 @@ def _unknown(keys: Keys, known: list[str]) -> Problem:
         return Problem(keys[:-1], "a comma cuts a number in two", "use a point for decimals")
     if _OTHER_NAMES.get(key.lower()) in known:
         remedy = f'did you mean "{_OTHER_NAMES[key.lower()]}"?'
-    elif key in _settings_at(("defaults",)) and "defaults" in known:
+    elif key in settings_at(("defaults",)) and "defaults" in known:
         remedy = "put it under defaults"
     elif key in Config.model_fields and key not in ("name", "read"):
         remedy = "check its indentation: it belongs at the start of a line"
     else:
         remedy = suggestion(key, known, f"use one of {', '.join(known)}")
     return Problem(keys, "there is no such setting", remedy)
-
-
-@cache
-def _settings_at(location: Keys) -> list[str]:
-    """The names that the schema allows in the section at one of pydantic's locations."""
-    schemas = [json_schema()]
-    for step in location:
-        schemas = [inner for outer in schemas for inner in _beneath(outer, step)] or schemas
-    options = (option for schema in schemas for option in alternatives(schema))
-    return [name for option in options for name in option.get("properties", ())]
-
-
-def _beneath(schema: dict[str, Any], step: str | int) -> Iterator[dict[str, Any]]:
-    if tagged := schema.get("discriminator", {}).get("mapping", {}).get(step):
-        yield {"$ref": tagged}
-        return
-    for option in alternatives(schema):
-        named = option.get("properties", {}).get(step) or option.get("additionalProperties")
-        if inner := option.get("items") if isinstance(step, int) else named:
-            yield inner
-
-
-def alternatives(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    if "$ref" in schema:
-        yield json_schema()["$defs"][schema["$ref"].rpartition("/")[2]]
-    elif options := schema.get("anyOf") or schema.get("oneOf"):
-        for option in options:
-            yield from alternatives(option)
-    else:
-        yield schema

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from spcmon.config.messages import json_schema
+from spcmon.config.schema import json_schema
 from spcmon.files import replacing
 
 Schema = dict[str, Any]
@@ -24,7 +24,12 @@ _TITLES = {
     "Reference": "Baseline",
     "Hints": "Reading a file",
 }
-_WORDS = {"string": "text", "integer": "whole number", "boolean": "true or false"}
+_WORDS = {
+    "string": "text",
+    "integer": "whole number",
+    "boolean": "true or false",
+    "password": "secret",
+}
 
 
 def generated() -> dict[Path, str]:
@@ -69,12 +74,12 @@ def _kind(schema: Schema, waiting: list[str]) -> str:
         return " or ".join(dict.fromkeys(kinds))
     if "enum" in schema or "const" in schema:
         return ", ".join(f"`{value}`" for value in schema.get("enum") or [schema["const"]])
-    if schema.get("type") == "array":
-        return f"list of {_kind(schema.get('items', {}), waiting)}"
+    if "items" in schema:
+        return f"list of {_kind(schema['items'], waiting)}"
     if schema.get("type") == "object":
         return f"names, each with {_kind(schema['additionalProperties'], waiting)}"
     kind = schema.get("format") or schema.get("type", "any value")
-    return {**_WORDS, "password": "secret"}.get(kind) or str(kind)
+    return "text" if isinstance(kind, list) else _WORDS.get(kind, str(kind))
 
 
 def _default(schema: Schema) -> str:

@@ -1,0 +1,83 @@
+"""Reloads, new baselines and snapshots."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from spcmon.engine.engine import Engine
+from spcmon.engine.inputs import NewModel, Rebaseline
+from spcmon.engine.settings import Limits, Settings
+from spcmon.engine.snapshot import Snapshot
+from spcmon.errors import InputError
+from spcmon.patterns.settings import Earlier, Given, Watch
+from tests.engine.plant import Plant, at, calm, noise
+
+
+@pytest.fixture
+def shifted():
+    plant = Plant()
+    for name in ("bore", "load"):
+        plant.run(name, noise(300) + noise(40, 8, seed=1))
+    assert [alarm.end_row for alarm in plant.alarms("art1")] == [None, None]
+    return plant
+
+
+def test_a_reload_restarts_only_the_baselines_that_it_changes(shifted):
+    relabelled = calm(priority="high", spec=Limits(0, 50), watch=Watch(200, 1e7, unit="mm"))
+    channels = {"bore": relabelled, "load": calm(watch=Watch(100, 1e8))}
+    shifted.feed(Settings(calm(), channels, timezone="Asia/Tokyo"))
+    for name in channels:
+        shifted.run(name, noise(150, 8, seed=2))
+    assert [(a.channel, a.end_row) for a in shifted.alarms()] == [("bore", None), ("load", 339)]
+    assert [round(shifted.baselines(name)[-1].centre) for name in channels] == [0, 8]
+
+
+def test_a_reload_that_ignores_a_channel_ends_its_alarms(shifted):
+    shifted.run("bore", [np.nan])
+    shifted.feed(Settings(calm(), {"bore": calm(ignore=True)}))
+    assert [a.end_row for a in shifted.alarms() if a.channel == "bore"] == [340, 340]
+    assert len(shifted.run("bore", [1.0]).rows) == 0
+    shifted.feed(Settings(calm()))
+    assert shifted.run("bore", [1.0]).rows.tolist() == [341]
+    assert shifted.modes("bore")[-2:] == ["ignored", "watched"]
+
+
+@pytest.mark.parametrize("baseline", [None, Given(8, 1), Earlier(tuple(noise(200, 8, seed=3)))])
+def test_a_new_baseline_accepts_the_new_level_and_survives_a_restart_and_reload(shifted, baseline):
+    shifted.feed(Rebaseline(("bore",), "engineer", at(700), "new setpoint", baseline))
+    shifted.restart()
+    shifted.feed(Settings(calm(priority="low")))
+    shifted.run("bore", noise(300, 8, seed=2))
+    assert [(a.channel, a.end_row) for a in shifted.alarms()] == [("bore", 339), ("load", None)]
+    assert round(shifted.baselines("bore")[-1].centre) == 8
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        Rebaseline(("bore", "nothing"), "engineer", 0),
+        Rebaseline(("bore",), "engineer", 0, baseline=Given(1, 0)),
+        Rebaseline(("bore",), "engineer", 0, baseline=Earlier((1.0, 2.0))),
+        NewModel("not a model"),
+    ],
+)
+def test_a_command_that_cannot_be_obeyed_is_refused_whole(shifted, command):
+    before = shifted.engine.save()
+    assert shifted.feed(command).refusal
+    assert shifted.engine.save() == before
+
+
+def test_only_channels_that_changed_are_saved_again(shifted):
+    assert set(shifted.engine.save(changed_only=True).channels) == {"bore", "load"}
+    shifted.run("load", [1.0])
+    assert set(shifted.engine.save(changed_only=True).channels) == {"load"}
+    assert shifted.engine.save(changed_only=True).channels == {}
+
+
+def test_a_snapshot_of_another_version_or_cut_short_is_refused(shifted):
+    saved = shifted.engine.save()
+    with pytest.raises(InputError, match="version 9"):
+        Engine.restore(replace(saved, shared=b"\x09" + saved.shared[1:]))
+    with pytest.raises(InputError, match="damaged"):
+        Engine.restore(Snapshot(saved.shared, {"bore": saved.channels["bore"][:-3]}))

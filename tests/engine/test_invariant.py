@@ -1,0 +1,147 @@
+"""The same inputs give the same results, however they are cut and wherever the engine restarts."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spcmon.alarms.lifecycle import AlarmCommand
+from spcmon.engine.engine import Engine
+from spcmon.engine.inputs import Condition, Rebaseline, Resume, from_json, to_json
+from spcmon.engine.settings import ChannelSettings, Limits, Product, Settings
+from spcmon.engine.snapshot import Snapshot
+from spcmon.patterns.settings import Every, Given, Watch
+from spcmon.records import Batch, Tick
+from spcmon.runtime.graph import Graph
+from tests.engine.plant import at, batch_of
+
+PLAIN = ChannelSettings(Watch(40, 300.0), spec=Limits(-4, 4), valid=Limits(-50, 50))
+TAGGED = replace(PLAIN, context="part", running="run", settle=5, products={"B": Product(Limits(1))})
+FIRST = Settings(
+    ChannelSettings(Watch(budget=Every(600))),
+    {
+        "a": replace(PLAIN, suppressed_by="b"),
+        "t*": TAGGED,
+        "fast": replace(PLAIN, resample=3),
+        "junk": ChannelSettings(ignore=True),
+    },
+    max_channels=8,
+    max_contexts=2,
+    sources=("one", "two"),
+)
+SECOND = replace(
+    FIRST,
+    channels={"a": replace(TAGGED, watch=Watch(Given(0, 1), unit="mm")), "t*": TAGGED, "b": PLAIN},
+    max_channels=9,
+    timezone="Asia/Tokyo",
+    sources=("one",),
+)
+NAMES = {"one": ["a", "t2", "t1", "part", "run"], "two": ["b", "fast", "junk", "c", "d"]}
+VERBS = ["acknowledge", "shelve", "unshelve", "remove_from_service", "return_to_service"]
+
+
+def story(rng):
+    """An eventful hour or so."""
+    inputs, now, levels = [], 0, Counter()
+    for _ in range(40):
+        inputs.append(Tick(at(now)))
+        seconds = int(rng.integers(1, 40))
+        for source, names in NAMES.items():
+            heard = [name for name in names if rng.random() < 0.8] * (rng.random() < 0.8)
+            levels[rng.choice(names)] = rng.choice([0, 0, 5])
+            samples = [_sample(rng, n, now + s, levels) for s in range(seconds) for n in heard]
+            inputs.append(batch_of(samples, source))
+        now += seconds + rng.choice([0, 0, 0, 0, 50, 5000])
+        inputs.append(_happening(rng, at(now)))
+    return inputs
+
+
+def _sample(rng, name, second, levels):
+    luck = rng.random()
+    second += -7 if luck < 0.01 else 10**6 if luck < 0.015 else -1 if luck < 0.03 else 0
+    if name == "part":
+        return name, second, "AAABBC"[second // 150 % 6], rng.random() > 0.005
+    if name == "run":
+        return name, second, float(second % 400 < 360)
+    value = rng.choice([np.nan, 99.0]) if luck > 0.99 else levels[name] + rng.normal()
+    return name, second, value, rng.random() > 0.01
+
+
+def _happening(rng, time):
+    channel, detector = str(rng.choice(["a", "b", "[one]"])), str(rng.choice(["art1", "data"]))
+    choices = [
+        AlarmCommand(
+            VERBS[rng.integers(5)], channel, detector, "op", time, "x", None, time + 10**8
+        ),
+        AlarmCommand("acknowledge", channel, detector, "op", time),
+        Condition("two", "disconnected", bool(rng.random() < 0.3), time),
+        Rebaseline((str(rng.choice(["b", "t1"])),), "engineer", time),
+        Resume(time),
+        FIRST,
+        SECOND,
+    ]
+    return choices[rng.choice(7, p=[0.3, 0.2, 0.2, 0.1, 0.1, 0.05, 0.05])]
+
+
+def results(steps):
+    parts = ("alarms", "transitions", "baselines", "categories", "statuses")
+    found = {part: [each for step in steps for each in getattr(step, part)] for part in parts}
+    found["refusals"] = [step.refusal for step in steps if step.refusal]
+    found["rejects"] = sum(
+        (Counter({r.reason: r.count}) for s in steps for r in s.rejects), Counter()
+    )
+    found["rows"] = [
+        (step.samples.names[channel], row, good)
+        for step in steps
+        for channel, row, good in zip(
+            step.samples.channel, step.rows, step.samples.good, strict=True
+        )
+    ]
+    return found
+
+
+def pieces(rng, item):
+    if not isinstance(item, Batch):
+        return [from_json(to_json(item))]
+    cuts = np.sort(rng.integers(0, len(item) + 1, rng.choice([0, 1, 4, 20])))
+    return [item.select(positions) for positions in np.split(np.arange(len(item)), cuts)]
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 2**32))
+def test_random_cuts_and_restarts_change_nothing(seed):
+    rng = np.random.default_rng(seed)
+    inputs = story(rng)
+    whole = Engine(FIRST)
+    expected = results([whole.feed(item) for item in inputs])
+
+    graph, stored, steps = Graph(Engine(FIRST)), {}, []
+    for piece in (piece for item in inputs for piece in pieces(rng, item)):
+        steps.append(graph.feed(piece))
+        if rng.random() < 0.1:
+            saved = graph.engine.save(changed_only=True)
+            stored |= saved.channels
+            if rng.random() < 0.5:
+                shuffled = {str(name): stored[name] for name in rng.permutation(list(stored))}
+                graph = Graph(Engine.restore(Snapshot(saved.shared, shuffled)))
+    assert results(steps) == expected
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**32))
+def test_every_alarm_is_raised_once_then_revised_then_cleared_and_none_overlap(seed):
+    engine, standing, seen = Engine(FIRST), {}, set()
+    for item in story(np.random.default_rng(seed)):
+        for event in engine.feed(item).alarms:
+            alarm, lamp = event.alarm, event.alarm.key[:2]
+            if event.change == "raised":
+                assert lamp not in standing and alarm.key not in seen
+                standing[lamp] = alarm.key
+                seen.add(alarm.key)
+            assert standing[lamp] == alarm.key
+            if event.change == "cleared":
+                assert alarm.end_row >= alarm.row
+                del standing[lamp]
+    assert {detector for _, detector, _ in seen} == {"art1", "data", "specification"}
