@@ -49,8 +49,8 @@ class Collector:
 
     def add(self, name: str, time: int, value: object, good: bool = True) -> None:
         """One sample: a number, a text, a truth value, or None for an empty one."""
-        number = self._numbers.get(name)
-        if number is None and (number := self._admit(name)) == REFUSED:
+        number = self._numbers.get(name, REFUSED)
+        if number == REFUSED and (number := self._admit(name)) == REFUSED:
             return
         if type(value) is not float:
             if isinstance(value, bool | str):

@@ -143,7 +143,9 @@ class Feed:
     def _announce(self, kind: Literal["connected", "disconnected", "ended"], text: str) -> None:
         if text != self._news:
             self._news = text
-            self._hand_over(Delivery(self.settings.name, notices=(Notice(kind, now(), text),)), None)
+            self._hand_over(
+                Delivery(self.settings.name, notices=(Notice(kind, now(), text),)), None
+            )
 
     def _hand_over(self, delivery: Delivery, source: Source | None) -> None:
         self._waiting.append((delivery, source))

@@ -17,11 +17,12 @@ from spcmon.sources.bookmark import Bookmark, checksum
 from spcmon.sources.lines import HEAD, LONGEST_LINE, Lines
 from spcmon.sources.link import Link
 from spcmon.sources.pace import Pace
-from spcmon.sources.protocol import Delivery, now
+from spcmon.sources.protocol import NO_SAMPLES, WAIT, Delivery, now
 from spcmon.sources.settings import FileSettings
 from spcmon.tables.hints import matches
 
-TABLES = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.log")  # what is read in a folder
+TABLES = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.log", "*.prn", "*.asc")  # read in a folder
+NOT_TABLES = (".*", "~*", "readme*", "alarms.csv", "channels.csv")
 CHUNK = 1 << 18
 LOOK_EVERY = 0.05
 STILL = 1.0  # seconds without a change, after which a rewrite or a last line is taken as complete
@@ -131,7 +132,7 @@ class FileSource:
 
     def _is_ours(self, name: str, status: tuple[int, int]) -> bool:
         if matches(name, self._patterns):
-            return not name.startswith((".", "~")) or self._single
+            return self._single or not matches(name, NOT_TABLES)
         rotated = re.fullmatch(rf"{re.escape(self._settings.path.name)}[-._][-_\d]+", name)
         if not (self._single and rotated and status[1] > self._began):
             return False
@@ -147,8 +148,11 @@ class FileSource:
     def _read_next(self) -> Batch | None:
         """The next rows of the file whose rows are oldest."""
         usable = {name: file for name, file in self._files.items() if not file.lost}
+        deadline = time.monotonic() + 5 * WAIT
         for name, file in usable.items():
             if not (file.mark.head or file.exhausted):
+                if time.monotonic() > deadline:
+                    return NO_SAMPLES  # the oldest file may be among those still to be met
                 self._meet(name, file)
         unread = [item for item in usable.items() if item[1].mark.offset < item[1].status[0]]
         for name, file in sorted(unread, key=lambda item: (_age(item[1]), item[0])):
@@ -183,7 +187,8 @@ class FileSource:
             return
         file.exhausted = lines.reader is None
         if lines.reader is not None:
-            times = lines.batch(head[lines.start : lines.head_length]).time
+            top = head[lines.start : lines.head_length]
+            times = lines.batch(top[: lines.whole(top[:4096]) or len(top)]).time
             file.mark.head = lines.head_length
             file.mark.time = next((int(each) for each in times if each != NO_TIME), None)
 

@@ -158,7 +158,7 @@ class HttpSource:
                     break
         kind, key = request.headers.get("content-type", ""), request.headers.get("idempotency-key")
         channel = request.path_params["channel"].strip("/")
-        is_json = "json" in kind or body.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[")
+        is_json = "json" in kind or body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
         is_csv = "csv" in kind or (not is_json and len(body.strip().splitlines()) > 1)
         post = Post(channel, bytes(body), is_csv, key and hashlib.sha256(key.encode()).hexdigest())
         self._unanswered[id(post)] = post

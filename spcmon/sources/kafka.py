@@ -5,7 +5,7 @@ import time
 from collections import deque
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from spcmon.sources.collector import FULL
 from spcmon.sources.link import Link
@@ -155,7 +155,7 @@ class KafkaSource:
         self._link.store(None if self._closing or self._problem else self._deliver(behind=False))
         self._commit()
 
-    def _take(self, message: Message | Any) -> None:
+    def _take(self, message: Any) -> None:
         if error := message.error():
             raise ConnectionError(error.str())
         topic = message.topic()
@@ -181,7 +181,7 @@ class KafkaSource:
         return self._collector.deliver(behind=behind, receipt=offsets)
 
     def _commit(self) -> None:
-        latest = {}
+        latest: dict[tuple[str, int], TopicPartition] = {}
         while self._stored:
             latest |= {(part.topic, part.partition): part for part in self._stored.popleft()}
         if latest:

@@ -24,7 +24,14 @@ class Moments:
         self._zone = ZoneInfo(zone) if zone else UTC
         self.recent = dict(recent or {})  # each channel's last time in the hour that autumn repeats
 
+        self._last: tuple[object, int] = object(), 0
+
     def read(self, given: object, channel: str = "") -> int:
+        if self.recent or given != self._last[0]:  # rows and records come in runs of one time
+            self._last = given, self._convert(given, channel)
+        return self._last[1]
+
+    def _convert(self, given: object, channel: str) -> int:
         if isinstance(given, str):
             text = given.strip()
             given = Decimal(text) if text.replace(".", "", 1).isdecimal() else _iso(text)

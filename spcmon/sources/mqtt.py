@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 from paho.mqtt.client import Client, ConnectFlags, DisconnectFlags, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
@@ -28,6 +28,10 @@ from spcmon.sources.sparkplug import NAMESPACE, Sparkplug
 IN_FLIGHT = 4000  # unacknowledged messages; Mosquitto allows 20 unless an MQTT 5 client asks
 MOST_MESSAGES = IN_FLIGHT // 4  # in a delivery, so that more arrive while it is being stored
 PACKET_IDS = 65535
+
+
+class TurnedAwayError(ConnectionError):
+    """Among other things, how a broker answers a version of the protocol that it lacks."""
 
 
 @dataclass
@@ -53,6 +57,7 @@ class MqttSource:
         self._settings, self._link, self._collector = settings, link, link.collector
         self._decoder = Decoder(settings.payload, link.collector)
         self._resources = ExitStack()
+        self._modern = settings.version != "3.1.1"
         self._stored: deque[list[int]] = deque()  # packet ids that may be acknowledged
         self._packets: list[int] = []
         self._received = self._dropped = 0
@@ -69,8 +74,14 @@ class MqttSource:
             self._link.store(self._collector.deliver())  # or a crash could orphan the session
         self._numbering = Numbering(**positions.get("packets", {}))
         self._sparkplug = Sparkplug(self._collector, positions, self._ask_for_birth)
-        self._connect(client_id)
-        self._await(lambda: self._resumed is not None)
+        try:
+            self._connect(client_id)
+        except TurnedAwayError:
+            if self._settings.version:
+                raise
+            self._resources.close()
+            self._modern = False
+            self._connect(client_id)
         earlier = positions.get("topics", [])
         if earlier and not self._resumed:
             self._collector.gap(
@@ -104,7 +115,7 @@ class MqttSource:
         self._resources.close()
 
     def _connect(self, client_id: str) -> None:
-        settings, modern = self._settings, self._settings.version == "5"
+        settings, modern = self._settings, self._modern
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
             client_id,
@@ -116,7 +127,7 @@ class MqttSource:
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
         if settings.username:
-            password = settings.password and settings.password.get_secret_value()
+            password = settings.password.get_secret_value() if settings.password else None
             client.username_pw_set(settings.username, password)
         if settings.tls:
             context = ssl.create_default_context(cafile=settings.tls.ca)
@@ -131,20 +142,21 @@ class MqttSource:
             session = {"clean_start": self._link.probing, "properties": asked}
         client.connect(settings.host, settings.tcp_port, keepalive=30, **session)
         self._resources.callback(self._disconnect)
-        self._socket: Any = client.socket()
+        self._socket = cast(socket.socket, client.socket())
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._bell, self._ear = map(self._resources.enter_context, socket.socketpair())
         self._bell.setblocking(False)
         self._selector = self._resources.enter_context(selectors.DefaultSelector())
         self._selector.register(self._ear, selectors.EVENT_READ)
         self._selector.register(self._socket, selectors.EVENT_READ)
+        self._await(lambda: self._resumed is not None)
 
     def _disconnect(self) -> None:
         self._send_acknowledgements()
         self._client.disconnect()
 
     def _subscribe(self) -> None:
-        if self._settings.version == "5":
+        if self._modern:
             once = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
             self._client.subscribe([(topic, once) for topic in self._settings.topics])
         else:
@@ -171,9 +183,9 @@ class MqttSource:
         while before < self._received < MOST_MESSAGES and len(self._collector) < FULL:
             before = self._received
             if client.loop_read() and not self._received:
-                raise ConnectionError(self._problem)
+                raise TurnedAwayError(self._problem)
         if (client.loop_write() or client.loop_misc()) and not self._received:
-            raise ConnectionError(self._problem)
+            raise TurnedAwayError(self._problem)
 
     def _send_acknowledgements(self) -> None:
         while self._stored:
@@ -188,8 +200,8 @@ class MqttSource:
         self, _client: Client, _data: Any, flags: ConnectFlags, reason: ReasonCode, _more: Any
     ) -> None:
         if reason.is_failure:
-            hint = '; set version: "3.1.1"' if reason == "Unsupported protocol version" else ""
-            raise ConnectionError(f"the broker refused the connection: {reason}{hint}")
+            kind = TurnedAwayError if reason == "Unsupported protocol version" else ConnectionError
+            raise kind(f"the broker refused the connection: {reason}")
         self._resumed = flags.session_present
         if not self._resumed:
             self._numbering = Numbering()
@@ -218,7 +230,7 @@ class MqttSource:
         if step > 1:
             self._dropped += step - 1
         # Version 3.1.1 has no way to subscribe again without getting the retained messages again.
-        if step == 0 or (message.retain and self._resumed and self._settings.version != "5"):
+        if step == 0 or (message.retain and self._resumed and not self._modern):
             self._collector.reject("duplicate", topic, "the broker sent it again", payload)
         elif not payload or not self._decoder.fits(topic, payload):
             return  # an empty message only clears a retained one

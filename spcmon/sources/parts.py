@@ -2,7 +2,7 @@
 
 import re
 import struct
-from typing import Annotated, Literal, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -39,10 +39,16 @@ def _json_path(path: str) -> str:
     return path
 
 
+def _not_empty(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not items:
+        raise ValueError("the list is empty; give at least one")
+    return items
+
+
 Item = TypeVar("Item")
 Many: TypeAlias = Annotated[
     tuple[Item, ...],
-    Field(min_length=1),
+    AfterValidator(_not_empty),
     BeforeValidator(lambda given: (given,) if isinstance(given, str) else given),
 ]
 Seconds: TypeAlias = Annotated[
@@ -96,7 +102,7 @@ class Payload(Values):
     """Or "none", to go by the time of arrival."""
     quality: JsonPath | None = None
     """Or "none"."""
-    max_bytes: int = Field(4_000_000, ge=100, le=256_000_000)
+    max_bytes: int = Field(default=4_000_000, ge=100, le=256_000_000)
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -120,9 +126,9 @@ class Register(Section):
     scale: float = 1
     offset: float = 0
     """The channel's value is the register's times scale, plus offset."""
-    bit: int | None = Field(None, ge=0, le=63)
+    bit: int | None = Field(default=None, ge=0, le=63)
     """Read only this bit of an integer, as true or false."""
-    length: int = Field(8, ge=1, le=125)
+    length: int = Field(default=8, ge=1, le=125)
     """The registers that a text takes up."""
 
     @property

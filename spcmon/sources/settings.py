@@ -21,16 +21,18 @@ from spcmon.fields import LocalPath, Port, Section, Text
 from spcmon.sources.parts import Many, Payload, Register, Seconds, Tls, Values
 from spcmon.tables.hints import Hints
 
+NO_HINTS = Hints.model_validate({})
+
 
 class SourceSettings(Section):
     unrepeating: ClassVar[bool] = True  # it never delivers a sample twice
 
     type: str
-    label: Text | None = Field(None, alias="name")
+    label: Text | None = Field(default=None, alias="name")
     """What the source is called in alarms, and what its position is stored under."""
     prefix: str = ""
     """Put before the name of each of its channels."""
-    max_channels: int = Field(100_000, ge=1)
+    max_channels: int = Field(default=100_000, ge=1)
     """Samples of further channels are rejected."""
 
     @property
@@ -80,7 +82,7 @@ class FileSettings(SourceSettings):
     type: Literal["file"]
     path: LocalPath
     """A file, a folder, or a name with * or ? in it."""
-    read: Hints = Hints()
+    read: Hints = NO_HINTS
     """Overrides what is guessed about the file."""
 
     @property
@@ -90,7 +92,7 @@ class FileSettings(SourceSettings):
 
 class StdinSettings(SourceSettings):
     type: Literal["stdin"]
-    read: Hints = Hints()
+    read: Hints = NO_HINTS
     """Overrides what is guessed about the table."""
 
     @property
@@ -124,10 +126,13 @@ class MqttSettings(LoginSettings):
     topics: Many[Annotated[Text, AfterValidator(_topic_filter)]]
     """Topic filters. Those under spBv1.0/ are read as Sparkplug B."""
     tls: Tls = None
-    version: Annotated[Literal["5", "3.1.1"], BeforeValidator(lambda given: str(given))] = "5"
+    version: Annotated[Literal["5", "3.1.1"], BeforeValidator(lambda given: str(given))] | None = (
+        None
+    )
+    """By default 5, or 3.1.1 if the broker does not take that."""
     client_id: Text | None = None
     """By default one is made up, and kept in the store."""
-    keep_days: int = Field(30, ge=1, le=3650)
+    keep_days: int = Field(default=30, ge=1, le=3650)
     """For how long the broker is asked to keep messages while the monitor is away."""
     request_rebirth: bool = True
     """Ask a Sparkplug node to name its metrics again, when an alias is unknown or after a gap."""
@@ -182,7 +187,7 @@ class OpcUaSettings(LoginSettings):
     """Channel names with their node ids, or a list of node ids."""
     sampling: Seconds = 0
     """How often the server looks at a value; 0 for as often as it can."""
-    queue_size: int = Field(1000, ge=2, le=1_000_000)
+    queue_size: int = Field(default=1000, ge=2, le=1_000_000)
     """The changes of each node that the server holds between two fetches."""
     repeats: bool = False
     """Also report a reading whose value is unchanged but whose time is new."""
@@ -223,7 +228,7 @@ class ModbusSettings(SourceSettings):
     type: Literal["modbus"]
     host: Text
     port: Port = 502
-    unit: int = Field(1, ge=0, le=255)
+    unit: int = Field(default=1, ge=0, le=255)
     every: Annotated[Seconds, Field(ge=0.01)] = 1.0
     """The time from one poll to the next."""
     registers: Many[Register]
@@ -329,7 +334,7 @@ class HttpSettings(SourceSettings):
     """A PEM file, which turns on HTTPS."""
     key: LocalPath | None = None
     payload: Payload = Payload()
-    read: Hints = Hints()
+    read: Hints = NO_HINTS
     """Overrides what is guessed about CSV."""
 
     @property

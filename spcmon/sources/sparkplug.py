@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from spcmon.sources.collector import Collector
+from spcmon.sources.collector import LONGEST_NAME, Collector
 from spcmon.sources.protocol import LAST_TIME, Positions
 
 NAMESPACE = "spBv1.0/"
@@ -79,6 +79,9 @@ class Sparkplug:
         levels = topic.split("/")
         if len(levels) not in (4, 5) or levels[2][1:] not in ("BIRTH", "DATA", "DEATH"):
             return  # commands, and the states of other hosts
+        if len(topic) > LONGEST_NAME:
+            self._collector.reject("oversized", topic, "the topic is too long to name a channel")
+            return
         _, group, kind, *path = levels
         node, owner = f"{group}/{path[0]}", "/".join([group, *path])
         try:

@@ -44,6 +44,7 @@ class SqlSource:
         self._engine: sa.Engine | None = None
         self._pace, self._behind = Pace(settings.every), False
         self._remarked: set[Any] = set()  # unreadable times, which every poll may meet again
+        self._tied: list[Any] = []  # rows with the last cursor value that are not yet in `_seen`
         self._warned = False
         self._highest: deque[tuple[float, Any]] = deque()  # what the cursor had reached, and when
 
@@ -52,7 +53,7 @@ class SqlSource:
         with self._engine.connect() as connection:
             self._roles = roles = find_roles(sa.inspect(connection), self._settings)
             # Columns without types: the cursor goes back to the driver just as it came.
-            columns = map(sa.column, roles.selected)
+            columns: list[Any] = [sa.column(name) for name in roles.selected]
             self._table = sa.table(roles.table, *columns, schema=roles.schema)
             self._cursor = self._table.c[roles.cursor]
             self._resume(self._link.positions().get(roles.cursor), connection)
@@ -158,7 +159,7 @@ class SqlSource:
             return None
 
     def _take(self, rows: Sequence[Any]) -> bool:
-        """Whether all were taken. The cursor stops short of the future, or would hide the present."""
+        """Whether all were taken. A cursor that went into the future would hide the present."""
         quality, until = self._quality(rows), now() - int(self._settings.settle * SECOND)
         earlier, resumed_at = self._seen.copy(), self._last
         for row in rows:
@@ -186,10 +187,13 @@ class SqlSource:
         if row[0] != self._last:
             self._last = row[0]
             self._seen.clear()
+            self._tied.clear()
         if not self._roles.unique:
-            self._seen[_fingerprint(row)] += 1
+            self._tied.append(row)
 
     def _keep_position(self) -> None:
+        self._seen.update(map(_fingerprint, self._tied))
+        self._tied.clear()
         self._collector.positions[self._roles.cursor] = {
             "kind": None if self._last is None else type(self._last).__name__,
             "last": str(self._last),

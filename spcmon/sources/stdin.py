@@ -15,6 +15,8 @@ from spcmon.sources.link import Link
 from spcmon.sources.protocol import WAIT, Delivery, EndOfInputError
 from spcmon.sources.settings import StdinSettings
 
+PLACE = "standard input"
+
 
 class Pipe:
     """Windows cannot wait on a pipe for a limited time, so a thread does the waiting."""
@@ -74,7 +76,7 @@ class StdinSource:
     def _understand(self) -> None:
         pipe, full = self._pipe, len(self._pipe.pending) >= HEAD
         try:
-            lines = Lines(pipe.pending, self._settings.read, "standard input", pipe.ended)
+            lines = Lines(pipe.pending, self._settings.read, PLACE, pipe.ended)
         except InputError as error:  # more rows may settle it, so they are kept while there is room
             problem = f"{error.problem}; {error.remedy}"
             self._collector.reject("malformed", error.place, problem, pipe.pending)
@@ -82,6 +84,8 @@ class StdinSource:
             if lines.reader is not None:
                 pipe.lines, pipe.pending = lines, pipe.pending[lines.start :]
                 return
+            if pipe.ended or full:
+                self._collector.reject("malformed", PLACE, "no row holds a number", pipe.pending)
         if pipe.ended or full:
             pipe.pending = b""
 
@@ -89,7 +93,7 @@ class StdinSource:
         pipe = self._pipe
         if not pipe.skipping and len(pipe.pending) > LONGEST_LINE and not lines.whole(pipe.pending):
             problem = f"a line is longer than {LONGEST_LINE:,} bytes"
-            self._collector.reject("oversized", "standard input", problem, pipe.pending)
+            self._collector.reject("oversized", PLACE, problem, pipe.pending)
             pipe.skipping = True
         if pipe.skipping:
             end = lines.after_break(pipe.pending)

@@ -52,6 +52,6 @@ def connector(source: settings.SourceSettings) -> Callable[[Any, Link], Source]:
             f"this source needs {kind.library}, which is not installed",
             f'run: pip install "spcmon[{source.type}]"',
         )
-    found: Callable[[Any, Link], Source]
-    found = getattr(import_module(f"spcmon.sources.{source.type}"), kind.connector)
+    module = import_module(f"spcmon.sources.{source.type}")
+    found: Callable[[Any, Link], Source] = getattr(module, kind.connector)
     return found

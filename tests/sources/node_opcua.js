@@ -1,7 +1,6 @@
 // An OPC UA server, given the folder of node-opcua and a port.
 // Each line of input, [values, status], changes its one node.
 const readline = require("node:readline");
-const { setTimeout } = require("node:timers/promises");
 const ua = require(process.argv[2]);
 
 async function serve(port) {
@@ -10,6 +9,7 @@ async function serve(port) {
   const server = new ua.OPCUAServer({
     port,
     host: "127.0.0.1",
+    serverCapabilities: { minSupportedSampleRate: 0 }, // or it merges the changes of 100 ms
     hostname: "127.0.0.1",
     serverCertificateManager: certificates("server"),
     userCertificateManager: certificates("users"),
@@ -32,10 +32,7 @@ async function serve(port) {
   console.log("ready");
   for await (const line of readline.createInterface({ input: process.stdin })) {
     const [values, status] = JSON.parse(line);
-    for (const value of values) {
-      set(value, status);
-      await setTimeout(1); // changes within one turn of the event loop would count as one
-    }
+    for (const value of values) set(value, status);
   }
   process.exit();
 }

@@ -89,7 +89,7 @@ class OpcUaRig(Rig):
 
     def __init__(self, stack, folder):
         self.server = stack.enter_context(Asyncua())
-        self.settings = {"url": self.server.url, "nodes": ["ns=2;s=bore"], "sampling": 0}
+        self.settings = {"url": self.server.url, "nodes": ["ns=2;s=bore"]}
 
     def send(self, values):
         self.server.write(values)

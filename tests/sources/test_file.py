@@ -1,6 +1,7 @@
 import os
 import shutil
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -176,7 +177,7 @@ def test_following_gives_replays_samples_wherever_the_writes_end(
     ends = [0, *sorted(int(cut * len(data)) for cut in cuts), len(data)]
     path = tmp_path_factory.mktemp("follow") / "line.csv"
 
-    followed = follow(path, [data[a:b] for a, b in zip(ends, ends[1:], strict=False)])
+    followed = follow(path, [data[a:b] for a, b in pairwise(ends)])
 
     with read_run(path) as run:
         replayed = [sample for batch in run.batches() for sample in samples_of(batch)]

@@ -1,3 +1,4 @@
+import socket
 import subprocess
 
 import pytest
@@ -106,6 +107,20 @@ def test_packet_ids_are_followed_round_their_end():
     numbering = Numbering(last=65534, trust=2)
     packets = [(65535, False), (1, False), (65535, True), (4, False)]
     assert [numbering.step(*each) for each in packets] == [1, 1, 0, 3]
+
+
+@pytest.mark.parametrize("refusal", [b"\x20\x02\x00\x01", b""])
+def test_a_broker_that_turns_version_5_away_is_asked_in_3_1_1(intake, refusal):
+    levels = []
+    with socket.create_server(("127.0.0.1", 0)) as broker:
+        broker.settimeout(60)
+        monitor = intake(type="mqtt", port=broker.getsockname()[1], topics="#").start(expect=None)
+        monitor.until(lambda: monitor.positions)
+        for _ in range(2):
+            with broker.accept()[0] as connection:
+                levels.append(connection.recv(100).partition(b"MQTT")[2][0])
+                connection.sendall(refusal)
+    assert levels == [5, 4]
 
 
 def test_tls_and_a_password_are_both_checked(tmp_path, subscribe):

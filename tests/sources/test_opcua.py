@@ -29,7 +29,7 @@ def node_server():
 def watch_node(node_server, intake):
     def start(**more):
         nodes = {"bore": "ns=1;s=bore"}
-        monitor = intake(type="opcua", url=node_server.url, nodes=nodes, sampling=0, **more).start()
+        monitor = intake(type="opcua", url=node_server.url, nodes=nodes, **more).start()
         monitor.until(lambda: monitor.samples)
         monitor.samples.clear()
         return monitor
@@ -65,7 +65,7 @@ def test_node_opcua_is_read_over_a_secure_channel(node_server, watch_node, tmp_p
 def test_text_bad_status_arrays_and_unknown_nodes_never_pass_as_good_numbers(intake):
     nodes = {"bore": "nsu=urn:plant;s=bore", "typo": "ns=2;s=boar", "far": "nsu=urn:moon;i=1"}
     with Asyncua() as server:
-        monitor = intake(type="opcua", url=server.url, nodes=nodes, sampling=0).start()
+        monitor = intake(type="opcua", url=server.url, nodes=nodes).start()
         server.write(["A7", True, [1.0, 2.0]])
         server.write([5.0], status=ua.StatusCodes.BadSensorFailure)
         server.write([7], time=datetime(2026, 1, 1, tzinfo=UTC))

@@ -61,8 +61,16 @@ def test_a_gateways_list_gives_each_value_its_own_time_and_quality():
 
 @pytest.mark.parametrize(
     "time",
-    [1767225600, 1767225600.0, "1767225600000", NEW_YEAR, NEW_YEAR * 1000]
-    + ["2026-01-01T00:00:00Z", "2026-01-01T05:30:00+05:30", "2026-01-01 01:00:00"],
+    [
+        1767225600,
+        1767225600.0,
+        "1767225600000",
+        NEW_YEAR,
+        NEW_YEAR * 1000,
+        "2026-01-01T00:00:00Z",
+        "2026-01-01T05:30:00+05:30",
+        "2026-01-01 01:00:00",
+    ],
 )
 def test_each_spelling_of_a_time_gives_the_same_moment(time):
     samples, _ = decode({"time": time, "value": 1}, timezone="Europe/Berlin")

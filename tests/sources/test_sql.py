@@ -30,7 +30,9 @@ def poll(tmp_path, intake):
 
 def test_a_wide_table_gives_its_measurements_and_the_text_asked_for(run, poll):
     run("""
-        create table log (id integer primary key, ts text, bore real, "a""b" real, lot int, product text);
+        create table log (
+            id integer primary key, ts text, bore real, "a""b" real, lot int, product text
+        );
         insert into log values (1, '2026-01-01T01:00:00', 1.5, null, 77, 'A7');
     """)
     monitor = poll(read={"timezone": "Europe/Berlin", "keep": "product"})
