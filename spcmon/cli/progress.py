@@ -1,5 +1,7 @@
 """A progress bar on standard error, which also says when numba stops to compile."""
 
+import io
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,7 +16,9 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
     def on_start(self, _: object) -> None:
         if self._console:
-            self._console.print("Compiling the engine for this machine. Later runs start at once.")
+            self._console.print(
+                "Compiling the engine for this machine. It takes up to a minute, once."
+            )
             self._console = None
 
     def on_end(self, _: object) -> None:
@@ -34,3 +38,10 @@ def stages() -> Iterator[Callable[[str], Callable[[float], None]]]:
 
     with bar, event.install_listener("numba:compile", _Announcer(console)):
         yield begin
+
+
+def say(text: str) -> None:
+    """Prints, even where the terminal lacks a character of a channel's name."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    print(text)

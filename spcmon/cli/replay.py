@@ -1,7 +1,5 @@
 """`spcmon replay`"""
 
-import io
-import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,9 +7,6 @@ from typing import Annotated, Any
 import typer
 
 from spcmon.cli.reading import with_reading_options
-from spcmon.errors import InputError
-
-RESULTS = ("alarms.csv", "channels.csv", "report.html")
 
 
 @with_reading_options
@@ -49,40 +44,22 @@ def replay(
     **hints: Any,
 ) -> None:
     """Watch a recorded run as if it were live, and report what went wrong in it."""
-    from spcmon.cli.progress import stages
-    from spcmon.report import results, summary
+    from spcmon.cli.progress import say, stages
+    from spcmon.report import folder, summary
     from spcmon.runtime.replay import make_plan, watch
     from spcmon.tables import read_run
 
-    name = re.sub(r"[*?\[\]]", "", files[0].absolute().name.partition(".")[0]).strip("-_ ")
-    out = out or Path(f"{name or 'run'}-replay")
-    results.check_folder(out, RESULTS)
+    out = out or folder.beside_work(files[0], "replay")
     with stages() as begin:
         plan = make_plan(config, model, baseline, arl0, min_effect, hints)
         with read_run(files, plan.hints, begin("Reading")) as run:
-            for path in {file.resolve() for file in run.files} & {
-                (out / n).resolve() for n in RESULTS
-            }:
-                raise InputError(path, "the results would replace it", "give --out another folder")
-            outcome = watch(run, plan, begin("Watching"))
-            written: dict[str, Any] = {RESULTS[0]: outcome.alarms, RESULTS[1]: outcome.channels}
+            folder.check(out, folder.REPLAYED, [*run.files, *plan.files])
+            outcome, page = watch(run, plan, begin("Watching")), None
             if report:
                 from spcmon.report.page import render
 
-                sources = [path for path in (config, model) if path]
-                written[RESULTS[2]] = render(
-                    outcome, ["spcmon", *sys.argv[1:]], sources, begin("Drawing")
-                )
-    results.write_results(out, written)
-    if not report:
-        results.remove_report(out / RESULTS[2])
-    paths = [out / name for name in written]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
-    print(
-        summary.as_json(outcome, paths)
-        if json
-        else f"{outcome.summary}\n\nWrote {', '.join(map(str, paths))}"
-    )
+                page = render(outcome, ["spcmon", *sys.argv[1:]], plan.files, begin("Drawing"))
+    written = folder.write_replay(out, outcome, page, plan.files)
+    say(summary.as_json(outcome, written) if json else summary.with_files(outcome, written))
     if fail_on_alarm and (outcome.episodes or outcome.channels.not_watched.notna().all()):
         raise typer.Exit(1)

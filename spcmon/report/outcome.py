@@ -1,13 +1,17 @@
 """Everything that a replay found."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from spcmon.engine.settings import Settings
+from spcmon.patterns.causes import CAUSES
+from spcmon.patterns.model import Model
 from spcmon.records import Alarm, Baseline, Category
 from spcmon.report.results import Tally, alarm_table
 from spcmon.tables.run import Run
@@ -16,23 +20,30 @@ FEWEST_BY_DEFAULT = 25
 
 
 @dataclass(repr=False)
-class Outcome:
-    run: Run  # closed once `spcmon.replay` returns, but its description stays
+class Tables:
+    """What a recorded run and a monitor's history both come to."""
+
+    zone: tzinfo | None  # None: times are as a file wrote them
     settings: Settings
     tally: Tally
     episodes: list[Alarm] = field(default_factory=list)  # in the order raised, as they ended
     baselines: dict[str, list[Baseline]] = field(default_factory=dict)  # by channel
-    categories: list[Category] = field(default_factory=list)
+    causes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the plant's, by pattern
+
+    def causes_of(self, pattern: str) -> str:
+        return "; ".join(self.causes.get(pattern) or CAUSES.get(pattern, ()))
 
     @cached_property
     def alarms(self) -> pd.DataFrame:
         """Like alarms.csv."""
-        return alarm_table(self.episodes, self.run.zone)
+        table = alarm_table(self.episodes, self.zone)
+        causes = [self.causes_of(alarm.pattern) or None for alarm in self.episodes]
+        return table.assign(causes=pd.Series(causes, dtype="str"))
 
     @cached_property
     def channels(self) -> pd.DataFrame:
         """Like channels.csv."""
-        table = self.tally.table(self.run.zone)
+        table = self.tally.table(self.zone)
         table = table[[self._is_measured(name) for name in table.channel]].reset_index(drop=True)
         latest = [self.baselines.get(name, [None])[-1] for name in table.channel]
         counts = Counter(alarm.channel for alarm in self.episodes)
@@ -75,6 +86,12 @@ class Outcome:
             return f"the run is too short to fill a baseline of {wanted:,} good values"
         return "too few of its values could be used to fill a baseline"
 
+
+@dataclass(repr=False, kw_only=True)
+class Outcome(Tables):
+    run: Run  # closed once `spcmon.replay` returns, but its description stays
+    model: Model  # the categories that it began with, and those that it formed
+
     @cached_property
     def process_alarms(self) -> list[Alarm]:
         return [alarm for alarm in self.episodes if alarm.detector != "data"]
@@ -88,8 +105,9 @@ class Outcome:
 
     @property
     def formed(self) -> list[Category]:
-        """The categories that this run formed, and that nobody has named."""
-        return [c for c in self.categories if c.origin == "formed" and not c.name and not c.dropped]
+        """The categories without a name that this run's alarms fell into."""
+        met = {alarm.category for alarm in self.episodes}
+        return [c for c in self.model.categories if c.id in met and not c.name]
 
     @property
     def summary(self) -> str:

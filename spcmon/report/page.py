@@ -17,7 +17,6 @@ import pandas as pd
 
 from spcmon.engine.explain import duration
 from spcmon.figures import CONFIG, LIGHT, Figure, pattern_title, shape_figure
-from spcmon.patterns.causes import CAUSES
 from spcmon.records import Alarm
 from spcmon.report import summary
 from spcmon.report.charts import alarmed_channels, draw_charts
@@ -73,7 +72,6 @@ def render(
         timeline=Timeline(outcome),
         charts=charts,
         most_listed=MOST_LISTED,
-        causes=CAUSES,
         formed=formed,
         watched=int(table.not_watched.isna().sum()),
         quality=_records(table.loc[trouble.sort_values(ascending=False, kind="stable").index]),

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import tzinfo
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from spcmon.compiled import kernel
 from spcmon.errors import InputError
 from spcmon.files import replacing
-from spcmon.records import NO_TIME, Alarm, Batch, Ints
+from spcmon.records import NO_TIME, Alarm, Batch, Flags, Floats, Indexes, Ints
 
 _ALARM_COLUMNS = {
     "channel": "str", "row": "int64", "time": "time", "onset_row": "int64", "end_row": "Int64",
@@ -18,7 +20,7 @@ _ALARM_COLUMNS = {
     "second_pattern": "str", "onset_time": "time", "end_time": "time", "explanation": "str",
 }  # fmt: skip
 _NEVER = np.iinfo(np.int64).max
-_TOTALS = np.dtype([("good", "i8"), ("all", "i8"), ("sum", "f8"), ("first", "i8"), ("last", "i8")])
+_TOTALS = np.dtype([("good", "i8"), ("bad", "i8"), ("sum", "f8"), ("first", "i8"), ("last", "i8")])
 
 
 def moments(times: Sequence[int | None] | Ints, zone: tzinfo | None) -> pd.DatetimeIndex:
@@ -38,51 +40,54 @@ def alarm_table(alarms: Iterable[Alarm], zone: tzinfo | None) -> pd.DataFrame:
     return pd.DataFrame(columns).round({"size": 3, "match": 3})
 
 
+@kernel
+def _count(
+    totals: Any, positions: Ints, channel: Indexes, time: Ints, value: Floats, good: Flags
+) -> None:
+    for at in range(len(value)):
+        total = totals[positions[channel[at]]]
+        if good[at] and np.isfinite(value[at]):
+            total.good += 1
+            total.sum += value[at]
+            total.first = min(total.first, time[at])
+            total.last = max(total.last, time[at])
+        else:
+            total.bad += 1
+
+
 class Tally:
     """Counts each channel's values. Its first and last time are those of good values."""
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._numbers: dict[str, int] = {}
-        self._totals = {part: np.empty(0, _TOTALS[part]) for part in _TOTALS.names or ()}
+        self._totals = np.empty(0, _TOTALS)
         self._learn(tuple(names))
 
     def _learn(self, names: tuple[str, ...]) -> None:
-        self._names = names
-        self._positions = np.array(
-            [self._numbers.setdefault(n, len(self._numbers)) for n in names], int
-        )
-        for part, totals in self._totals.items():
-            start = {"first": _NEVER, "last": NO_TIME}.get(part, 0)
-            fresh = np.full(len(self._numbers) - len(totals), start, totals.dtype)
-            self._totals[part] = np.append(totals, fresh)
+        numbers = [self._numbers.setdefault(name, len(self._numbers)) for name in names]
+        self._names, self._positions = names, np.array(numbers, np.int64)
+        fresh = np.zeros(len(self._numbers) - len(self._totals), _TOTALS)
+        fresh["first"], fresh["last"] = _NEVER, NO_TIME
+        self._totals = np.append(self._totals, fresh)
 
     def add(self, batch: Batch) -> None:
         if batch.names is not self._names:
             self._learn(batch.names)
-        totals, channel = self._totals, self._positions[batch.channel]
-        counts = np.bincount(channel, minlength=len(self._numbers))
-        totals["all"] += counts
-        good, value, time = batch.good & np.isfinite(batch.value), batch.value, batch.time
-        if not good.all():
-            channel, value, time = channel[good], value[good], time[good]
-            counts = np.bincount(channel, minlength=len(self._numbers))
-        totals["good"] += counts
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.add.at(totals["sum"], channel, value)  # point by point, so batches do not matter
-        np.minimum.at(totals["first"], channel, time)
-        np.maximum.at(totals["last"], channel, time)
+        _count(self._totals, self._positions, batch.channel, batch.time, batch.value, batch.good)
 
     def table(self, zone: tzinfo | None) -> pd.DataFrame:
         totals = self._totals
         some = totals["good"] > 0
-        return pd.DataFrame({
-            "channel": pd.Series(list(self._numbers), dtype="str"),
-            "good": totals["good"],
-            "bad": totals["all"] - totals["good"],
-            "mean": totals["sum"] / np.where(some, totals["good"], np.nan),
-            "first_time": moments(np.where(some, totals["first"], NO_TIME), zone),
-            "last_time": moments(totals["last"], zone),
-        })  # fmt: skip
+        return pd.DataFrame(
+            {
+                "channel": pd.Series(list(self._numbers), dtype="str"),
+                "good": totals["good"],
+                "bad": totals["bad"],
+                "mean": totals["sum"] / np.where(some, totals["good"], np.nan),
+                "first_time": moments(np.where(some, totals["first"], NO_TIME), zone),
+                "last_time": moments(totals["last"], zone),
+            }
+        )
 
 
 def with_iso_times(table: pd.DataFrame) -> pd.DataFrame:
@@ -129,12 +134,3 @@ def write_results(folder: Path, files: Mapping[str, pd.DataFrame | str]) -> None
             draft = drafts.enter_context(replacing(folder / name))
             draft.write(content if isinstance(content, str) else as_csv(content))
             draft.flush()
-
-
-def remove_report(path: Path) -> None:
-    """An earlier run's report must not pass for that of the tables beside it."""
-    if path.is_file():
-        with path.open("rb") as page:
-            ours = b'<meta name="generator" content="spcmon' in page.read(1000)
-        if ours:
-            path.unlink()

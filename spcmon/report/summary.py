@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,6 +15,7 @@ from spcmon.report.outcome import Outcome
 from spcmon.report.results import with_iso_times
 from spcmon.tables.columns import listed
 
+SHORT_BASELINE = 100
 MOST_ALARMS = 12
 MOST_LINES = 6  # of any other list
 
@@ -81,6 +83,13 @@ def budget_used(outcome: Outcome) -> str:
     return said
 
 
+def checks(outcome: Outcome) -> list[str]:
+    """What deserves a second look before the verdict is believed."""
+    short = outcome.channels.baseline_points.lt(SHORT_BASELINE).any()
+    slow = f"a baseline of under {SHORT_BASELINE} values makes small faults slow to find"
+    return outcome.run.notes + [slow] * bool(short)
+
+
 def by_reason(reasons: Iterable[tuple[str, Any]]) -> list[str]:
     """A line for each reason, with the channels or columns that share it."""
     names = defaultdict(list)
@@ -128,7 +137,7 @@ def summary(outcome: Outcome) -> str:
         "Baseline": [baseline_used(outcome)],
         "Budget": [budget_used(outcome)],
         "Not watched": by_reason(zip(channels.channel, channels.not_watched, strict=True)),
-        "Check": run.notes + by_reason(zip(channels.channel, channels.caution, strict=True)),
+        "Check": checks(outcome) + by_reason(zip(channels.channel, channels.caution, strict=True)),
     }
     lines = []
     for heading, said in facts.items():
@@ -143,6 +152,16 @@ def summary(outcome: Outcome) -> str:
     )
     lines += ["", "; ".join([verdict(outcome), *extras]), *_alarm_lines(outcome)]
     return "\n".join(map(printable, lines))
+
+
+def with_files(outcome: Outcome, files: Sequence[Path]) -> str:
+    lines = [f"Wrote {', '.join(map(str, files))}"]
+    if outcome.formed:
+        model = next(path for path in files if path.suffix == ".json")
+        lines.append(
+            f"To name a new category: spcmon categories name {model} {outcome.formed[0].id} NAME"
+        )
+    return "\n".join([summary(outcome), "", *map(printable, lines)])
 
 
 def printable(line: str) -> str:
@@ -160,7 +179,7 @@ def as_json(outcome: Outcome, files: Iterable[object] = ()) -> str:
             "verdict": verdict(outcome),
             "understood": run.understood,
             "left_out": run.left_out,
-            "notes": run.notes,
+            "notes": checks(outcome),
             "baseline": baseline_used(outcome),
             "budget": budget_used(outcome),
             "channels": records(outcome.channels),

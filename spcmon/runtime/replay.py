@@ -1,8 +1,7 @@
 """Drives a recorded run through the graph that live monitoring uses."""
 
-import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timezone, tzinfo
 from numbers import Integral, Real
@@ -13,10 +12,11 @@ from zoneinfo import ZoneInfo
 from pydantic import ValidationError
 
 from spcmon.engine.engine import Engine
-from spcmon.engine.settings import FEWEST, Limits, Settings
+from spcmon.engine.settings import FEWEST, ChannelSettings, Limits, Settings
 from spcmon.errors import InputError
 from spcmon.patterns.model import Model
-from spcmon.records import Alarm
+from spcmon.patterns.settings import Watch
+from spcmon.records import Alarm, Baseline
 from spcmon.report.outcome import Outcome
 from spcmon.report.results import Tally
 from spcmon.runtime.graph import Graph
@@ -41,6 +41,8 @@ class Plan:
     settings: Settings
     model: Model | None
     hints: Hints
+    causes: Mapping[str, Sequence[str]]
+    files: tuple[Path, ...]  # the config and the model
 
 
 def replay(
@@ -77,21 +79,24 @@ def make_plan(
     _check_number("--min-effect", min_effect, Real, 0, 1e6)
     baseline = None if baseline is None else int(baseline)
     given = {name: hint for name, hint in hints.items() if hint is not None}
+    causes: Mapping[str, Sequence[str]] = {}
     if config is None:
-        settings = Settings(recorded=True)
-        asked = replace(
-            settings.defaults.watch,
-            baseline=baseline,
-            budget=arl0 and float(arl0),
-            min_effect=float(min_effect or 0),
-        )
-        settings = replace(settings, defaults=replace(settings.defaults, watch=asked))
+        asked = Watch(baseline, arl0 and float(arl0), float(min_effect or 0))
+        settings = Settings(ChannelSettings(asked), recorded=True)
     else:
-        settings, configured, reading = _from_config(Path(config), baseline, arl0, min_effect)
-        model, given = model or configured, reading | given
+        from spcmon.config.load import load_config  # slow to import
+
+        plant = load_config(Path(config))
+        settings = plant.settings(True, baseline, arl0, min_effect)
+        # The one file that a plant follows is most likely of the kind being replayed.
+        followed = [source.read for source in plant.sources if source.type == "file"]
+        reading = followed[0] if len(followed) == 1 else Hints()
+        given = _stated(plant.hints) | _stated(reading) | given
+        model, causes = model or plant.model, plant.causes
     checked = _checked_hints(given)
     checked = checked.model_copy(update={"keep": (*checked.keep, *sorted(settings.tags))})
-    return Plan(settings, None if model is None else _read_model(Path(model)), checked)
+    files = tuple(Path(path) for path in (config, model) if path)
+    return Plan(settings, _read_model(Path(model)) if model else None, checked, causes, files)
 
 
 def _check_number(option: str, number: Any, kind: type, least: float, most: float) -> None:
@@ -102,19 +107,8 @@ def _check_number(option: str, number: Any, kind: type, least: float, most: floa
         )
 
 
-def _from_config(
-    path: Path, baseline: int | None, arl0: float | None, min_effect: float | None
-) -> tuple[Settings, Path | None, dict[str, Any]]:
-    """Also its model, and what its one file source says about reading."""
-    from spcmon.config.load import load_config
-
-    config = load_config(path)
-    settings = config.settings(recorded=True, baseline=baseline, arl0=arl0, min_effect=min_effect)
-    files = [source for source in config.sources if source.type == "file"]
-    reading = {"timezone": config.timezone} if "timezone" in config.model_fields_set else {}
-    if len(files) == 1:
-        reading |= files[0].model_dump(include=set(Hints.model_fields), exclude_defaults=True)
-    return settings, config.model, reading
+def _stated(hints: Hints) -> dict[str, Any]:
+    return hints.model_dump(exclude_defaults=True)
 
 
 def _checked_hints(given: dict[str, Any]) -> Hints:
@@ -140,20 +134,21 @@ def _read_model(path: Path) -> Model:
 def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share: None) -> Outcome:
     settings = _with_what_the_file_says(plan.settings, run)
     graph = Graph(Engine(settings, plan.model))
-    outcome = Outcome(run, settings, Tally(run.names))
+    tally, baselines = Tally(run.names), dict[str, list[Baseline]]()
     alarms: dict[tuple[str, str, int], Alarm] = {}
     done = 0
     for batch in run.batches():
         step = graph.feed(settings.tags_first(batch))
-        outcome.tally.add(step.samples)
+        tally.add(step.samples)
         alarms.update((event.alarm.key, event.alarm) for event in step.alarms)
         for baseline in step.baselines:
-            outcome.baselines.setdefault(baseline.channel, []).append(baseline)
+            baselines.setdefault(baseline.channel, []).append(baseline)
         done += len(batch)
         progress(done / run.size)
-    outcome.episodes = list(alarms.values())
-    outcome.categories = graph.engine.categories
-    return outcome
+    episodes, model = list(alarms.values()), graph.engine._tracks.recogniser.model
+    return Outcome(
+        run.zone, settings, tally, episodes, baselines, plan.causes, run=run, model=model
+    )
 
 
 def _with_what_the_file_says(settings: Settings, run: Run) -> Settings:
@@ -183,5 +178,5 @@ def _zone_name(zone: tzinfo | None) -> str:
         return zone.key
     minutes = zone.utcoffset(None).total_seconds() // 60 if isinstance(zone, timezone) else 0
     if minutes % 60 == 0 and -12 * 60 <= minutes <= 14 * 60:
-        return f"Etc/GMT{-math.floor(minutes / 60):+d}"
+        return f"Etc/GMT{-int(minutes // 60):+d}"
     return _ODD_OFFSETS.get(int(minutes), "UTC")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta, timezone, tzinfo
 from typing import Literal
@@ -18,6 +19,7 @@ from spcmon.tables.numbers import as_text, read_numbers
 
 _EXCEL_ORIGIN, _LABVIEW_ORIGIN = -25_569 * DAY, -24_107 * DAY
 _LATEST = 7_258_118_400 * SECOND  # the year 2200
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+(?P<offset>Z|[-+][\d:]+)?)?")
 
 
 @dataclass(frozen=True)
@@ -163,12 +165,15 @@ class Clock:
             cells = pc.binary_join_element_wise(cells, *rest, "-")
         elif self.hints.time_format and len(self.hands) == 1:
             return self._formatted(cells, self.hints.time_format)
-        elif hand.kind == "stamp" and len(cells) and re.fullmatch(_PLAIN, cells[0].as_py()):
-            try:
-                return _microseconds(pc.cast(cells, pa.timestamp("ns"))), NO_TIME
-            except pa.ArrowInvalid:
-                pass
-        if hand.kind == "time of day":  # A spreadsheet shows minutes and seconds as 59:58.5.
+        elif hand.kind == "stamp" and len(cells) and (iso := _ISO.fullmatch(cells[0].as_py())):
+            with suppress(pa.ArrowInvalid):
+                if not iso["offset"]:
+                    return _microseconds(pc.cast(cells, pa.timestamp("ns"))), NO_TIME
+                offset = int(Stamps.of(cells[:1]).offset[0])
+                utc = _microseconds(pc.cast(cells, pa.timestamp("ns", "UTC")))
+                return np.where(utc == NO_TIME, NO_TIME, utc + offset), offset
+        if hand.kind == "time of day" and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
+            # A spreadsheet shows minutes and seconds as 59:58.5.
             cells = pc.replace_substring_regex(cells, r"^(\d\d?:\d\d[.,]\d+)$", r"0:\1")
         stamps = Stamps.of(cells)
         if hand.kind == "time of day":
@@ -237,9 +242,6 @@ class Clock:
         if first.kind == "time of day":
             return " (no date, so shown from 1 January 1970)"
         return {"dmy": " (day first)", "mdy": " (month first)"}.get(self.order or "", "")
-
-
-_PLAIN = r"\d{4}-\d\d-\d\d([ T][\d:.]+)?"
 
 
 def carry_down(values: Ints, known: np.ndarray, before: int) -> Ints:

@@ -13,7 +13,7 @@ from spcmon.records import Floats
 from spcmon.tables import vocabulary as words
 from spcmon.tables.header import EMPTY, FIGURE, TIME, WORD, kind_of
 from spcmon.tables.hints import Mark
-from spcmon.tables.numbers import evident_mark, read_numbers
+from spcmon.tables.numbers import evident_mark, plain_mark, read_numbers
 from spcmon.tables.sheet import Row, Sheet
 
 _NO_SENSORS = (
@@ -23,7 +23,7 @@ _NO_SENSORS = (
     (words.IDENTIFIER, "an identifier"),
 )
 _STEPS_OF_A_COUNTER = 8
-_WHOLE = re.compile(r"-?\d+([.,]0+)?")
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]0*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,14 @@ class Column:
         return list(filter(None, self.cells))
 
     @cached_property
+    def plain_mark(self) -> Mark | None:
+        """One look at all the cells serves for most columns, which matters if there are 10,000."""
+        return plain_mark(self.filled)
+
+    @cached_property
     def kinds(self) -> Counter[str]:
+        if self.plain_mark:
+            return Counter({FIGURE: len(self.filled)})
         return Counter(map(kind_of, self.filled))
 
     @cached_property
@@ -61,7 +68,7 @@ class Column:
 
     @cached_property
     def mark(self) -> Mark | None:
-        return evident_mark(self.filled[:20]) or evident_mark(self.filled[20:])
+        return self.plain_mark or evident_mark(self.filled[:20]) or evident_mark(self.filled[20:])
 
     @cached_property
     def numbers(self) -> Floats:
@@ -70,8 +77,10 @@ class Column:
 
     @cached_property
     def is_whole(self) -> bool:
-        whole = (_WHOLE.fullmatch(cell) for cell in self.filled if kind_of(cell) == FIGURE)
-        return all(whole) and self.kinds[FIGURE] > 0
+        """A mistyped cell or two does not change that."""
+        if all(_FRACTION.fullmatch(cell) for cell in self.filled[:3]):  # spares parsing them all
+            return False
+        return np.count_nonzero(self.numbers % 1) < len(self.numbers) / 100
 
     @property
     def is_ordered(self) -> bool:
@@ -82,6 +91,12 @@ class Column:
     def rises(self) -> bool:
         """Or falls, as in a file with its newest row first."""
         return self.is_ordered and (len(self.numbers) < 2 or bool(np.diff(self.numbers).any()))
+
+    @property
+    def is_for_notes(self) -> bool:
+        """Even if a number turns up in it."""
+        roles = (words.NOTE, words.IDENTIFIER, words.LABEL, words.STATUS, words.FLAG, words.LIMIT)
+        return self.kind != FIGURE and any(map(self.is_called, roles))
 
     def why_no_sensor(self) -> str | None:
         """For a column of numbers that measures nothing."""

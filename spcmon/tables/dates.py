@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
@@ -35,6 +36,8 @@ _STAMP = (
 _HAS_CLOCK = r"[0-9]:[0-9]{2}|[0-9][ T_-][0-9]{1,2}\.[0-9]{2}\.[0-9]{2}"
 _COMPACT = r"^((?:19|20)[0-9]{6})[T_ -]?([0-9]{2})([0-9]{2})([0-9]{2})"
 _COMPACT_CELL = re.compile(r"(?:19|20)\d{6}[T_ -]\d{6}")
+_DATE_LIKE = re.compile(r"\d\D+\d|\d{8}")
+_PLAIN_CLOCK = re.compile(r"(^| )\d\d:\d\d(:\d\d(\.\d{1,6})?)?$")
 _CLOCK_CELL = re.compile(r"(?i)\d{1,3}:\d\d(?::\d\d)?(?:[.,:]\d+)?\s?(?:[ap]\.? ?m\.?|z)?")
 _ENDS_IN_CLOCK = re.compile(
     r"(?i)(.*?[\d.])(?:[ ,_/T:-]{1,3}| at )\d\d?(?::\d\d|\.\d\d\.\d\d)[\d:.,]{0,24}"
@@ -83,7 +86,7 @@ def has_time_of_day(cell: str) -> bool:
 
 def is_dated(cell: str) -> bool:
     """Whether a cell is a date, with or without a time of day."""
-    if not 6 <= len(cell) <= 64:
+    if len(cell) > 64 or not _DATE_LIKE.search(cell):
         return False
     if stamp := _ENDS_IN_CLOCK.fullmatch(cell):
         cell = stamp[1] + (stamp[2] or "")
@@ -103,6 +106,24 @@ class Stamps:
 
     @classmethod
     def of(cls, cells: pa.Array) -> "Stamps":
+        if len(cells) and (plain := _PLAIN_CLOCK.search(cells[0].as_py())):
+            with suppress(pa.ArrowInvalid):
+                return cls._ending_alike(cells, len(plain[0]), dated=bool(plain[1]))
+        return cls._of_any(cells)
+
+    @classmethod
+    def _ending_alike(cls, cells: pa.Array, length: int, dated: bool) -> "Stamps":
+        """Ten times as quick, where each cell ends in a 24-hour clock of the same length."""
+        dates = pc.dictionary_encode(pc.utf8_slice_codeunits(cells, 0, -length))
+        clocks = pc.utf8_replace_slice(
+            cells, 0, -length if dated else 0, "1970-01-01" + " " * (not dated)
+        )
+        clock = np.asarray(pc.cast(clocks, pa.timestamp("us")).cast(pa.int64()))
+        date = np.asarray(dates.indices, np.int64)
+        return cls(dates.dictionary.to_pylist(), date, clock, np.full(len(cells), NO_TIME))
+
+    @classmethod
+    def _of_any(cls, cells: pa.Array) -> "Stamps":
         distinct = pc.dictionary_encode(cells)
         texts, at = distinct.dictionary, np.asarray(distinct.indices)
         if len(texts) and ":" not in texts[-1].as_py():

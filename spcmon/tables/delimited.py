@@ -29,7 +29,8 @@ def encoding_of(head: bytes, hints: Hints, place: str) -> str:
     found = from_bytes(head, cp_isolation=_USUAL, threshold=10, preemptive_behaviour=False)
     texts = {name: str(match)[:400] for match in found for name in match.could_be_from_charset}
     for name in _USUAL:
-        if name in texts and not re.search(r"[\0-\x08]", texts[name].rstrip("\0")):
+        text = texts.get(name, "\1").rstrip("\0")
+        if 20 * len(re.findall(r"[\0-\x08]", text)) <= len(text):
             return name
     remedy = "give a CSV, Excel, Parquet or JSON Lines file, or name its --encoding"
     raise InputError(place, "it is not text in a usual encoding", remedy)
@@ -115,6 +116,7 @@ class Delimited:
 
     def _regular(self, data: bytes, separator: str, plain: Plain) -> pa.Table | None:
         """None unless every line has the same number of cells."""
+        block = max(1 << 20, 4000 * self.width)  # one for each thread at a time
         for numbers in (set(plain.columns) - self.worded, set()):
             types = {
                 str(n): pa.float64() if n in numbers else pa.string() for n in range(self.width)
@@ -122,9 +124,7 @@ class Delimited:
             try:
                 return pyarrow.csv.read_csv(
                     pa.BufferReader(data),
-                    pyarrow.csv.ReadOptions(
-                        column_names=list(types), block_size=len(data) + 1, use_threads=False
-                    ),
+                    pyarrow.csv.ReadOptions(column_names=list(types), block_size=block),
                     pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
                     pyarrow.csv.ConvertOptions(
                         column_types=types,
@@ -153,7 +153,7 @@ class Delimited:
 
 def unify(text: str) -> str:
     """One kind of line end, and none of the zeros with which a power cut pads a file."""
-    text = text.replace("\0", "")
+    text = text.replace("\0", "") if "\0" in text else text
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

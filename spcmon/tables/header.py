@@ -8,21 +8,23 @@ from functools import lru_cache
 
 from spcmon.errors import InputError
 from spcmon.tables.dates import is_dated, is_time_of_day
-from spcmon.tables.numbers import NUMBER, common_unit
+from spcmon.tables.numbers import NUMBER, common_unit, plain_mark
 from spcmon.tables.sheet import MOST_COLUMNS, Row, columns_of
-from spcmon.tables.vocabulary import STATE, UNIT, is_role
+from spcmon.tables.vocabulary import STATE, UNIT, is_role, tidy
 
 EMPTY, FIGURE, TIME, WORD = " ", "9", "t", "a"
 
 
-@lru_cache(maxsize=1 << 16)
 def kind_of(cell: str) -> str:
     if not cell:
         return EMPTY
     if len(cell) > 64:
         return WORD
-    if NUMBER.fullmatch(cell):
-        return FIGURE
+    return FIGURE if NUMBER.fullmatch(cell) else _kind_of_text(cell)
+
+
+@lru_cache(maxsize=1 << 14)
+def _kind_of_text(cell: str) -> str:
     if is_time_of_day(cell) or is_dated(cell):
         return TIME
     return FIGURE if common_unit([cell]) else WORD
@@ -41,7 +43,7 @@ def find_header(rows: Sequence[Row], line: int | None, place: str) -> Header | N
         problem = f"it has more than {MOST_COLUMNS:,} columns"
         raise InputError(place, problem, "save it with a row for each time, or split it")
     skip = line or 0
-    kinds = ["".join(map(kind_of, row)).rstrip() for row in rows]
+    kinds = list(map(_kinds_in, rows))
     shape = _shape(kinds[skip:])
     if shape is None:
         return None
@@ -61,6 +63,12 @@ def find_header(rows: Sequence[Row], line: int | None, place: str) -> Header | N
     units = next((row for row in above[at + 1 :] if _is_units(row)), [])
     names = _told_apart(names, above[at - 1] if at > 0 else [])
     return Header(start, names, [unit.strip("[]() ") for unit in units])
+
+
+def _kinds_in(row: Row) -> str:
+    if len(row) > 8 and plain_mark(row[2:]):  # much quicker than cell by cell
+        return "".join(map(kind_of, row[:2])) + FIGURE * (len(row) - 2)
+    return "".join(map(kind_of, row)).rstrip()
 
 
 def _shape(kinds: Sequence[str]) -> str | None:
@@ -180,4 +188,4 @@ def _told_apart(names: Row, groups: Row) -> Row:
         group = over[0] or group
         grouped = name and counts[name] > 1 and len(set(groups) - {""}) > 1
         told.append(f"{group} {name}".strip() if grouped else name)
-    return [" ".join(name.split()) for name in told]
+    return list(map(tidy, told))

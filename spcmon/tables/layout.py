@@ -13,7 +13,7 @@ from spcmon.tables.block import Block
 from spcmon.tables.clock import Clock, carry_down
 from spcmon.tables.columns import listed
 from spcmon.tables.delimited import DAMAGED
-from spcmon.tables.header import FIGURE
+from spcmon.tables.header import EMPTY, FIGURE
 from spcmon.tables.hints import Hints
 from spcmon.tables.ledger import Ledger
 from spcmon.tables.numbers import as_text
@@ -85,8 +85,10 @@ class _Part:
             self._channels = np.array([numbers], np.int32)
             for number, column, unit in zip(numbers, roles.values, self.values.units, strict=True):
                 ledger.units[column.name] = column.unit or unit.strip()
-                if column.kind == FIGURE:
+                if column.kind == FIGURE or (column.kind == EMPTY and column.key):
                     ledger.expected.add(number)
+                if column.kind == EMPTY:
+                    ledger.blank.add(number)
 
     def _times_are_sparse(self, columns: list[int]) -> bool:
         """As where a date stands only on a day's first row, or a time on a subgroup's."""
@@ -185,7 +187,7 @@ class _Part:
 
     def _open_tag(self, tag: str, heading: str) -> list[int]:
         """With several columns of values, each is a channel of its own, such as press1.force."""
-        roles, ledger = self._roles, self._ledger
+        roles, ledger, tag = self._roles, self._ledger, words.tidy(tag)
         names = [tag] if roles.one_value else [f"{tag}.{column.name}" for column in roles.values]
         if tag in ("", heading, DAMAGED) or words.MARKER.fullmatch(tag):
             return [-1] * len(names)

@@ -1,6 +1,7 @@
 """What the tables of one run have shown so far: its channels, and what was odd."""
 
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ from spcmon.records import Flags, Indexes
 from spcmon.tables.block import Block
 from spcmon.tables.hints import Hints
 from spcmon.tables.numbers import as_text
+from spcmon.tables.vocabulary import STATE
 
 MOST_CHANNELS = 200_000
 MISSING_CODES = [-99, -999, -999.9, -999.25, -999.99, -7999, -9999, -99999, -999999, -32768, -32767]
@@ -23,6 +25,7 @@ class Ledger:
     numbers: dict[str, int] = field(default_factory=dict)  # of channels, by name
     measured: set[int] = field(default_factory=set)  # those that have held a number
     expected: set[int] = field(default_factory=set)  # channels even if they never do
+    blank: set[int] = field(default_factory=set)  # those that were empty in the head
     refused: set[str] = field(default_factory=set)  # names that the user's choice left out
     units: dict[str, str] = field(default_factory=dict)
     rows: int = 0
@@ -48,20 +51,30 @@ class Ledger:
 
     def enter(self, block: Block) -> None:
         self.rows += len(block.time)
-        if len(self.measured) < len(self.numbers):
+        if len(block.channel) == 1:  # a channel to each column
+            if not self.measured.issuperset(block.channel[0].tolist()):
+                numbers = block.channel[0, ~np.isnan(block.value).all(axis=0)]
+                self.measured.update(numbers[numbers >= 0].tolist())
+            self._drop_notes(block)
+        elif len(self.measured) < len(self.numbers):
             seen = np.broadcast_to(block.channel, block.value.shape)[~np.isnan(block.value)]
             self.measured.update(np.flatnonzero(np.bincount(seen[seen >= 0])).tolist())
+
+    def _drop_notes(self, block: Block) -> None:
+        """An empty column is a dead sensor, until it turns out to be for remarks."""
+        if self.blank and len(block.word):
+            remarks = np.array([not STATE.fullmatch(word) for word in block.vocabulary.tolist()])
+            columns = np.unique(block.word_at[remarks[block.word]] % block.value.shape[1])
+            self.expected -= self.blank.intersection(block.channel[0, columns].tolist())
 
     def look_for_codes(self, block: Block) -> None:
         """A usual code for no value is suspect where it lies far from its channel's other values."""
         channel = np.broadcast_to(block.channel, block.value.shape)
-        if len(block.channel) == 1:  # a channel to each column, and a code would be its extreme
-            values = np.array([extreme.reduce(block.value) for extreme in (np.fmin, np.fmax)])
-            owners = np.broadcast_to(block.channel, values.shape)
-        else:
-            values, owners = block.value, channel
-        coded = np.isin(values, MISSING_CODES)
-        suspects = set(zip(owners[coded].tolist(), values[coded].tolist(), strict=True))
+        flat = block.value.ravel()
+        at = np.flatnonzero((flat >= 999) | (flat <= -99))
+        at = at[np.isin(flat[at], MISSING_CODES)]
+        owners = channel[np.divmod(at, block.value.shape[1])]
+        suspects = set(zip(owners.tolist(), flat[at].tolist(), strict=True))
         fresh = sorted(pair for pair in suspects if pair[0] not in self.codes and pair[0] >= 0)
         for number, code in fresh[:_MOST_SUSPECTS]:
             others = block.value[(channel == number) & block.good & ~np.isnan(block.value)]
@@ -80,10 +93,22 @@ class Ledger:
     @property
     def notes(self) -> list[str]:
         names = list(self.numbers)
-        return [
+        odd = [
             f"{count:,} row{'s' * (count != 1)} {oddity}, such as {self.examples[oddity]}"
             for oddity, count in self.oddities.items()
-        ] + [
+        ]
+        coded = [
             f"{names[at]}: {code:g} may stand for no value; if so, give --missing={code:g}"
             for at, code in self.codes.items()
+        ]
+        return odd + coded + self._lookalikes()
+
+    def _lookalikes(self) -> list[str]:
+        alike = defaultdict(list)
+        for name in self.numbers:
+            alike[unicodedata.normalize("NFKC", name).casefold().rstrip(".,;")].append(name)
+        return [
+            f'"{names[0]}" and "{names[1]}" look alike, but are watched as two channels'
+            for names in alike.values()
+            if len(names) > 1
         ]

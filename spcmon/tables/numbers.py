@@ -25,7 +25,22 @@ def _grammar(mark: Mark) -> str:
 _GRAMMAR = {mark: re.compile(_grammar(mark)) for mark in OTHER}
 NUMBER = re.compile(f"{_grammar('.')}|{_grammar(',')}")
 EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1.234 or 1,234
+_PLAIN = {
+    mark: (
+        re.compile(rf"(?:-?[0-9]++(?:[{mark}][0-9]++)?+(?:[eE][-+]?[0-9]++)?+\n)++"),
+        re.compile(rf"[{mark}](?![0-9]{{3}}\b)|\b(?:0|[0-9]{{4,}})[{mark}]"),
+    )
+    for mark in OTHER
+}
 _WITH_UNIT = re.compile(rf"(?:{NUMBER.pattern})( ?[%°][^\d]{{0,3}}| [^\d\s]\S{{0,7}})")
+
+
+def plain_mark(cells: Sequence[str]) -> Mark | None:
+    """The decimal mark, if every cell is a number with no frills and one shows it beyond doubt."""
+    text = "\n".join(cells)
+    mark: Mark = "," if "," in text else "."
+    plain, evident = _PLAIN[mark]
+    return mark if plain.fullmatch(f"{text}\n") and evident.search(text) else None
 
 
 def evident_mark(cells: Sequence[str]) -> Mark | None:
@@ -78,6 +93,8 @@ def read_numbers(cells: pa.Array, mark: Mark) -> Floats:
         pass
     if rest.any():
         odd = cells.filter(rest)
+        if pc.any(pc.match_substring_regex(odd, "[\uff10-\uff19]")).as_py():  # full-width digits
+            odd = pc.utf8_normalize(odd, "NFKC")
         valid = pc.match_substring_regex(odd, f"^(?:{_GRAMMAR[mark].pattern})$")
         bare = pc.replace_substring_regex(odd.filter(valid), f"[{OTHER[mark]}{_SPACERS}+]", "")
         signed = pc.replace_substring(bare, _MINUS, "-")

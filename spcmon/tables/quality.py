@@ -78,5 +78,7 @@ class Quality:
 def _code(cell: str) -> int | None:
     if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}", cell):
         return int(cell, 16)
-    found = re.fullmatch(r"(-?[0-9]{1,20})([.,]0*)?", cell)
-    return int(found[1]) if found else None
+    if re.fullmatch(r"-?[0-9]{1,20}([.,][0-9]*)?([eE][-+]?[0-9]{1,2})?", cell):
+        number = float(cell.replace(",", "."))
+        return int(number) if number.is_integer() else None
+    return None

@@ -1,6 +1,7 @@
 """Which columns give the tag, the quality and the values."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 from spcmon.errors import InputError
@@ -98,13 +99,17 @@ def _choose_values(roles: Roles, stated: Column | None, hints: Hints) -> dict[st
     if roles.tag:
         roles.one_value = len(roles.values) == 1
     else:
-        roles.values = [column for column in roles.values if hints.allows(column.name)]
+        reasons |= {
+            c: "notes" for c in roles.values if c.is_for_notes and not hints.insists_on(c.name)
+        }
+        roles.values = [c for c in roles.values if c not in reasons and hints.allows(c.name)]
     return {column.name: why for column, why in reasons.items()}
 
 
 def _quality_columns(columns: list[Column], hints: Hints) -> dict[Column, Column | None]:
     """Each with the one column that it speaks of, or None if it speaks of the whole row."""
     by_key = {column.key: column for column in columns}
+    keys = Counter(column.key for column in columns)
     found: dict[Column, Column | None] = {}
     for before, column in zip([None, *columns], columns, strict=False):
         stem = words.QUALITY_OF.fullmatch(column.key)
@@ -119,8 +124,7 @@ def _quality_columns(columns: list[Column], hints: Hints) -> dict[Column, Column
         if (figures and column.is_whole and (named or coded)) or (
             not figures and (named or worded)
         ):
-            twins = sum(other.key == column.key for other in columns) > 1
-            found[column] = owner or (before if twins and column.key else None)
+            found[column] = owner or (before if column.key and keys[column.key] > 1 else None)
     return found
 
 

@@ -168,10 +168,10 @@ class Run:
         self._put_in_order()
 
     def _choose_channels(self, ledger: Ledger, hints: Hints) -> None:
-        chosen = ledger.channels(hints)
-        self.names = tuple(chosen)
+        self.names = tuple(ledger.channels(hints))
+        chosen = set(self.names)
         self._renumber = ledger.renumber(self.names)
-        self.units = {name: unit for name in chosen if (unit := ledger.units.get(name))}
+        self.units = {name: unit for name in self.names if (unit := ledger.units.get(name))}
         unused = {name: "no numbers" for name in ledger.numbers if name not in chosen}
         self.left_out |= {n: why for n, why in unused.items() if not re.fullmatch(r"column \d+", n)}
         known = [*ledger.numbers, *ledger.refused, *self.left_out]

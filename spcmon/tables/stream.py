@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta, timezone
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,11 @@ class LineReader:
     @property
     def state(self) -> dict[str, Any]:
         """Fit for JSON. Set it on a reader made from the same head to go on in mid-file."""
+        offset = self._layout.zone and self._layout.zone.utcoffset(None)
         late = self._ledger.measured - self._ledger.expected
         return {
             "clocks": [dict(clock.recent) for clock in self._layout.clocks],
+            "offset": None if offset is None else int(offset.total_seconds()),
             "late": [name for name, number in self._ledger.numbers.items() if number in late],
         }
 
@@ -54,6 +57,8 @@ class LineReader:
     def state(self, saved: dict[str, Any]) -> None:
         for clock, recent in zip(self._layout.clocks, saved["clocks"], strict=False):
             clock.recent = dict(recent)
+            if saved["offset"] is not None:
+                clock.zone = timezone(timedelta(seconds=saved["offset"]))
         self._ledger.measured |= {self._ledger.number(name, "") for name in saved["late"]}
 
     def batch(self, lines: str) -> Batch:

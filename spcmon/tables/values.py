@@ -63,7 +63,10 @@ class Values:
             self.mark = self.mark or assumed_mark(
                 column.filled, sheet.mark, column.place_in(sheet.place)
             )
-        self.units = [common_unit(c.filled[:20]) if c.kind == FIGURE else "" for c in columns]
+        self.units = [
+            common_unit(c.filled[:20]) if c.kind == FIGURE and not c.plain_mark else ""
+            for c in columns
+        ]
         codes = [code.replace(",", ".") for code in hints.missing if NUMBER.fullmatch(code)]
         self._missing = read_numbers(pa.array(codes, pa.string()), ".")
 

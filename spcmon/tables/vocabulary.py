@@ -1,6 +1,7 @@
 """The names that loggers, historians and people give to columns that are not measurements."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 
@@ -55,6 +56,10 @@ FLAG = _words(
 LIMIT = _words(
     "[lu][sct]l target nominal (lower|upper)(spec|control)?(limit|tolerance) [uo][gt][wg] sollwert"
 )
+NOTE = _words("""
+    .*(comment|note|remark|event|message|description|annotation|reason|bemerkung|kommentar)s?
+    text info user action (coupler|host)(attached|detached|connected) stopped endoffile units?
+""")
 UNIT_COLUMN = _words("units? (eng|engineering)units? uom einheit")
 
 # These match the whole of a cell.
@@ -77,7 +82,14 @@ MARKER = re.compile(r"\$RT_\w+\$")  # WinCC notes that its runtime stopped, as i
 @lru_cache(maxsize=1 << 12)
 def key(name: str) -> str:
     """A name without case, punctuation or anything in brackets: "Time_Stamp (UTC)" is timestamp."""
-    return re.sub(r"[(\[].{0,40}?[)\]]|, ?gmt.*|[\W_]", "", name.casefold())
+    return re.sub(
+        r"[(\[].{0,40}?[)\]]|, ?gmt.*|[\W_]", "", unicodedata.normalize("NFKC", name).casefold()
+    )
+
+
+def tidy(name: str) -> str:
+    """Names that look the same are the same."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def is_role(name: str) -> bool:

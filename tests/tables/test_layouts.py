@@ -102,6 +102,8 @@ def test_each_layout_gives_the_same_run(read, layout):
         ("Oven,,Pump,\nin,out,in,out\n1.5,2,3,4\n", {"Oven in": [1.5], "Oven out": [2], "Pump in": [3], "Pump out": [4]}),
         (f"time,1,2\n{A},1.5,2.5\n", {"1": [1.5], "2": [2.5]}),
         (f"time,a\n{A},Bad Input\n{B},2.5\n", {"a": [None, 2.5]}),
+        (f"time,a\n{A},\uff11.\uff15\n{B},2.5\n{B},3.5\n", {"a": [1.5, 2.5, 3.5]}),
+        (f"time,a,quality\n{A},1.5,1.92E+02\n{B},2.5,0.00E+00\n", {"a": [1.5, None]}),
         (f"time,a\n{A},inf\n{B},2.5\n", {"a": [None, 2.5]}),
         (f"time,a\n{A},−1.5\n{B},+2.5E+01\n", {"a": [-1.5, 25]}),
         (f"time,Cycle time,Air quality\n{A},31,4\n{B},30,7\n", {"Cycle time": [31, 30], "Air quality": [4, 7]}),
@@ -128,6 +130,17 @@ def test_an_unnamed_counter_is_left_out_unless_it_is_asked_for(read):
     text = "zz,a\n" + "".join(f"{100 + n},{n % 3}.5\n" for n in range(20))
     assert read(text).run.left_out == {"zz": "a counter"}
     assert read(text, columns=["ZZ", "a"]).run.names == ("zz", "a")
+
+
+def test_an_empty_column_is_a_dead_sensor_unless_it_is_for_notes(read):
+    run = read(f"time,a,b,Comment\n{A},1.5,,\n{B},2.5,,\n")
+    assert run.values == {"a": [1.5, 2.5], "b": [None, None]}
+
+
+def test_tags_that_only_look_alike_are_pointed_out(read):
+    run = read(f"time,tag,value\n{A},Oven 1,1.5\n{B},Oven\u00a01,2.5\n{B},OVEN 1,3.5\n")
+    assert run.values == {"Oven 1": [1.5, 2.5], "OVEN 1": [3.5]}
+    assert "look alike" in run.run.notes[0]
 
 
 def test_a_row_with_a_cell_too_many_is_bad_and_pointed_out(read):
@@ -176,6 +189,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(read, text, option, 
         (b"PAR1 and no more", "damaged Parquet"),
         ('[{"a": 1}]', "JSON, XML or HTML"),
         (f"time,a\n{A},1,5\n{B},2,5\n", "more cells than"),
+        (f"{TABLE}\ntime,speed,load\n{ROWS}", "other columns"),
         (f"{TABLE}time,flow,temp\n{ROWS}", "another order"),
     ],
 )
