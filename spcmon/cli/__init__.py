@@ -14,7 +14,9 @@ from spcmon.cli.probe import probe
 from spcmon.cli.replay import replay
 from spcmon.cli.run import run
 from spcmon.cli.simulate import simulate
+from spcmon.cli.sweep import sweep
 from spcmon.cli.users import users
+from spcmon.cli.what_if import what_if
 from spcmon.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -24,6 +26,8 @@ app.command()(check)
 app.command()(probe)
 app.command()(notify)
 app.command()(replay)
+app.command()(what_if)
+app.command()(sweep)
 app.command()(simulate)
 app.command()(run)
 app.command()(export)

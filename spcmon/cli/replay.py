@@ -1,40 +1,25 @@
 """`spcmon replay`"""
 
 import sys
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from spcmon.cli import options
 from spcmon.cli.reading import with_reading_options
 
 
 @with_reading_options
 def replay(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", help="The run: files, a folder or a pattern.")
-    ],
-    config: Annotated[Path | None, typer.Option(help="A plant's YAML config.")] = None,
-    baseline: Annotated[
-        int | None,
-        typer.Option(
-            help="How many first values are in control.", show_default="25, growing to 500"
-        ),
-    ] = None,
-    arl0: Annotated[
-        float | None,
-        typer.Option(help="Points per false alarm on each channel.", show_default="a week of them"),
-    ] = None,
-    min_effect: Annotated[
-        float | None,
-        typer.Option(help="The smallest change worth an alarm, in sigmas.", show_default="0"),
-    ] = None,
-    model: Annotated[Path | None, typer.Option(help="Patterns from spcmon teach.")] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The folder for the results.", show_default="NAME-replay")
-    ] = None,
+    files: options.Files,
+    config: options.Config = None,
+    baseline: options.Baseline = None,
+    arl0: options.Budget = None,
+    min_effect: options.Effect = None,
+    model: options.Model = None,
+    out: options.Out = None,
     report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
-    json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    json: options.Json = False,
     fail_on_alarm: Annotated[
         bool,
         typer.Option(

@@ -17,7 +17,7 @@ MOST_CLOSE_UPS = 24
 MOST_EPISODES = 200  # drawn on one chart
 _BUCKETS_IN_ALL = 30_000  # keeps the page small however many charts it has
 _SLIVER = 0.1  # an episode that, with its margins, is under this share of a chart gets a close-up
-_MARGIN = 60  # rows around a close-up, at least
+_MARGIN = 50  # rows around a close-up, at least
 
 
 @dataclass
@@ -82,9 +82,9 @@ def _choose(outcome: Outcome) -> list[Chart]:
 
     def rows_of(alarm: Alarm) -> range:
         last = lengths[alarm.channel] - 1 if alarm.end_row is None else alarm.end_row
-        margin = max(_MARGIN, (last - alarm.onset_row) // 2)
+        margin = max(_MARGIN, (last - alarm.onset_row) // 3)
         return range(
-            max(alarm.onset_row - 2 * margin, 0), min(last + margin, lengths[alarm.channel])
+            max(alarm.onset_row - margin, 0), min(last + margin, lengths[alarm.channel])
         )
 
     slivers = [

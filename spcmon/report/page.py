@@ -1,25 +1,20 @@
 """The report: one HTML file that needs no network, and prints."""
 
-import base64
-import gzip
 import hashlib
-import json
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
-from importlib.resources import files
 from itertools import islice
 from pathlib import Path
 
-import jinja2
 import pandas as pd
 
 from spcmon.engine.explain import duration
-from spcmon.figures import CONFIG, LIGHT, Figure, pattern_title, shape_figure
+from spcmon.figures import pattern_title, shape_figure
 from spcmon.records import Alarm
 from spcmon.report import summary
 from spcmon.report.charts import alarmed_channels, draw_charts
+from spcmon.report.frame import fill
 from spcmon.report.outcome import Outcome
 from spcmon.report.results import moments
 from spcmon.report.timeline import Timeline, kind_of
@@ -42,15 +37,9 @@ def render(
     charted = list(dict.fromkeys(chart.channel for chart in charts))
     formed = sorted(outcome.formed, key=lambda category: -category.count)[:MOST_CATEGORIES]
     figures = [chart.figure for chart in charts] + [shape_figure(c.shape) for c in formed]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("spcmon.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
+    filters = {
         "counted": summary.counted,
+        "titled": pattern_title,
         "figure": _figure,
         "kind": kind_of,
         "lasted": _lasted,
@@ -60,10 +49,13 @@ def render(
     }
     table = outcome.channels
     trouble = table.not_watched.notna() * 2 + (table.caution.notna() | (table.bad > 0))
-    return templates.get_template("report.html").render(
+    return fill(
+        "report.html",
+        figures,
+        filters,
         outcome=outcome,
         run=outcome.run,
-        title=summary.listed([path.name for path in outcome.run.files], 1) or "a DataFrame",
+        title=outcome.run.title,
         words=summary,
         patterns=Counter(map(_named, outcome.process_alarms)).most_common(),
         alarmed=alarmed,
@@ -77,11 +69,6 @@ def render(
         quality=_records(table.loc[trouble.sort_values(ascending=False, kind="stable").index]),
         command=shlex.join(command),
         hashes=[(path.name, _sha256(path)) for path in [*inputs, *outcome.run.files][:MOST_HASHES]],
-        version=version("spcmon"),
-        theme=LIGHT,
-        config=CONFIG,
-        figures=_packed(figures),
-        plotly=_plotly() if figures else "",
     )
 
 
@@ -116,13 +103,3 @@ def _records(table: pd.DataFrame) -> list[dict[str, object]]:
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _packed(figures: list[Figure]) -> str:
-    """Compressed, they take a fifth of the room, and no text in them can end the script."""
-    text = json.dumps(figures, separators=(",", ":")).encode()
-    return base64.b64encode(gzip.compress(text, 4, mtime=0)).decode()
-
-
-def _plotly() -> str:
-    return files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")

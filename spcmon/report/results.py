@@ -1,6 +1,6 @@
 """alarms.csv and channels.csv, as `replay` and `export` write them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import tzinfo
 from pathlib import Path
@@ -99,6 +99,12 @@ def with_iso_times(table: pd.DataFrame) -> pd.DataFrame:
             written = [None if time is pd.NaT else time.isoformat(timespec=spec) for time in column]
             table[name] = pd.Series(written, table.index, dtype="str")
     return table
+
+
+def records(table: pd.DataFrame) -> list[dict[Hashable, Any]]:
+    """Fit for JSON, with None for what is missing."""
+    plain = with_iso_times(table).replace([np.inf, -np.inf], np.nan).astype(object)
+    return plain.where(plain.notna(), None).to_dict("records")
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 from spcmon.engine.explain import duration
 from spcmon.records import Alarm
 from spcmon.report.outcome import Outcome
-from spcmon.report.results import with_iso_times
+from spcmon.report.results import records
 from spcmon.tables.columns import listed
 
 SHORT_BASELINE = 100
@@ -29,7 +29,8 @@ def verdict(outcome: Outcome) -> str:
     watched = int(channels.not_watched.isna().sum())
     if alarms:
         alarmed = len({alarm.channel for alarm in alarms})
-        among = f"{alarmed:,} of {counted(len(channels), 'channel')}"
+        among = counted(len(channels), "channel")
+        among = among if alarmed == len(channels) else f"{alarmed:,} of {among}"
         return f"{counted(len(alarms), 'alarm')} on {among}"
     if not watched:
         return "No verdict: no channel could be watched"
@@ -123,10 +124,13 @@ def _alarm_lines(outcome: Outcome) -> list[str]:
             else f"row {alarm.row}"
         )
         rows.append((when, alarm.channel[:40], alarm.pattern[:30], alarm.explanation))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     more = len(outcome.episodes) - len(shown)
-    return lines + [f"  and {more:,} more"] * (more > 0)
+    return aligned(rows) + [f"  and {more:,} more"] * (more > 0)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def summary(outcome: Outcome) -> str:
@@ -170,9 +174,6 @@ def printable(line: str) -> str:
 
 
 def as_json(outcome: Outcome, files: Iterable[object] = ()) -> str:
-    def records(table: pd.DataFrame) -> Any:
-        return json.loads(with_iso_times(table).to_json(orient="records", double_precision=15))
-
     run = outcome.run
     return json.dumps(
         {

@@ -11,6 +11,7 @@ from spcmon.report.results import moments
 
 _FEW = 20  # alarms in a lane, which are never merged
 _MERGED_WITHIN = 0.5  # per cent of the axis
+_CHARACTER = 0.95  # per cent of the axis, as printed
 _MOST_TICKS = 7
 _STEPS = "1ms 10ms 100ms 1s 5s 15s 30s 1min 2min 5min 10min 15min 30min 1h 2h 3h 6h 12h 1D 2D 7D 14D 30D 91D 365D 3650D"
 
@@ -23,6 +24,14 @@ class Bar:
     right: float
     alarm: Alarm
     count: int = 1
+    before: float = 0  # the free room on each side, for its name
+    after: float = 0
+
+    def side_for(self, label: str) -> str:
+        """Where a label fits: "inside", "after", "before" or nowhere."""
+        rooms = {"inside": self.right - self.left, "after": self.after, "before": self.before}
+        needed = _CHARACTER * (len(label) + 2)
+        return next((side for side, room in rooms.items() if room > needed), "")
 
 
 def kind_of(alarm: Alarm) -> str:
@@ -54,6 +63,12 @@ class Timeline:
             else:
                 bars.append(Bar(left, right, alarm))
                 latest[kind_of(alarm)] = bars[-1]
+        reached = 0.0
+        for bar, following in zip(bars, [*(bar.left for bar in bars[1:]), 100], strict=False):
+            # The first half of a gap may hold the name of the bar before it.
+            bar.before = (bar.left - reached) / 2
+            bar.after = following - bar.right if bar.right >= reached else 0
+            reached = max(reached, bar.right)
         return bars
 
     def ticks(self) -> list[tuple[float, str]]:

@@ -1,9 +1,10 @@
 """Drives a recorded run through the graph that live monitoring uses."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timezone, tzinfo
+from itertools import groupby
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -96,7 +97,7 @@ def make_plan(
     checked = _checked_hints(given)
     checked = checked.model_copy(update={"keep": (*checked.keep, *sorted(settings.tags))})
     files = tuple(Path(path) for path in (config, model) if path)
-    return Plan(settings, _read_model(Path(model)) if model else None, checked, causes, files)
+    return Plan(settings, Model.read(Path(model)) if model else None, checked, causes, files)
 
 
 def _check_number(option: str, number: Any, kind: type, least: float, most: float) -> None:
@@ -123,14 +124,6 @@ def _checked_hints(given: dict[str, Any]) -> Hints:
         raise InputError(option, f"{error['input']!r} cannot be used", remedy) from None
 
 
-def _read_model(path: Path) -> Model:
-    if not path.is_file():
-        raise InputError(
-            path, "there is no such model", "check the path, or make one with spcmon teach"
-        )
-    return Model.read(path)
-
-
 def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share: None) -> Outcome:
     settings = _with_what_the_file_says(plan.settings, run)
     graph = Graph(Engine(settings, plan.model))
@@ -149,6 +142,16 @@ def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share
     return Outcome(
         run.zone, settings, tally, episodes, baselines, plan.causes, run=run, model=model
     )
+
+
+def watch_each(
+    source: Recorded, plans: Sequence[Plan], begin: Callable[[str], Callable[[float], None]]
+) -> Iterator[Outcome]:
+    """Plans in a row that read the run alike share one reading. `begin` hears of each stage."""
+    for hints, alike in groupby(enumerate(plans, 1), key=lambda numbered: numbered[1].hints):
+        with read_run(source, hints, begin("Reading")) as run:
+            for number, plan in alike:
+                yield watch(run, plan, begin(f"Watching, {number} of {len(plans)}"))
 
 
 def _with_what_the_file_says(settings: Settings, run: Run) -> Settings:

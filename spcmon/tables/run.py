@@ -88,6 +88,7 @@ class Run:
                 dict.fromkeys(path for each in given for path in find_files(Path(each)))
             )
         self.place = listed(list(map(str, self.files)), 1) or "the DataFrame"
+        self.title = listed([path.name for path in self.files], 1) or self.place
         try:
             try:
                 self._read(hints)

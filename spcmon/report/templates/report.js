@@ -14,6 +14,12 @@
     Plotly.newPlot(frame, data, { ...layout, width, height: frame.clientHeight }, config);
   }
 
+  function printedWidth(frame) {
+    if (frame.matches(".shape")) return PRINTED_WIDTH / 3 - 40;
+    const beside = frame.closest(".charts")?.querySelectorAll(".close").length;
+    return PRINTED_WIDTH / (frame.closest(".close") ? beside : 1);
+  }
+
   const redraw = () => frames.filter((frame) => frame.layout).forEach((frame) => draw(frame));
   const approach = new IntersectionObserver(
     (seen) => seen.filter((one) => one.isIntersecting).forEach((one) => draw(one.target)),
@@ -23,6 +29,6 @@
   addEventListener("resize", () => matchMedia("print").matches || redraw());
   addEventListener("afterprint", redraw);
   addEventListener("beforeprint", () =>
-    frames.forEach((frame) => draw(frame, frame.matches(".shape") ? 290 : PRINTED_WIDTH)),
+    frames.forEach((frame) => draw(frame, printedWidth(frame))),
   );
 })();

@@ -1,0 +1,45 @@
+"""What every page shares: its style, and Plotly with the figures, all inside the one file."""
+
+import base64
+import gzip
+import json
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from importlib.resources import files
+
+import jinja2
+
+from spcmon.figures import CONFIG, LIGHT, Figure
+
+
+def fill(
+    template: str,
+    figures: list[Figure],
+    filters: Mapping[str, Callable[..., object]],
+    /,
+    **context: object,
+) -> str:
+    """An element with `data-figure="n"` shows the nth figure."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("spcmon.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(filters)
+    plotly = files("plotly").joinpath("package_data/plotly.min.js")
+    return templates.get_template(template).render(
+        version=version("spcmon"),
+        theme=LIGHT,
+        config=CONFIG,
+        figures=_packed(figures),
+        plotly=plotly.read_text("utf-8") if figures else "",
+        **context,
+    )
+
+
+def _packed(figures: list[Figure]) -> str:
+    """Compressed, they take a fifth of the room, and no text in them can end the script."""
+    text = json.dumps(figures, separators=(",", ":")).encode()
+    return base64.b64encode(gzip.compress(text, 4, mtime=0)).decode()
