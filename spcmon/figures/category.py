@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spcmon.figures.theme import LIGHT, Figure, Theme, tint
+from spcmon.patterns import code
 
 
 def shape_figure(
@@ -34,29 +35,47 @@ def shape_figure(
 
 
 def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure:
-    """A window's code above the winning template. Its bits that the template lacks stand out."""
-    size = max(len(bits), len(template))
-    window, winner = (
-        np.unpackbits(np.frombuffer(code.ljust(size, b"\0"), np.uint8), bitorder="little")
-        for code in (bits, template)
-    )
-    unmatched = window & (1 - winner)
-    rows = {"Template": winner, "Window": window, "Not matched": 2 * unmatched}
-    width = int(np.flatnonzero(window | winner).max(initial=0)) + 1
-    cells = {
-        "type": "heatmap",
-        "y": list(rows),
-        "z": [row[:width].tolist() for row in rows.values()],
-        "zmin": 0,
-        "zmax": 2,
-        "colorscale": [[0, tint(theme.muted, 0.12)], [0.5, theme.line], [1, theme.alarm]],
-        "showscale": False,
-        "ygap": 6,
-        "hovertemplate": "%{y}, bit %{x}<extra></extra>",
+    """A window's thermometer bits for each feature, over the steps that a template spans.
+
+    Either may be empty. A thermometer that ends outside its span has the alarm colour and a cross.
+    """
+    window, words = (np.frombuffer(given, np.uint64) for given in (bits, template))
+    names = [name.replace("_", " ") for name in code.FEATURES]
+    lit = code.levels(window)
+    ends = code.levels(words), code.STEPS - code.levels(words >> np.uint64(code.STEPS))
+    low, high = np.minimum(*ends), np.maximum(*ends)
+    spans = zip(lit.tolist(), low.tolist(), high.tolist(), strict=False)
+    outside = [not first <= level <= last for level, first, last in spans]
+    outside += [False] * (len(lit) - len(outside))
+    colours = [theme.alarm if out else theme.line for out in outside]
+    spanned = {
+        "type": "bar",
+        "name": "Template",
+        "x": names[: len(words)],
+        "base": (low - 0.5).tolist(),
+        "y": (high - low + 1).tolist(),
+        "width": 0.8,
+        "marker": {"color": tint(theme.muted, 0.3)},
+        "customdata": np.column_stack([low, high]).tolist(),
+        "hovertemplate": "%{x}: %{customdata[0]} to %{customdata[1]} bits<extra></extra>",
     }
+    coded = {
+        "x": names[: len(lit)],
+        "y": lit.tolist(),
+        "hovertemplate": "%{x}: %{y} bits<extra></extra>",
+    }
+    stems = {"type": "bar", "width": 0.12, "marker": {"color": colours}, "showlegend": False}
+    symbols = ["x" if out else "circle" for out in outside]
+    heads = {"type": "scatter", "mode": "markers", "name": "Window"}
+    marker = {"color": colours, "symbol": symbols, "size": 9 * theme.scale}
     layout = theme.layout(
-        xaxis=theme.axis(title={"text": "Bit", "standoff": 4}, fixedrange=True),
-        yaxis=theme.axis(autorange="reversed", showline=False, ticks="", fixedrange=True),
-        margin={"l": 88, "r": 8, "t": 4, "b": 36},
+        xaxis=theme.axis(type="category", tickangle=-40, dtick=1, fixedrange=True),
+        yaxis=theme.axis(
+            range=[-2, code.STEPS + 2], dtick=16, title={"text": "Bits"}, fixedrange=True
+        ),
+        margin={"l": 48, "r": 8, "t": 8, "b": 36},
+        barmode="overlay",
+        showlegend=bool(bits),
+        legend={"orientation": "h", "y": 1, "yanchor": "bottom", "itemclick": False},
     )
-    return {"data": [cells], "layout": layout}
+    return {"data": [spanned, coded | stems, coded | heads | {"marker": marker}], "layout": layout}

@@ -50,7 +50,7 @@ def control_chart(
         xaxis=theme.axis(
             type="date" if zone else "linear",
             range=chart.place([chart.start, chart.end]),
-            title={"text": "" if zone else "Row"},
+            title={} if zone else {"text": "Row"},
         ),
         yaxis=theme.axis(title={"text": literal(unit)}, exponentformat="none"),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},

@@ -89,7 +89,8 @@ class Demo:
         """Waits one step at most for a visitor's fault, and delivers the rows that are due."""
         plant = self._plant
         if self._faults.poll(STEP / SECOND):
-            plant.inject(*self._faults.recv(), FAULT_ROWS)
+            channel, pattern = self._faults.recv()
+            plant.inject(channel, pattern, FAULT_ROWS)
         if plant.row - plant.episodes[-1].start_row > QUIET_ROWS:
             channel, pattern = self._random.choice(NAMES), self._random.choice(list(BUILT_IN))
             plant.inject(str(channel), str(pattern), FAULT_ROWS)

@@ -61,7 +61,7 @@ def perform(site: Site, user: User, act: str, fields: Mapping[str, Any]) -> Resu
     action = ACTIONS.get(act)
     if action is None or not user.may(action.role):
         return Result(f"Only an {action.role} may do that." if action else "No such action.", True)
-    checked = validate_call(action.plan, config={"arbitrary_types_allowed": True})
+    checked = validate_call(config={"arbitrary_types_allowed": True})(action.plan)
     try:
         if not site.monitor_alive():
             raise RefusalError("the monitor is not running")

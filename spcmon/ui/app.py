@@ -43,7 +43,7 @@ def create_app(site: Site) -> Dash:
     server = Flask(__package__, static_folder=None)
     app = Dash(
         __package__,
-        server=server,
+        server=server,  # type: ignore[arg-type]
         url_base_pathname=site.home,
         index_string=_INDEX.read_text("utf-8").replace("{%home%}", site.home),
         title="spcmon",
@@ -93,5 +93,5 @@ def create_app(site: Site) -> Dash:
         server.add_url_rule(f"{site.home}{page}", page, lambda: probes)
     server.register_error_handler(ValidationError, lambda _: ("A malformed request.", 400))
     server.register_error_handler(StoreError, lambda _: ("The store cannot be reached.", 503))
-    Guard(site.config, site.name).protect(server, app.csp_hashes())
+    Guard(site.config, site.name).protect(server, list(app.csp_hashes()))
     return app

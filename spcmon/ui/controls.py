@@ -42,10 +42,10 @@ def act_button(
     return w.form(act, given, w.submit(label, look), grid=grid) if allowed(view, act) else None
 
 
-def dialog_button(view: View, label: str, act: str, look: str = "", **query: object) -> w.Node:
+def dialog_button(view: View, label: str, act: str, **query: object) -> w.Node:
     """Opens the dialog that asks for what an action needs."""
     href = view.here(do=act, **query)
-    return w.link_button(f"{label}…", href, look) if allowed(view, act) else None
+    return w.link_button(f"{label}…", href) if allowed(view, act) else None
 
 
 def alarm_link(view: View, stored: StoredAlarm, words: w.Node) -> w.Node:

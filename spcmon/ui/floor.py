@@ -64,7 +64,9 @@ def alarm_look(stored: StoredAlarm) -> str:
 
 class Floor:
     def __init__(self, reader: Reader) -> None:
-        self.categories = {category.id: category for category in reader.categories()}
+        self.categories = {
+            category.id: category for category in reader.categories() if not category.dropped
+        }
         self.active = sorted(
             (stored for stored in reader.alarms(open_only=True) if stored.state in ACTIVE),
             key=urgency,
@@ -92,7 +94,11 @@ class Floor:
     @cached_property
     def inbox(self) -> list[Category]:
         """The formed categories that nobody has dealt with, newest first."""
-        waiting = [c for c in self.categories.values() if c.name is None and not c.dropped]
+        waiting = [
+            c
+            for c in self.categories.values()
+            if not (c.name or c.harmless_on or c.merged_into or c.dismissed)
+        ]
         return sorted(waiting, key=lambda category: -(category.first_time or 0))
 
     def label(self, channel: str) -> str:
@@ -101,7 +107,9 @@ class Floor:
     def named(self, alarm: Alarm) -> Alarm:
         """The alarm under the name that its category has now."""
         category = self.categories.get(alarm.category or "")
-        if category and category.origin == "formed" and category.name:
+        if category and category.merged_into:
+            category = self.categories.get(category.merged_into)
+        if category and category.origin != "built_in" and category.name:
             return replace(alarm, pattern=category.name)
         return alarm
 

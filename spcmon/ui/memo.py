@@ -23,11 +23,13 @@ class Memo:
     """However many watch, a question takes at most about a tenth of the server's time."""
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._slot: Callable[[Hashable], _Kept] = lru_cache(ANSWERS_KEPT)(lambda _: _Kept())
 
     def get(self, question: Hashable, work: Callable[[], Answer], seconds: float = 1.0) -> Answer:
         """Keeps an answer for `seconds` at least."""
-        kept = self._slot(question)
+        with self._lock:
+            kept = self._slot(question)
         with kept.lock:
             if time.monotonic() >= kept.expires:
                 began = time.thread_time()

@@ -23,7 +23,7 @@ def baseline(version, row, centre):
 
 
 def trace(figure, name):
-    return next(trace for trace in figure["data"] if trace["name"] == name)
+    return next(trace for trace in figure["data"] if trace.get("name") == name)
 
 
 @given(st.integers(0, 1000), st.integers(1, 40))
@@ -82,9 +82,17 @@ def test_an_episode_is_shaded_from_its_onset_and_a_users_name_stays_text():
     assert "&lt;a href='x'&gt;&#37;{y}" in figure["layout"]["annotations"][0]["text"]
 
 
-def test_bits_that_the_template_lacks_are_marked():
-    (cells,) = bits_figure(bytes([0b0111]), bytes([0b1101]))["data"]
-    assert cells["z"] == [[1, 0, 1, 1], [1, 1, 1, 0], [0, 2, 0, 0]]
+def test_a_feature_whose_bits_end_outside_the_template_is_marked():
+    def word(level):
+        ones = (1 << level) - 1
+        return ones | (0xFFFFFFFF ^ ones) << 32
+
+    window = np.array([word(5), word(20), word(9)], np.uint64).tobytes()
+    template = np.array([word(3) | word(8), word(10) & word(12)], np.uint64).tobytes()
+    figure = bits_figure(window, template)
+    assert trace(figure, "Template")["customdata"] == [[3, 8], [10, 12]]
+    assert trace(figure, "Window")["y"] == [5, 20, 9]
+    assert trace(figure, "Window")["marker"]["symbol"] == ["circle", "x", "circle"]
 
 
 def test_plotly_accepts_every_figure_even_an_empty_one():

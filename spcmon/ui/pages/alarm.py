@@ -115,7 +115,7 @@ def _window(view: View, stored: StoredAlarm) -> w.Node:
 
 
 def _earlier(view: View, stored: StoredAlarm) -> list[StoredAlarm]:
-    """Other alarms of its kind for which a cause or an action was recorded, this channel's first."""
+    """Other alarms of its kind that have a cause or an action on record, this channel's first."""
     alarm = stored.alarm
 
     def work() -> list[StoredAlarm]:
@@ -197,12 +197,15 @@ def _bits(view: View, stored: StoredAlarm) -> w.Node:
     alarm = stored.alarm
     if not alarm.bits:
         return None
-    words = "ART1 codes what the window shows as bits, and names it after the template that fits."
+    words = (
+        "ART1 codes each feature of the window as up to 32 bits, and gives it the name of the "
+        "template that spans them. For a pattern's own feature, fewer bits mean a better fit."
+    )
     if alarm.template and alarm.match is not None:
-        words += f" This template holds {alarm.match:.0%} of the window's bits."
+        words += f" The match is {alarm.match:.0%}."
     link = None
     if alarm.category in view.floor.categories:
         link = html.A("See the category", href=view.to("category", id=alarm.category))
     figure = bits_figure(alarm.bits, alarm.template, theme=view.theme)
     about = html.P([w.muted(words), " ", link], id="bits-words")
-    return w.card("Why it has this name", about, w.graph("bits", figure, "short"))
+    return w.card("Why it has this name", about, w.graph("bits", figure, "medium-height"))

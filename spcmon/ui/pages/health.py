@@ -100,6 +100,7 @@ def _figure(name: str, number: str, meaning: str, abnormal: bool) -> w.Node:
 
 def _sources(view: View) -> w.Node:
     def cells(source: SourceHealth) -> Sequence[w.Node]:
+        state: w.Node
         if source.connected:
             state = w.status("normal", "Catching up" if source.behind else "Connected")
         else:

@@ -1,0 +1,94 @@
+"""A real monitor on a temporary store, and ways to look at its dashboard."""
+
+import json
+from contextlib import contextmanager
+
+import numpy as np
+
+from spcmon.config.plant import Config
+from spcmon.records import SECOND, Batch
+from spcmon.runtime.monitor import Monitor
+from spcmon.sources.protocol import now
+from spcmon.ui.app import create_app
+from spcmon.ui.view import Site
+from tests.servers import free_port
+
+PASSWORD = "correct horse"
+BASELINE = 200
+
+
+class Plant:
+    """Each channel reads about 10 with a standard deviation of 1, ten times a second."""
+
+    def __init__(self, monitor):
+        self.monitor, self.config, self.reader = monitor, monitor.config, monitor.reader
+        self._random, self._began, self._rows = np.random.default_rng(5), now() - 900 * SECOND, {}
+
+    def send(self, channel, values, good=True):
+        first, count = self._rows.get(channel, 0), len(values)
+        self._rows[channel] = first + count
+        times = self._began + np.arange(first, first + count) * SECOND // 10
+        columns = np.zeros(count, np.int32), times, np.asarray(values, float), np.full(count, good)
+        self.monitor.submit(Batch((channel,), *columns, source="test"), wait=True)
+
+    def noise(self, count):
+        return 10 + self._random.standard_normal(count)
+
+    def healthy(self, *channels):
+        for channel in channels:
+            self.send(channel, self.noise(BASELINE + 50))
+
+    def shifted(self, channel):
+        """Gives a new channel a standing alarm, and returns that."""
+        self.healthy(channel)
+        self.send(channel, self.noise(40) + 6)
+        return self.alarm(channel)
+
+    def alarm(self, channel, detector="art1"):
+        return next(s for s in self.reader.alarms(channel=channel) if s.alarm.detector == detector)
+
+    def client(self):
+        return create_app(Site(self.config, self.reader)).server.test_client()
+
+
+@contextmanager
+def running_plant(folder, dashboard=None, **settings):
+    usual = {
+        "store": folder / "plant.db",
+        "min_free_disk": 0,
+        "defaults": {"baseline": BASELINE, "stale_after": "1h", "budget": 1e7},
+        "dashboard": {"port": free_port()} | (dashboard or {}),
+    }
+    config = Config.model_validate(usual | settings)
+    with Monitor(config) as monitor, monitor.running():
+        plant = Plant(monitor)
+        plant.send("first", plant.noise(1))
+        yield plant
+
+
+def _callback(client, asked, answered, data, home, **request):
+    body = {
+        "output": f"{answered}.data",
+        "outputs": {"id": answered, "property": "data"},
+        "inputs": [{"id": asked, "property": "data", "value": data}],
+        "changedPropIds": [f"{asked}.data"],
+    }
+    response = client.post(f"{home}_dash-update-component", json=body, **request)
+    return response.json["response"][answered]["data"] if response.is_json else response.status_code
+
+
+def order(client, act, request=None, **fields):
+    """What the page is told, or the HTTP status of a refusal."""
+    return _callback(
+        client, "order", "outcome", {"act": act, "fields": fields}, "/", **request or {}
+    )
+
+
+def look(client, url, held=None, home="/"):
+    question = {"url": url, "theme": "light", "scale": 1, "held": held or {}}
+    return _callback(client, "question", "answer", question, home)
+
+
+def shown(client, url):
+    """All that a page holds, as text to search."""
+    return json.dumps(look(client, url)["changes"], ensure_ascii=False)

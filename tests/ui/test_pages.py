@@ -1,0 +1,139 @@
+import io
+from urllib.parse import urlencode
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from spcmon.ui.clock import Clock
+from tests.ui.rig import look, order, running_plant, shown
+
+LINES = {"Press": {"channels": ["press/*"]}, "Oven": {"channels": ["oven/*"]}}
+
+
+@pytest.fixture(scope="module")
+def plant(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    with running_plant(folder, lines=LINES, timezone="Asia/Tokyo") as plant:
+        yield plant
+
+
+@pytest.fixture(scope="module")
+def client(plant):
+    return plant.client()
+
+
+def span_of(plant, channel, first, last):
+    times = plant.reader.samples(channel, first, last, by="row").time.tolist()
+    clock = Clock(plant.config.zone)
+    return {"channel": channel, "start": clock.iso(times[0]), "end": clock.iso(times[-1])}
+
+
+def test_a_page_that_has_not_changed_is_not_sent_again(plant, client):
+    plant.healthy("quiet")
+    first = look(client, "/?q=quiet")
+    assert list(first["changes"]) == ["root"]
+    assert look(client, "/?q=quiet", first["held"])["changes"] == {}
+
+
+@pytest.mark.parametrize(
+    "page", ["", "andon", "channel", "alarms", "alarm", "category", "health", "x"]
+)
+@pytest.mark.parametrize("junk", ["", "-1", "9" * 30, "0001-01-01", "\0<b>"])
+def test_a_mistyped_url_still_gives_a_page(plant, client, page, junk):
+    query = dict.fromkeys(["id", "page", "from", "to", "window", "line", "show", "q"], junk)
+    query |= {"name": "first", "do": "rebaseline"}
+    assert look(client, f"/{page}?{urlencode(query)}")["title"]
+
+
+def test_the_worst_channel_comes_first_and_bad_data_never_reads_as_normal(plant, client):
+    plant.healthy("oven/a", "oven/b")
+    plant.shifted("oven/c")
+    plant.send("oven/b", np.full(30, 5.0), good=False)
+    listed = client.get("/api/channels?line=Oven").json["channels"]
+    conditions = {c["name"]: (c["condition"], c["value"] is None) for c in listed}
+    assert conditions == {
+        "oven/a": ("Normal", False),
+        "oven/b": ("Bad data", True),
+        "oven/c": ("Shift up", False),
+    }
+    assert listed[-1]["name"] == "oven/a"
+
+
+def test_alarms_that_begin_together_on_a_line_are_one_event_with_the_first_out_on_top(
+    plant, client
+):
+    ids = [plant.shifted(f"press/{name}").id for name in "bac"]
+    page = shown(client, "/alarms")
+    assert '"channel": "press/b +2"' in page and f'"alarms": {ids}' in page
+
+
+def test_acknowledging_a_data_alarm_leaves_the_process_alarm_waiting(plant, client):
+    plant.shifted("both")
+    plant.send("both", np.full(30, 5.0), good=False)
+    order(client, "acknowledge", alarms=[plant.alarm("both", "data").id])
+    assert plant.alarm("both", "data").state == "acknowledged"
+    assert "unacknowledged" in plant.alarm("both").state
+
+
+def test_a_shelf_needs_a_reason_is_listed_and_gives_the_alarm_back(plant, client):
+    stored = plant.shifted("shelved")
+    assert order(client, "shelve", alarm=stored.id, minutes="60", reason=" ")["failed"]
+    assert not order(client, "shelve", alarm=stored.id, minutes="60", reason="new gauge")["failed"]
+    assert "new gauge" in shown(client, "/alarms?show=hidden")
+    order(client, "unshelve", channel="shelved", detector="art1")
+    assert plant.alarm("shelved").state == "unacknowledged"
+
+
+def test_one_click_accepts_the_new_level_of_many_channels(plant, client):
+    names = ["setpoint 1", "setpoint 2"]
+    assert not order(client, "accept", alarms=[plant.shifted(name).id for name in names])["failed"]
+    for name in names:
+        plant.send(name, plant.noise(250) + 6)
+        assert plant.reader.baselines(name)[-1].centre == pytest.approx(16, abs=0.4)
+        assert plant.reader.alarms(channel=name, open_only=True) == []
+
+
+def test_a_baseline_from_a_span_has_its_mean_and_is_learned_until_approved(plant, client):
+    plant.healthy("rebased")
+    values = plant.noise(100) + 20
+    plant.send("rebased", values)
+    too_short = order(client, "rebaseline", reason="new die", **span_of(plant, "rebased", 250, 253))
+    assert "4 good samples" in too_short["text"]
+    order(client, "rebaseline", reason="new die", **span_of(plant, "rebased", 250, 349))
+    plant.send("rebased", plant.noise(5) + 20)
+    baseline = plant.reader.baselines("rebased")[-1]
+    assert baseline.centre == pytest.approx(values.mean(), abs=0.05)
+    assert "not yet approved" in shown(client, "/channel?name=rebased")
+    assert order(client, "approve", channel="rebased", version=baseline.version - 1)["failed"]
+    order(client, "approve", channel="rebased", version=baseline.version)
+    assert "Approved by local" in shown(client, "/channel?name=rebased")
+
+
+def test_an_alarm_shows_what_was_done_the_last_time(plant, client):
+    earlier = plant.shifted("again")
+    order(client, "record", alarm=earlier.id, cause="Wet granulate", action="Dried the hopper")
+    plant.send("again", plant.noise(300))
+    plant.send("again", plant.noise(40) + 6)
+    assert plant.alarm("again").id != earlier.id
+    assert "Dried the hopper" in shown(client, f"/alarm?id={plant.alarm('again').id}")
+
+
+def test_the_export_follows_the_search_and_runs_no_formula(plant, client):
+    stored = plant.shifted("exported")
+    order(client, "record", alarm=stored.id, cause="=1+1", action="")
+    table = pd.read_csv(io.BytesIO(client.get("/alarms.csv?show=history&q=exported").data))
+    assert table[["channel", "pattern", "cause"]].values.tolist() == [
+        ["exported", "shift_up", "'=1+1"]
+    ]
+
+
+def test_the_api_gives_times_in_the_plants_zone_and_names_a_wrong_parameter(plant, client):
+    stored = plant.shifted("asked")
+    (alarm,) = client.get("/api/alarms?channel=asked&open=true").json["alarms"]
+    assert alarm["time"].endswith("+09:00")
+    assert pd.Timestamp(alarm["time"]).value // 1000 == stored.alarm.time
+    for wrong in ("limit=0", "start=yesterday", "colour=red"):
+        response = client.get(f"/api/alarms?{wrong}")
+        assert response.status_code == 400 and wrong.split("=")[0] in response.json["error"]
+    assert client.post("/api/alarms").status_code == 405

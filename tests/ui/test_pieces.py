@@ -1,0 +1,84 @@
+from concurrent.futures import ThreadPoolExecutor
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from dash import html
+
+from spcmon.records import SECOND, Alarm
+from spcmon.store.entries import StoredAlarm
+from spcmon.ui.changes import changes
+from spcmon.ui.clock import HOUR, MINUTE, Clock
+from spcmon.ui.events import events
+from spcmon.ui.memo import Memo
+from spcmon.ui.performance import INTERVAL, measure
+from spcmon.ui.widgets import spark_path
+
+
+def active(id_, second, line="A", priority="medium", state="unacknowledged"):
+    alarm = Alarm(f"channel {id_}", "art1", 0, second * SECOND, 0, None, "cycle", "")
+    return StoredAlarm(id_, alarm, state, None, priority, "", line, "", "", 0)
+
+
+def ids(alarms):
+    return [[stored.id for stored in event.alarms] for event in events(alarms)]
+
+
+def test_only_the_innermost_part_that_changed_is_sent():
+    def page(title, value):
+        return html.Div([html.H1(title), html.Div(html.B(value, id="value"), id="box")], id="root")
+
+    _, held = changes(page("Bore", 1), {})
+    assert changes(page("Bore", 2), held)[0] == {"value": {"children": 2}}
+    assert list(changes(page("Depth", 2), held)[0]) == ["root"]
+
+
+def test_three_channels_of_one_line_within_thirty_seconds_are_one_event():
+    alarms = [active(1, 10), active(2, 0), active(3, 30), active(4, 31), active(5, 5, line="B")]
+    assert ids(alarms) == [[5], [4], [2, 1, 3]]
+    assert ids([active(i, 0, line="") for i in (1, 2, 3)]) == [[3], [2], [1]]
+
+
+def test_an_unacknowledged_alarm_comes_before_an_acknowledged_one_and_then_priority_decides():
+    alarms = [
+        active(1, 0, priority="critical", state="acknowledged"),
+        active(2, 100, priority="high"),
+        active(3, 200, priority="low"),
+    ]
+    assert ids(alarms) == [[2], [3], [1]]
+
+
+def test_a_flood_begins_above_ten_alarms_and_lasts_until_there_are_fewer_than_five():
+    counts = [10, 11, 5, 12, 4, 11, 0]
+    raised = [
+        (i * INTERVAL + n, (f"{i} {n}", "art1")) for i, c in enumerate(counts) for n in range(c)
+    ]
+    measured = measure(raised, 0, 7 * INTERVAL - 1)
+    assert (measured.counts.tolist(), measured.floods, measured.chattering) == (counts, 2, [])
+
+
+def test_three_annunciations_in_a_minute_are_chatter_and_three_in_longer_are_not():
+    quick, slow = ("quick", "art1"), ("slow", "art1")
+    raised = [(s * SECOND, quick) for s in (0, 30, 60, 900)] + [
+        (s * SECOND, slow) for s in (0, 30, 61)
+    ]
+    measured = measure(raised, 0, HOUR)
+    assert (measured.chattering, measured.most_frequent) == ([quick], [(quick, 4), (slow, 3)])
+
+
+def test_a_span_in_the_repeated_hour_covers_both_passings():
+    start, end = Clock(ZoneInfo("Europe/Berlin")).span("2026-10-25 02:58", "2026-10-25 02:01")
+    assert end - start == 3 * MINUTE
+
+
+def test_a_sparkline_breaks_at_a_bad_value():
+    assert spark_path([0, 1, np.nan, 2, 2]) == "M0.0 100h0L25.0 50M75.0 0h0L100.0 0"
+
+
+def test_viewers_who_ask_at_once_share_one_answer():
+    memo, worked = Memo(), []
+
+    def ask(_):
+        return memo.get("question", lambda: worked.append(1) or len(worked), seconds=3600)
+
+    with ThreadPoolExecutor(8) as viewers:
+        assert set(viewers.map(ask, range(40))) == {1}

@@ -1,0 +1,42 @@
+import pytest
+
+from spcmon.ui.screens import load_screens
+from tests.ui.rig import running_plant, shown
+
+
+def errors_of(folder):
+    with pytest.raises(ExceptionGroup) as failure:
+        load_screens(folder)
+    return [str(error).removeprefix(str(folder))[1:] for error in failure.value.exceptions]
+
+
+def test_a_plant_adds_a_screen_of_chosen_channels_without_python(tmp_path):
+    (tmp_path / "ovens.yaml").write_text(
+        "title: Ovens\npanels:\n  - {type: tiles, channels: ['oven/*']}\n  - type: chart\n"
+    )
+    with running_plant(tmp_path, {"screens": tmp_path}) as plant:
+        plant.healthy("oven/zone 1", "press/force")
+        page = shown(plant.client(), "/ovens")
+    assert '"name": "oven/zone 1"' in page and '"name": "press/force"' not in page
+
+
+def test_a_plants_screen_replaces_the_shipped_one_of_its_name(tmp_path):
+    (tmp_path / "station.yml").write_text("title: Cell\norder: 1\npanels: [{type: alarms}]")
+    assert [screen.title for screen in load_screens(tmp_path).values()] == [
+        "Cell",
+        "Overview",
+        "Andon",
+    ]
+
+
+def test_every_error_in_every_screen_is_given_with_its_line(tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        "title: A\npanels:\n  - type: tyles\n  - {type: tiles, most: 0}\n"
+    )
+    (tmp_path / "b.yaml").write_text("title: B\nwal: true\npanels: [{type: andon}]\n")
+    (tmp_path / "health.yaml").write_text("title: C\npanels: [{type: andon}]\n")
+    (tmp_path / "void.yaml").write_text("")
+    errors = errors_of(tmp_path)
+    places = [error.split(": ")[0] for error in errors]
+    assert places == ["a.yaml:3", "a.yaml:4", "b.yaml:2", "health.yaml", "void.yaml:1"]
+    assert "tiles" in errors[0]
