@@ -71,6 +71,8 @@ def _syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> In
     remedy = "check the indentation and brackets, and put text that holds : # or * in quotes"
     if b"\t" in text:
         remedy = "use spaces, not tabs"
+    elif "\xa0".encode() in content:
+        remedy = "replace the no-break spaces, which come with pasted text, by plain ones"
     elif b"${" in text:
         remedy = 'between { } or [ ], put "${NAME}" in quotes'
     elif "escape" in str(error.problem) or "hexdecimal" in str(error.problem):

@@ -13,7 +13,8 @@ from spcmon.config.inheritance import Keys, Problem, suggestion
 from spcmon.config.messages import explain
 from spcmon.config.plant import Config
 from spcmon.errors import InputError
-from spcmon.patterns.model import Model
+from spcmon.notify.settings import Broker
+from spcmon.sources.settings import MqttSettings, SourceSettings
 
 MAX_ERRORS = 100
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^{}]*))?\}")
@@ -116,14 +117,31 @@ def _across_sections(config: Config) -> Iterator[Problem]:
                 remedy = suggestion(name, known, f"add it under {kind}s, or remove it")
                 keys = ("notifications", route.name, f"{kind}s")
                 yield Problem(keys, f'there is no {kind} "{name}"', remedy)
+    for route in config.notifications:
+        if route.mqtt and any(_hears(source, route.mqtt) for source in config.sources):
+            problem = "a source subscribes to this topic, so alarms would come back as samples"
+            keys = ("notifications", route.name, "mqtt")
+            yield Problem(keys, problem, "publish to a topic outside the source's topics")
     if config.model:
+        from spcmon.patterns.model import Model  # slow to import
+
         try:
             Model.read(config.model)
         except InputError as error:
             yield Problem(("model",), f"{error.place}: {error.problem}", error.remedy)
-        except OSError as error:
-            problem = f"{config.model} cannot be read ({error.strerror})"
-            yield Problem(("model",), problem, "make one with spcmon teach")
+
+
+def _hears(source: SourceSettings, broker: Broker) -> bool:
+    from paho.mqtt.client import topic_matches_sub  # slow to import
+
+    address = _address(broker.host), broker.port or (8883 if broker.encrypted else 1883)
+    if not isinstance(source, MqttSettings) or (_address(source.host), source.tcp_port) != address:
+        return False
+    return any(topic_matches_sub(topics, broker.topic) for topics in source.topics)
+
+
+def _address(host: str) -> str:
+    return "127.0.0.1" if host.lower() == "localhost" else host.lower()
 
 
 def _placed(problem: Problem, root: Node, path: Path) -> InputError:

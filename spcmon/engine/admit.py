@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from spcmon.compiled import kernel
+from spcmon.compiled import inline, kernel
 from spcmon.records import NO_TIME, SECOND, Flags, Floats, Indexes, Ints
 
+# Its size is a multiple of 8: padding would be saved with whatever it happened to hold.
 ROW = np.dtype(
     [
         # From the settings and the tags.
@@ -32,6 +33,7 @@ ROW = np.dtype(
         ("heard", "<i8"),  # the clock when the latest sample came
         ("pause", "<f8"),  # the longest recent wait for a sample
         # Faults.
+        ("bad_row", "<i8"),  # the count of rows when the latest was not usable
         ("worst", "<f8"),  # the value furthest out of specification in this episode
         ("reading", "<f8"),  # a tag's, with text as a number that stands for it
         # The resampling period that is being filled.
@@ -45,7 +47,7 @@ ROW = np.dtype(
         ("clear_after", "<i4"),
         ("bad", "<i4"),  # good samples still needed to end the episode of bad data
         ("outside", "<i4"),  # and samples within specification
-        ("spare", "<i4"),  # fills the row, as padding would be saved with whatever it held
+        ("relapses", "<i4"),  # episodes of bad data in quick succession
         ("side", "i1"),  # of the specification: 1 above, -1 below
         ("doubt", "i1"),  # samples for which the latest leap may yet prove a wrong timestamp
         ("ahead", "i1"),  # timestamps from the future in a row
@@ -80,6 +82,8 @@ NEW_CLOCK = 3  # so many timestamps from the future in a row are a clock that wa
 LEAST_GAP = 600 * SECOND  # no shorter gap breaks a window
 LEAST_SILENCE = 30 * SECOND
 FIRST_SILENCE = 900 * SECOND  # until the channel's pace is known
+RELAPSE = 50  # bad data that returns within so many off-delays is a relapse
+MOST_RELAPSES = 8  # each after the first doubles the off-delay
 PERIODIC = 10  # a tag that repeats its reading this often does not report only on change
 
 
@@ -95,14 +99,14 @@ def patience(row: Row) -> float:
     return float(max(LEAST_SILENCE, 5 * row.interval, 2 * row.pause))
 
 
-@kernel
+@inline
 def _summer_time_ends(row: Row, time: int) -> bool:
     """Whether local times in no stated zone step from the end of an hour back to its start."""
     slack = 2 * row.interval
     return bool(time % HOUR < slack <= HOUR / 2 and HOUR - slack < row.time - time < HOUR)
 
 
-@kernel
+@inline
 def _refusal(row: Row, time: int, value: float, clock: int, checks: int) -> int:
     """Why a sample is turned away for its timestamp, or 0."""
     if clock != NO_TIME and time > clock + CLOCK_SKEW:
@@ -122,7 +126,7 @@ def _refusal(row: Row, time: int, value: float, clock: int, checks: int) -> int:
     return 0 if leap_was_wrong or clock_was_fast or _summer_time_ends(row, time) else LATE
 
 
-@kernel
+@inline
 def _follows_gap(row: Row, time: int) -> bool:
     """Learns the channel's pace, and says whether this step is far beyond it."""
     if time == NO_TIME or time == row.time:
@@ -149,7 +153,7 @@ def _follows_gap(row: Row, time: int) -> bool:
     return bool(gap and not row.on_change)
 
 
-@kernel
+@inline
 def _hear(row: Row, clock: int, listening_since: int) -> None:
     """Learns how long the channel pauses. One outage can only double its patience."""
     if clock == row.heard:
@@ -160,7 +164,7 @@ def _hear(row: Row, clock: int, listening_since: int) -> None:
     row.heard = clock
 
 
-@kernel
+@inline
 def _tag_changes(row: Row, reading: float, good: bool) -> bool:
     if good and reading != reading:
         return False  # an empty cell is no news
@@ -175,11 +179,20 @@ def _tag_changes(row: Row, reading: float, good: bool) -> bool:
     return False
 
 
-@kernel
+@inline
+def _off_delay(row: Row) -> int:
+    return int(row.clear_after << max(row.relapses - 1, 0))
+
+
+@inline
 def _quality_changes(row: Row, usable: bool) -> bool:
+    """Bad data that keeps coming back takes ever longer to clear, so that it does not chatter."""
     if not usable:
         begins = bool(row.bad == 0)
-        row.bad = row.clear_after
+        if begins:
+            soon = row.bad_row > 0 and row.rows - row.bad_row < RELAPSE * _off_delay(row)
+            row.relapses = min(row.relapses + 1, MOST_RELAPSES) if soon else 0
+        row.bad, row.bad_row = _off_delay(row), row.rows
         return begins
     if row.bad > 0:
         row.bad -= 1
@@ -187,7 +200,7 @@ def _quality_changes(row: Row, usable: bool) -> bool:
     return False
 
 
-@kernel
+@inline
 def _conformity_changes(row: Row, value: float) -> bool:
     side = 1 if value > row.spec_high else -1 if value < row.spec_low else 0
     if side != 0:
@@ -204,7 +217,7 @@ def _conformity_changes(row: Row, value: float) -> bool:
     return False
 
 
-@kernel
+@inline
 def _hold_changes(row: Row, time: int) -> bool:
     if row.settling and (time >= row.settled_at or time == NO_TIME):
         row.settling = False
@@ -295,7 +308,7 @@ def admit(
     return FINISHED, end, count
 
 
-@kernel
+@inline
 def _resample(row: Row, number: int, time: int, value: float) -> tuple[bool, int, int, float]:
     """Whether this sample opens a new period, and the last row, time and mean of the old one."""
     bucket = time // row.period

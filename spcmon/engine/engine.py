@@ -6,7 +6,6 @@ wherever the engine is saved and restored.
 
 import struct
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,18 @@ import numpy as np
 from spcmon.alarms.annunciator import Annunciator, RefusedError
 from spcmon.alarms.lifecycle import AlarmCommand, Priority
 from spcmon.engine.admit import ROW
-from spcmon.engine.channels import Channel, Channels
-from spcmon.engine.inputs import Condition, Input, NewModel, Rebaseline, Resume, from_json, to_json
+from spcmon.engine.channels import LARGEST, Channel, Channels
+from spcmon.engine.inputs import (
+    Condition,
+    Input,
+    NewModel,
+    Rebaseline,
+    Resume,
+    ReviewCategory,
+    Teach,
+    from_json,
+    to_json,
+)
 from spcmon.engine.intake import Intake
 from spcmon.engine.settings import FEWEST, Settings
 from spcmon.engine.silence import Silence, Subjects
@@ -32,8 +41,10 @@ from spcmon.engine.step import Step
 from spcmon.engine.tracks import Tracks
 from spcmon.engine.work import Work
 from spcmon.errors import InputError
-from spcmon.patterns.model import Model
+from spcmon.patterns.model import Model, check_name
+from spcmon.patterns.recogniser import Findings
 from spcmon.patterns.settings import Earlier, Given
+from spcmon.patterns.teaching import Example
 from spcmon.records import Batch, Category, Tick
 
 DETECTORS = ("art1", "data", "specification")
@@ -51,6 +62,7 @@ class Engine:
         self._intake = Intake(self._channels, self._silence)
         self._annunciator = Annunciator()
         self._expecting = False
+        self._saved_settings: tuple[Settings, bytes] | None = None
 
     @property
     def settings(self) -> Settings:
@@ -61,13 +73,17 @@ class Engine:
         return self._tracks.recogniser.categories
 
     @property
+    def model(self) -> Model:
+        """The taught and formed categories as they stand."""
+        return self._tracks.recogniser.model
+
+    @property
     def stages(self) -> tuple[Callable[[Any], Any], ...]:
         """Each takes what the one before returns. An input passes them all before the next."""
         return self.admit, self.watch, self.name, self.alarm
 
     def feed(self, item: Input) -> Step:
-        step: Step = reduce(lambda carried, stage: stage(carried), self.stages, item)  # type: ignore[assignment]
-        return step
+        return self.alarm(self.name(self.watch(self.admit(item))))
 
     def admit(self, item: Input) -> Work:
         """Gives samples their rows, checks order and quality, and follows the tags."""
@@ -99,14 +115,15 @@ class Engine:
         step = work.step
         step.alarms = work.ordered_events()
         step.baselines = [baseline for _, baseline in work.findings.baselines]
-        step.categories += [category for _, category in work.findings.categories]
+        step.categories = [category for _, category in work.findings.categories]
         for event in step.alarms:
             if event.change != "revised":
                 name = event.alarm.channel
                 cause = self.settings.of(name).suppressed_by
                 step.transitions += self._annunciator.follow(event, self.priority(name), cause)
-        for transition in step.transitions:
-            if channel := self._channels.by_name.get(transition.channel):
+        touched = {event.alarm.channel for event in step.alarms}
+        for name in touched.union(transition.channel for transition in step.transitions):
+            if channel := self._channels.by_name.get(name):
                 self._channels.table["changed"][channel.index] = True
         return step
 
@@ -134,9 +151,9 @@ class Engine:
                 self._rebaseline(item, work)
             case Settings():
                 self._reload(item, work)
-            case NewModel(text):
-                self._tracks.use(Model.from_json(text))
-                work.step.categories += self.categories
+            case NewModel() | ReviewCategory() | Teach():
+                work.findings = self._change_categories(item)
+                self._channels.table["changed"] = True  # any standing alarm may be renamed
             case _:
                 raise TypeError(f"the engine takes no {type(item).__name__}")
 
@@ -161,6 +178,21 @@ class Engine:
         for channel in channels:
             self._channels.rebaseline(channel, command.baseline, work)
 
+    def _change_categories(self, command: NewModel | ReviewCategory | Teach) -> Findings:
+        recogniser = self._tracks.recogniser
+        if isinstance(command, NewModel):
+            return recogniser.use(Model.from_json(command.text))
+        if isinstance(command, ReviewCategory):
+            return recogniser.review(command.review)
+        stretch = (*command.lead_in, *command.values)
+        if not (_is_usable(Earlier(command.baseline)) and command.values and _finite(stretch)):
+            raise RefusedError(f"teaching needs good values, and {FEWEST} more as a baseline")
+        parts = (
+            np.array(part, float) for part in (command.baseline, command.lead_in, command.values)
+        )
+        name = check_name(command.name, command.channel)
+        return recogniser.teach(Example(name, command.channel, *parts))
+
     def _reload(self, settings: Settings, work: Work) -> None:
         gone = set(self.settings.sources) - set(settings.sources)
         self._channels.reload(settings, work)
@@ -175,15 +207,20 @@ class Engine:
         changed[:] = False
         names = {subject.latch.channel for subject in subjects.by_name.values()}
         lamps = [lamp for name in sorted(names) for lamp in self._annunciator.lamps(name)]
-        model = self._tracks.model
         shared = (
             SHARED_HEAD.dump_json(SharedHead(channels.clock, subjects, lamps)),
-            to_json(self.settings).encode(),
-            model.to_json().encode() if model else b"",
+            self._settings_json,
             self._tracks.recogniser.save_shared(),
         )
         saved = (channels.all[index] for index in indexes)
         return Snapshot(pack(shared), {c.name: self._save_channel(c) for c in saved})
+
+    @property
+    def _settings_json(self) -> bytes:
+        """Kept, as that of a large plant takes longer to write than a whole step does."""
+        if self._saved_settings is None or self._saved_settings[0] is not self.settings:
+            self._saved_settings = self.settings, to_json(self.settings).encode()
+        return self._saved_settings[1]
 
     def _save_channel(self, channel: Channel) -> bytes:
         row, numbers = self._channels.row(channel), channel.tracks.values()
@@ -211,11 +248,10 @@ class Engine:
         return engine
 
     def _restore_shared(self, blob: bytes) -> None:
-        head_json, settings_json, model_json, recogniser = unpack(blob)
+        head_json, settings_json, recogniser = unpack(blob)
         head, settings = SHARED_HEAD.validate_json(head_json), from_json(settings_json)
         assert isinstance(settings, Settings)
-        model = Model.from_json(model_json.decode()) if model_json else None
-        self._assemble(settings, Tracks(model, settings.timezone, recogniser), head.subjects)
+        self._assemble(settings, Tracks(None, settings.timezone, recogniser), head.subjects)
         self._channels.clock = head.clock
         for lamp in head.lamps:
             self._annunciator.keep(lamp)
@@ -236,11 +272,15 @@ class Engine:
             self._annunciator.keep(lamp)
 
 
+def _finite(values: tuple[float, ...]) -> bool:
+    return bool((np.abs(values) <= LARGEST).all())
+
+
 def _is_usable(baseline: int | Given | Earlier | None) -> bool:
     match baseline:
         case Given(centre, sigma):
-            return bool(np.isfinite([centre, sigma]).all() and sigma > 0)
+            return _finite((centre, sigma)) and sigma > 0
         case Earlier(values):
-            return len(values) >= FEWEST and bool(np.isfinite(values).all())
+            return len(values) >= FEWEST and _finite(values)
         case _:
             return baseline is None or baseline >= FEWEST

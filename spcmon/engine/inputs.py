@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from spcmon.alarms.lifecycle import AlarmCommand, Priority
 from spcmon.engine.settings import Settings
+from spcmon.patterns.review import Review
 from spcmon.patterns.settings import Earlier, Given
 from spcmon.records import Batch, Tick
 
@@ -53,7 +54,31 @@ class NewModel:
     text: str
 
 
-Command: TypeAlias = AlarmCommand | Rebaseline
+@dataclass(frozen=True)
+class ReviewCategory:
+    """An engineer's decision about a category."""
+
+    review: Review
+    who: str
+    time: int
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Teach:
+    """Names the pattern in a stretch of one channel's good values."""
+
+    name: str
+    channel: str
+    baseline: tuple[float, ...]  # values from when the channel was in control
+    lead_in: tuple[float, ...]  # those just before the stretch
+    values: tuple[float, ...]
+    who: str
+    time: int
+    why: str = ""
+
+
+Command: TypeAlias = AlarmCommand | Rebaseline | ReviewCategory | Teach
 Entry: TypeAlias = Tick | Resume | Condition | Command | Settings | NewModel
 Input: TypeAlias = Batch | Entry
 

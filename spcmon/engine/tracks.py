@@ -19,7 +19,7 @@ class Tracks:
     """Changes wait for `catch_up`, so that the breaks which go with them are seen first."""
 
     def __init__(self, model: Model | None, timezone: str, saved: bytes | None = None) -> None:
-        self.model, self._timezone = model, timezone
+        self._timezone = timezone
         self.recogniser = Recogniser(model, ZoneInfo(timezone), saved)
         self._tracks: dict[int, Track] = {}
         self._restarts: list[int] = []
@@ -32,10 +32,6 @@ class Tracks:
         number = self.recogniser.open(track.channel, track.context, track.watch, saved)
         self._tracks[number] = track
         return number
-
-    def use(self, model: Model) -> None:
-        self.model = model
-        self.recogniser.use(model)
 
     def restart(self, number: int, watch: Watch) -> None:
         """Starts the track's next baseline."""
@@ -57,6 +53,6 @@ class Tracks:
         self._restarts.clear()
         if self._outdated:
             old, self._outdated = self.recogniser, False
-            self.recogniser = Recogniser(self.model, ZoneInfo(self._timezone), old.save_shared())
+            self.recogniser = Recogniser(None, ZoneInfo(self._timezone), old.save_shared())
             for number, track in list(self._tracks.items()):
                 self.open(track, old.save_track(number))

@@ -111,10 +111,10 @@ def test_an_alarm_is_suppressed_with_its_cause_and_sounds_if_it_outlasts_it():
 
 
 def test_state_does_not_grow_when_nobody_acknowledges():
-    plant = Plant(calm(valid=Limits(0, 10), clear_after=1))
+    plant = Plant(SPEC)
     sizes = []
     for _ in range(2):
         plant.run("bore", [11.0, 5.0] * 1000)
         sizes.append(len(plant.engine.save().channels["bore"]))
-    assert len(plant.alarms("data")) == 2000
+    assert len(plant.alarms("specification")) == 2000
     assert sizes[1] < sizes[0] + 200

@@ -64,6 +64,11 @@ def test_every_error_is_reported_at_once_with_its_line_and_a_remedy(errors):
         ("channels: {a: {spec: [0, 500], valid: [0, 400]}}", "outside the valid range"),
         ("{channels: [a], lines: {One: {channels: [a]}}}", "also listed"),
         ("sources: [{type: stdin}, {type: stdin}]", "its own name"),
+        ("name:\xa0a\nstore: a.db", "no-break spaces"),
+        (
+            "{sources: [{type: mqtt, topics: '#'}], notifications: [{name: a, mqtt: {}}]}",
+            "come back as samples",
+        ),
         ("model: none.json", "none.json"),
     ],
 )

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from spcmon.engine.engine import Engine
-from spcmon.engine.inputs import NewModel, Rebaseline
+from spcmon.engine.inputs import NewModel, Rebaseline, ReviewCategory, Teach, from_json, to_json
 from spcmon.engine.settings import Limits, Settings
 from spcmon.engine.snapshot import Snapshot
 from spcmon.errors import InputError
+from spcmon.patterns.review import Review
 from spcmon.patterns.settings import Earlier, Given, Watch
 from tests.engine.plant import Plant, at, calm, noise
 
@@ -60,12 +61,39 @@ def test_a_new_baseline_accepts_the_new_level_and_survives_a_restart_and_reload(
         Rebaseline(("bore",), "engineer", 0, baseline=Given(1, 0)),
         Rebaseline(("bore",), "engineer", 0, baseline=Earlier((1.0, 2.0))),
         NewModel("not a model"),
+        ReviewCategory(Review("name", "c-unknown", "chatter"), "engineer", 0),
+        Teach("chatter", "bore", (1.0,), (), (5.0,), "engineer", 0),
     ],
 )
 def test_a_command_that_cannot_be_obeyed_is_refused_whole(shifted, command):
     before = shifted.engine.save()
     assert shifted.feed(command).refusal
     assert shifted.engine.save() == before
+
+
+def test_a_taught_pattern_is_recognised_after_a_restart_under_its_reviewed_name():
+    def sawtooth(seed):
+        return tuple((np.array(noise(120, seed=seed)) + np.arange(120) % 12).tolist())
+
+    plant = Plant()
+    plant.run("bore", noise(300))
+    for seed in range(5):
+        lesson = Teach("saw", "bore", tuple(noise(200)), (), sawtooth(seed), "engineer", 0)
+        plant.feed(from_json(to_json(lesson)))
+    plant.feed(from_json(to_json(ReviewCategory(Review("name", "saw", "ratchet"), "engineer", 0))))
+    plant.restart()
+    plant.run("bore", sawtooth(9))
+    assert [alarm.pattern for alarm in plant.alarms()] == ["ratchet"]
+
+
+def test_a_reload_applies_a_new_smallest_effect_to_the_baseline_in_use():
+    plant = Plant()
+    plant.run("bore", noise(300))
+    plant.feed(Settings(calm(watch=Watch(200, 1e8, min_effect=6))))
+    plant.run("bore", noise(100, 3, seed=1))
+    assert plant.alarms() == []
+    plant.run("bore", noise(50, 12, seed=2))
+    assert len(plant.alarms("art1")) == 1
 
 
 def test_only_channels_that_changed_are_saved_again(shifted):

@@ -50,6 +50,15 @@ def test_bad_values_that_come_and_go_are_one_episode():
     assert plant.spans() == [("bore", "missing", 1, None)]
 
 
+def test_scattered_empty_cells_do_not_chatter_and_a_later_fault_clears_promptly():
+    plant, values = Plant(), np.array(noise(30_000))
+    values[50:10_000:100] = values[25_000] = np.nan
+    plant.run("bore", values.tolist())
+    *scattered, later = plant.alarms("data")
+    assert len(scattered) < 10
+    assert (later.row, later.end_row) == (25_000, 25_004)
+
+
 def test_a_value_out_of_specification_alarms_even_before_there_is_a_baseline():
     plant = Plant(calm(spec=Limits(8, 12), clear_after=1, watch=Watch(unit="mm")))
     plant.run("bore", [10, 12, 12.5, 13.25, 11, 7, 10])
