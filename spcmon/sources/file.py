@@ -21,7 +21,7 @@ from spcmon.sources.protocol import NO_SAMPLES, WAIT, Delivery, now
 from spcmon.sources.settings import FileSettings
 from spcmon.tables.hints import matches
 
-TABLES = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.log", "*.prn", "*.asc")  # read in a folder
+TABLES = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.log", "*.prn", "*.asc", "*.jsonl", "*.ndjson")
 NOT_TABLES = (".*", "~*", "readme*", "alarms.csv", "channels.csv")
 CHUNK = 1 << 18
 LOOK_EVERY = 0.05
@@ -178,7 +178,7 @@ class FileSource:
         with (self._folder / name).open("rb") as stream:
             head = stream.read(HEAD)
         try:
-            lines = Lines(head, self._settings.read, name)
+            lines = Lines(head, self._settings, name)
         except InputError as error:
             if self._single:
                 raise
@@ -195,7 +195,7 @@ class FileSource:
     def _read(self, name: str, file: Followed, stream: BinaryIO, finished: bool) -> Batch | None:
         mark = file.mark
         if file.lines is None:
-            file.lines = Lines(stream.read(mark.head), self._settings.read, name)
+            file.lines = Lines(stream.read(mark.head), self._settings, name)
             if file.lines.reader is None:  # replaced since it was met
                 self._files[name] = Followed(mark) if mark.offset else Followed()
                 return None

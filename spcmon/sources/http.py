@@ -35,7 +35,7 @@ TRY_AGAIN: Answer = 503, {"error": "this was not stored; send it again later"}
 class Post:
     channel: str  # the path of its URL
     body: bytes
-    is_csv: bool
+    has_lines: bool
     key: str | None
     answer: "Future[Answer]" = field(default_factory=Future)
 
@@ -120,11 +120,11 @@ class HttpSource:
         place, body = post.channel or "the request", post.body
         if not self._decoder.fits(place, body):
             return None
-        if not post.is_csv:
+        if not post.has_lines:
             self._decoder.decode(post.channel, body, self._collector.arrival())
             return None
         try:
-            lines = Lines(body[:HEAD], self._settings.read, place, final=len(body) <= HEAD)
+            lines = Lines(body[:HEAD], self._settings, place, final=len(body) <= HEAD)
             if lines.reader is None:
                 raise InputError(place, "it has no data row", "send a header and rows")
             return lines.batch(body[lines.start :], self._collector)
@@ -159,8 +159,12 @@ class HttpSource:
         kind, key = request.headers.get("content-type", ""), request.headers.get("idempotency-key")
         channel = request.path_params["channel"].strip("/")
         is_json = "json" in kind or body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
-        is_csv = "csv" in kind or (not is_json and len(body.strip().splitlines()) > 1)
-        post = Post(channel, bytes(body), is_csv, key and hashlib.sha256(key.encode()).hexdigest())
+        has_lines = any(word in kind for word in ("csv", "ndjson", "jsonl")) or (
+            not is_json and len(body.strip().splitlines()) > 1
+        )
+        post = Post(
+            channel, bytes(body), has_lines, key and hashlib.sha256(key.encode()).hexdigest()
+        )
         self._unanswered[id(post)] = post
         try:
             self._posts.put(post)

@@ -7,43 +7,63 @@ from typing import Any
 from spcmon.errors import InputError
 from spcmon.records import Batch
 from spcmon.sources.collector import Collector
-from spcmon.tables import Hints, LineReader, encoding_of, understand
+from spcmon.sources.json_lines import JsonLines
+from spcmon.sources.settings import TableSettings
+from spcmon.tables import LineReader, encoding_of, understand
 
 HEAD = 1 << 20  # the bytes from which a table's form is understood
 LONGEST_LINE = 4 << 20
 MOST_QUOTED_LINES = 20  # beyond this, an open quote is taken for a stray one
 QUOTED = re.compile(r'(?<![^,;\t|\n])"[^"]*+(?:""[^"]*+)*+("|\Z)')
+LONGEST_PREAMBLE = 200  # lines
+# Q-DAS, LabVIEW, two kinds of workbook, gzip and Parquet, which would be misread as rows.
+OTHER_FORMATS = (
+    b"K0100 ",
+    b"LabVIEW Measurement",
+    b"PK\3\4",
+    b"\xd0\xcf\x11",
+    b"\x1f\x8b",
+    b"PAR1\x15",
+)
 MARKED = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Lines:
     """The same head always gives the same reader, so a position need only hold its length."""
 
-    def __init__(self, head: bytes, hints: Hints, place: str, final: bool = False) -> None:
+    def __init__(
+        self, head: bytes, settings: TableSettings, place: str, final: bool = False
+    ) -> None:
         """`final` says that nothing follows `head`, so its last line needs no line break."""
-        self._hints, self._place = hints, place
+        if head.removeprefix(codecs.BOM_UTF8).startswith(OTHER_FORMATS):
+            problem = "it is neither delimited text nor JSON lines"
+            raise InputError(place, problem, "have it written as CSV, or give it to spcmon replay")
+        self._hints = hints = settings.read
+        self._place = place
         self._encoding = MARKED.get(head[:2])
         if not self._encoding and (hints.encoding or b"\0" in head[:100]):
             self._encoding = encoding_of(head, hints, place)
         wide = self._encoding if self._encoding and "16" in self._encoding else "ascii"
-        self._break = "\n".encode(wide)
+        self._break, self._quoting = "\n".encode(wide), True
         if self._break not in head and "\r".encode(wide) in head[: -len(self._break)]:
             self._break = "\r".encode(wide)
         head = head if final else head[: self.whole(head)]
         self.head_length = len(head)
-        self.reader: LineReader | None = (
-            understand(self._text(head), hints, place) if head else None
-        )
+        self.reader: LineReader | JsonLines | None = None
+        if (text := self._text(head)).lstrip().startswith(('{"', '{ "')):
+            self.reader, self._quoting = JsonLines(settings), False
+        elif text:
+            self.reader = understand(text, hints, place)
         self.start = 0  # of the first data row
         for _ in range(self.reader.skip if self.reader else 0):
             self.start = self.after_break(head, self.start)
-        if self.reader is None and len(head) > HEAD // 2:
-            raise InputError(place, "it does not begin like a table", "give a CSV file")
+        if self.reader is None and head.count(self._break) > LONGEST_PREAMBLE:
+            raise InputError(place, "no row holds a number", "check the file, or read.separator")
 
     def whole(self, data: bytes) -> int:
         """The length of the whole rows with which `data` begins."""
         end = self._last_break(data, len(data))
-        if b'"' in data:
+        if self._quoting and b'"' in data:
             last = None
             for last in QUOTED.finditer(self._text(data[:end])):  # noqa: B007
                 pass

@@ -38,7 +38,7 @@ class Paths(NamedTuple):
 class Decoder:
     def __init__(self, payload: Payload, collector: Collector) -> None:
         self._payload, self._collector = payload, collector
-        self._moments = Moments(payload.timezone)
+        self.moments = Moments(payload.timezone)
         self._records = steps(payload.records or "$")
         self._values = {name: steps(path) for name, path in payload.values.items()}
         self._given = {
@@ -66,7 +66,7 @@ class Decoder:
                 return
             if self._records and isinstance(document, dict):  # a time beside the records is theirs
                 stamp = _follow(document, self._paths(tuple(document)).time)
-                time = time if stamp is ABSENT else self._moments.read(stamp, topic)
+                time = time if stamp is ABSENT else self.moments.read(stamp, topic)
             records = _follow(document, self._records)
             if not self._walk(records, topic, time, True, 0):
                 raise ValueError("it holds no number" if records is not ABSENT else "no records")
@@ -120,7 +120,7 @@ class Decoder:
         elif type(label) is str or (type(label) is int and value is not ABSENT):
             name = name if name.rpartition("/")[2] == label else _join(name, label)
         if stamp is not ABSENT:
-            time = self._moments.read(stamp, name)
+            time = self.moments.read(stamp, name)
         elif self._given.get("time") and not self._records:
             raise ValueError(f"there is nothing at {self._payload.time}")
         if quality is not ABSENT and quality is not None:

@@ -21,8 +21,6 @@ from spcmon.fields import LocalPath, Port, Section, Text
 from spcmon.sources.parts import Many, Payload, Register, Seconds, Tls, Values
 from spcmon.tables.hints import Hints
 
-NO_HINTS = Hints.model_validate({})
-
 
 class SourceSettings(Section):
     unrepeating: ClassVar[bool] = True  # it never delivers a sample twice
@@ -78,22 +76,25 @@ class LoginSettings(SourceSettings):
         return self
 
 
-class FileSettings(SourceSettings):
+class TableSettings(SourceSettings):
+    read: Hints = Hints.model_validate({})
+    """Overrides what is guessed about CSV."""
+    payload: Payload = Payload()
+    """Overrides what is guessed about JSON."""
+
+
+class FileSettings(TableSettings):
     type: Literal["file"]
     path: LocalPath
     """A file, a folder, or a name with * or ? in it."""
-    read: Hints = NO_HINTS
-    """Overrides what is guessed about the file."""
 
     @property
     def place(self) -> str:
         return self.path.name
 
 
-class StdinSettings(SourceSettings):
+class StdinSettings(TableSettings):
     type: Literal["stdin"]
-    read: Hints = NO_HINTS
-    """Overrides what is guessed about the table."""
 
     @property
     def place(self) -> str:
@@ -321,7 +322,7 @@ class SqlSettings(SourceSettings):
             yield from (password, unquote(password), *password.split("@")[1:])
 
 
-class HttpSettings(SourceSettings):
+class HttpSettings(TableSettings):
     unrepeating = False
 
     type: Literal["http"]
@@ -333,9 +334,6 @@ class HttpSettings(SourceSettings):
     certificate: LocalPath | None = None
     """A PEM file, which turns on HTTPS."""
     key: LocalPath | None = None
-    payload: Payload = Payload()
-    read: Hints = NO_HINTS
-    """Overrides what is guessed about CSV."""
 
     @property
     def place(self) -> str:

@@ -76,7 +76,7 @@ class StdinSource:
     def _understand(self) -> None:
         pipe, full = self._pipe, len(self._pipe.pending) >= HEAD
         try:
-            lines = Lines(pipe.pending, self._settings.read, PLACE, pipe.ended)
+            lines = Lines(pipe.pending, self._settings, PLACE, pipe.ended)
         except InputError as error:  # more rows may settle it, so they are kept while there is room
             problem = f"{error.problem}; {error.remedy}"
             self._collector.reject("malformed", error.place, problem, pipe.pending)

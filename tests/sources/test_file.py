@@ -146,6 +146,31 @@ def test_an_endless_line_and_a_damaged_row_are_counted_and_passed(path, monitor)
     assert monitor.reasons["oversized"] == 1 and monitor.reasons["malformed"] >= 1
 
 
+def test_json_lines_are_followed_too(tmp_path, intake):
+    path = tmp_path / "line.jsonl"
+    append(path, '{"time": 1767225600, "bore": 1.5}\n{"bore": \n{"time": 1767225601, "bo')
+    monitor = intake(type="file", path=path, prefix="a/").start()
+    monitor.restart()
+    append(path, 're": 2.5}\n')
+    monitor.through(2.5)
+    assert monitor.readings == [("a/bore", 1.5), ("a/bore", 2.5)]
+    assert monitor.samples[1][1] == 1_767_225_601_000_000 and monitor.reasons == {"malformed": 1}
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [("K0100 2\nK2002/1 bore\n1.5\n", "neither"), ("only words\n" * 300, "no row holds")],
+    ids=["Q-DAS", "prose"],
+)
+def test_a_file_that_is_no_table_is_refused_once(tmp_path, intake, text, problem):
+    append(path := tmp_path / "line.csv", text)
+    monitor = intake(type="file", path=path).start("disconnected")
+    path.write_text(HEADER + row(1.5))
+    monitor.through(1.5)
+    assert [notice.kind for notice in monitor.notices] == ["disconnected", "connected"]
+    assert problem in monitor.notices[0].text
+
+
 def follow(path, pieces):
     """Append each piece, and read it with a new connection, as after a restart."""
     store = Intake(type="file", path=path)

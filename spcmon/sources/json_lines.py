@@ -1,0 +1,37 @@
+"""A JSON message on each line, read in the manner of a table's rows."""
+
+from typing import Any
+
+from spcmon.records import Batch
+from spcmon.sources.collector import Collector
+from spcmon.sources.payloads import Decoder
+from spcmon.sources.protocol import NO_SAMPLES, Rejected
+from spcmon.sources.settings import TableSettings
+
+
+class JsonLines:
+    skip = 0  # there is no header
+
+    def __init__(self, settings: TableSettings) -> None:
+        self._collector = Collector(settings.model_copy(update={"prefix": ""}))
+        self._decoder = Decoder(settings.payload, self._collector)
+        self._rejected: tuple[Rejected, ...] = ()
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return dict(self._decoder.moments.recent)
+
+    @state.setter
+    def state(self, saved: dict[str, Any]) -> None:
+        self._decoder.moments.recent = dict(saved)
+
+    def batch(self, lines: str) -> Batch:
+        for line in lines.encode().splitlines():
+            if line.strip():
+                self._decoder.decode("", line, self._collector.arrival())
+        delivery = self._collector.deliver()
+        self._rejected = delivery.rejected if delivery else ()
+        return delivery.batch if delivery else NO_SAMPLES
+
+    def take_odd_rows(self) -> list[tuple[str, int, str]]:
+        return [(f"left out: {each.problem}", each.count, each.excerpt) for each in self._rejected]
