@@ -76,7 +76,10 @@ class Collector:
             return
         if isinstance(message, bytes | bytearray):
             message = message[: 4 * EXCERPT].decode(errors="backslashreplace")
-        texts = (self._settings.conceal(text)[:EXCERPT] for text in (place, problem, str(message)))
+        texts = (
+            _storable(self._settings.conceal(text)[:EXCERPT])
+            for text in (place, problem, str(message))
+        )
         self._rejected[reason] = Rejected(reason, count, *texts)
 
     def gap(self, text: str) -> None:
@@ -97,7 +100,7 @@ class Collector:
 
     def _word(self, text: str) -> float:
         """Numbers are often sent as text, and a product may be named "007": keep both readings."""
-        self._words[len(self._value)] = text[:LONGEST_TEXT]
+        self._words[len(self._value)] = _storable(text[:LONGEST_TEXT])
         try:
             return nan if "_" in text else float(text)
         except ValueError:
@@ -147,3 +150,8 @@ class Collector:
         words = {int(moved[at]): word for at, word in table.words.items() if kept[at]}
         columns = channel[kept], time[kept], table.value[kept], table.good[kept]
         return Batch(self._current_names(), *columns, words)
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL refuses a NUL, and one such message would then hold up all the others."""
+    return text.replace("\0", "\\0")

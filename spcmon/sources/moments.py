@@ -28,7 +28,9 @@ class Moments:
 
     def read(self, given: object, channel: str = "") -> int:
         if self.recent or given != self._last[0]:  # rows and records come in runs of one time
-            self._last = given, self._convert(given, channel)
+            if not 0 <= (moment := self._convert(given, channel)) < LAST_TIME:
+                raise ValueError(f"the time {given!r} is not between 1970 and 2200")
+            self._last = given, moment
         return self._last[1]
 
     def _convert(self, given: object, channel: str) -> int:

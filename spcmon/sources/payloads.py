@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 import orjson
 
 from spcmon.errors import InputError
-from spcmon.sources.collector import LONGEST_TEXT, Collector
+from spcmon.sources.collector import LONGEST_NAME, LONGEST_TEXT, Collector
 from spcmon.sources.moments import Moments
 from spcmon.sources.parts import Payload, steps
 from spcmon.tables.hints import matches
 from spcmon.tables.quality import Quality
 
 DEEPEST = 32
+MOST_MEASURED = 200_000  # names that are remembered to have held a number
 ABSENT = object()
 PARTS = {  # the usual keys, the more telling first
     "channel": ("channel", "tag", "tagname", "tag_name"),
-    "label": ("name", "id", "sensor", "metric"),  # a name that counts only under its topic
+    # A label is a name that counts only under its topic.
+    "label": ("name", "sensor", "sensor_id", "metric", "device", "device_id", "machine", "id"),
     "value": ("value", "val"),
     "time": ("timestamp", "time", "ts", "datetime", "timestamp_ms"),
     "quality": ("quality", "statuscode"),
@@ -46,7 +48,7 @@ class Decoder:
             for part in ("channel", "value", "time", "quality")
             if (path := getattr(payload, part))
         }
-        self._paths = lru_cache(1024)(self._find_paths)
+        self._paths = lru_cache(64)(self._find_paths)
         self._measured: set[str] = set()
 
     def fits(self, topic: str, data: bytes | bytearray) -> bool:
@@ -87,6 +89,8 @@ class Decoder:
         """Take the samples at and below `node`, and say how many were taken or rejected."""
         if depth > DEEPEST:
             raise ValueError(f"it is nested more than {DEEPEST} deep")
+        if len(name) > LONGEST_NAME:
+            raise ValueError(f"its keys make a name of more than {LONGEST_NAME} characters")
         if isinstance(node, dict):
             return self._record(node, name, time, good, depth)
         if isinstance(node, list):
@@ -117,8 +121,8 @@ class Decoder:
             raise ValueError(f"there is nothing at {self._payload.channel}")
         if type(channel) in (str, int):
             name = str(channel)
-        elif type(label) is str or (type(label) is int and value is not ABSENT):
-            name = name if name.rpartition("/")[2] == label else _join(name, label)
+        elif type(label) is str or (type(label) is int and paths.label != ("id",)):  # no row number
+            name = name if str(label) in name.split("/") else _join(name, label)
         if stamp is not ABSENT:
             time = self.moments.read(stamp, name)
         elif self._given.get("time") and not self._records:
@@ -150,7 +154,7 @@ class Decoder:
         if name in self._measured:
             return True
         if type(value) in (int, float) or (isinstance(value, str) and _is_number(value)):
-            if len(self._measured) < 1_000_000:
+            if len(self._measured) < MOST_MEASURED:
                 self._measured.add(name)
             return True
         return matches(name, self._payload.keep)

@@ -27,7 +27,6 @@ from spcmon.tables.quality import Quality
 KINDS: dict[str, Any] = {
     "int": int,
     "float": float,
-    "str": str,
     "Decimal": Decimal,
     "datetime": datetime.fromisoformat,
     "date": date.fromisoformat,
@@ -68,8 +67,10 @@ class SqlSource:
                 rows = self._fetch(connection, limit)
         except sa.exc.DBAPIError as error:
             raise ConnectionError(str(error.orig)) from None
-        self._moved = False
+        self._moved, repeated_hour = False, bool(self._moments.recent)
         self._behind = self._take(rows) and len(rows) == limit
+        if self._moments.recent and not repeated_hour and self._roles.cursor == self._roles.time:
+            self._collector.gap("a cursor in local time misses the hour that autumn repeats")
         if self._moved:
             self._keep_position()
         elif self._behind:
@@ -105,21 +106,20 @@ class SqlSource:
 
     def _resume(self, position: dict[str, Any] | None, connection: sa.Connection) -> None:
         kept = position or {}
-        self._last = KINDS[kept["kind"]](kept["last"]) if kept.get("kind") else None
+        self._last, self._last_time = _unpack(kept.get("last")), _unpack(kept.get("time"))
         self._seen: Counter[str] = Counter(kept.get("seen", ()))
         self._scheme: str | None = kept.get("quality")
         self._moments = Moments(self._settings.read.timezone, kept.get("recent"))
         if position is None and self._settings.start == "end":
-            self._skip_history(connection)
-            self._keep_position()
+            self._pass_all(connection, sa.select(self._table).where(self._cursor.is_not(None)))
 
-    def _skip_history(self, connection: sa.Connection) -> None:
-        newest_first = sa.select(self._table).where(self._cursor.is_not(None))
-        for row in connection.execute(newest_first.order_by(self._cursor.desc()).limit(FULL)):
+    def _pass_all(self, connection: sa.Connection, rows: sa.Select[Any]) -> None:
+        for row in connection.execute(rows.order_by(self._cursor.desc()).limit(FULL)).all():
             if self._last is not None and row[0] != self._last:
-                return
+                break
             if (moment := self._time_of(row[0])) is not None and moment <= now():
                 self._pass(row)
+        self._keep_position()
 
     def _fetch(self, connection: sa.Connection, limit: int) -> Sequence[Any]:
         cursor, roles = self._cursor, self._roles
@@ -138,13 +138,21 @@ class SqlSource:
         """The highest cursor value that was already there `settle` seconds ago."""
         moment, highest = time.monotonic(), connection.scalar(sa.select(sa.func.max(self._cursor)))
         if highest is not None and self._last is not None and highest < self._last:
-            self._collector.gap("the cursor has gone back, as in a table that was made anew")
-            self._last, self._seen, self._highest = None, Counter(), deque()
+            self._go_back(connection)
         self._highest.append((moment, highest))
         before = moment - (0 if self._link.probing else self._settings.settle)
         while len(self._highest) > 1 and self._highest[1][0] <= before:
             self._highest.popleft()
         return self._highest[0][1] if self._highest[0][0] <= before else None
+
+    def _go_back(self, connection: sa.Connection) -> None:
+        """The last rows were deleted, or the table made anew. Go on after what is no newer."""
+        self._collector.gap(f'"{self._roles.cursor}" has gone back, so rows may have been missed')
+        old = sa.select(self._table).where(self._cursor.is_not(None))
+        if self._roles.time and self._last_time is not None:
+            old = old.where(self._table.c[self._roles.time] <= _raw(self._last_time))
+        self._last, self._seen, self._highest = None, Counter(), deque()
+        self._pass_all(connection, old)
 
     def _time_of(self, cursor: Any) -> int | None:
         """A time cursor's moment, or None if it is unreadable. Any other counts as long past."""
@@ -190,13 +198,15 @@ class SqlSource:
             self._tied.clear()
         if not self._roles.unique:
             self._tied.append(row)
+        if self._roles.time:
+            self._last_time = row[self._roles.selected.index(self._roles.time)]
 
     def _keep_position(self) -> None:
         self._seen.update(map(_fingerprint, self._tied))
         self._tied.clear()
         self._collector.positions[self._roles.cursor] = {
-            "kind": None if self._last is None else type(self._last).__name__,
-            "last": str(self._last),
+            "last": _pack(self._last),
+            "time": _pack(self._last_time),
             "seen": list(self._seen.elements()),
             "quality": self._scheme,
             "recent": dict(self._moments.recent),
@@ -240,6 +250,14 @@ class SqlSource:
         good = quality.get(cells[roles.quality], True) if roles.quality else True
         for column in roles.values:
             collector.add(tag if roles.tag else column, moment, cells[column], good)
+
+
+def _pack(value: Any) -> list[str] | None:
+    return None if value is None else [type(value).__name__, str(value)]
+
+
+def _unpack(packed: list[str] | None) -> Any:
+    return packed and KINDS.get(packed[0], str)(packed[1])
 
 
 def _raw(value: Any) -> Any:

@@ -37,6 +37,8 @@ def decode(*messages, source=(), **payload):
         ({"value": "2.5", "unit": "mm"}, {}, {"t": 2.5}),
         ({"tag": "bore", "Value": 2}, {}, {"bore": 2}),
         ({"name": "bore", "value": 2}, {}, {"t/bore": 2}),
+        ({"device": 4, "bore": 2}, {}, {"t/4/bore": 2}),
+        ({"id": 4711, "value": 2}, {}, {"t": 2}),
         ({"t": 21, "v": 230, "i": 3}, {}, {"t/t": 21, "t/v": 230, "t/i": 3}),
         ({"a": {"b": 1, "unit": "mm"}, "c": [2, 3]}, {}, {"t/a/b": 1, "t/c/0": 2, "t/c/1": 3}),
         ({"a": 1, "product": "A7"}, {"keep": "t/product"}, {"t/a": 1, "t/product": "A7"}),
@@ -110,6 +112,9 @@ def test_quality_zero_is_never_guessed_to_be_good(quality, stated, good, asks):
         (b"[" * 100_000, "not JSON"),
         (b'{"a":' * 40 + b"1" + b"}" * 40, "nested"),
         (b"1" * 4_000_001, "max_bytes"),
+        ({"value": 1, "time": "0001-01-01T00:00:00"}, "between 1970"),
+        ({"k" * 300: [1, 2]}, "256 characters"),
+        (b"1\x002", "neither a number"),
         ({"status": "online"}, "no number"),
         ({"value": 1, "time": 12345}, "the time 12345"),
         ({"value": 1, "time": "03/04/2026"}, "ISO 8601"),
@@ -121,6 +126,7 @@ def test_bad_messages_are_counted_with_an_excerpt_and_the_next_is_read(message, 
     samples, (rejected,) = decode(message, message, 1.5)
     assert samples == [("t", ARRIVED, 1.5, True)]
     assert rejected.count == 2 and problem in rejected.problem and len(rejected.excerpt) <= 200
+    assert "\0" not in rejected.excerpt
 
 
 def test_true_in_turn_with_a_number_never_counts_as_one():

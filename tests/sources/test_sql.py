@@ -82,12 +82,29 @@ def test_starting_at_the_end_skips_history_but_not_what_comes_during_a_stop(run,
     assert monitor.start().through(3.5) == [3.5]
 
 
-def test_a_table_that_is_made_anew_is_read_again_with_a_gap(run, poll):
-    run("create table log (id integer primary key, bore real); insert into log values (8, 1.5)")
+@pytest.mark.parametrize("deleted", ["id > 0", "id > 7"])
+def test_ids_that_are_used_again_after_a_deletion_give_the_new_rows_alone(run, poll, deleted):
+    run("""
+        create table log (id integer primary key, time text, bore real);
+        insert into log values (7, '2026-01-01 00:00', 1.5), (9, '2026-01-01 00:01', 2.5);
+    """)
     monitor = poll().start()
+    monitor.through(2.5)
+    monitor.stop()
+    run(f"delete from log where {deleted}; insert into log values (null, '2026-01-01 00:02', 3.5)")
+    assert monitor.start().through(3.5) == [1.5, 2.5, 3.5] and len(monitor.said("gap")) == 1
+
+
+def test_an_unreadable_time_is_counted_once_and_a_repeated_hour_is_a_gap(run, poll):
+    run("""
+        create table log (time text, bore real);
+        insert into log values ('2025-10-26 02:30', 1.5), ('n/a', 9.5);
+    """)
+    monitor = poll(read={"timezone": "Europe/Berlin"}).start()
     monitor.through(1.5)
-    run("begin; delete from log; insert into log values (1, 2.5); commit")
-    assert monitor.through(2.5) == [1.5, 2.5] and monitor.said("gap")
+    run("insert into log values ('2025-10-26 03:30', 2.5)")
+    assert monitor.through(2.5) == [1.5, 2.5] and monitor.reasons == {"malformed": 1}
+    assert "autumn" in monitor.said("gap")[0]
 
 
 def test_quality_zero_stops_the_source_with_a_question_until_it_is_answered(run, poll):
