@@ -19,7 +19,8 @@ def stored_tables(reader: Reader, config: Config) -> Tables:
     baselines: dict[str, list[Baseline]] = {}
     for baseline in reader.baselines():
         baselines.setdefault(baseline.channel, []).append(baseline)
-    return Tables(_zone(reader, config), reader.settings(), _tally(reader), episodes, baselines)
+    zone, settings = _zone(reader, config), reader.settings()
+    return Tables(zone, settings, _tally(reader), episodes, baselines, causes=config.causes)
 
 
 def _tally(reader: Reader) -> Tally:

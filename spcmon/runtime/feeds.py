@@ -1,11 +1,11 @@
 """All sources, and the one bounded queue through which they reach the monitor."""
 
 import queue
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from spcmon.runtime.hatch import Receipt
 from spcmon.sources.feed import Feed
 from spcmon.sources.protocol import Delivery, Positions
 from spcmon.sources.settings import SourceSettings
@@ -90,7 +90,3 @@ class Feeds:
                 self.running[delivery.source].acknowledge(delivery)
             if any(notice.kind == "ended" for notice in delivery.notices):
                 self._ended.add(delivery.source)
-
-
-class Receipt(threading.Event):
-    """Set once samples that came from Python, rather than from a feed, are stored."""

@@ -16,9 +16,9 @@ from spcmon.engine.inputs import Condition, Entry, NewModel, Resume
 from spcmon.notify.notifier import Notifier
 from spcmon.records import SECOND, Tick
 from spcmon.runtime.disk import DiskGauge
-from spcmon.runtime.feeds import Feeds, Receipt
+from spcmon.runtime.feeds import Feeds
 from spcmon.runtime.graph import Graph
-from spcmon.runtime.handed import Handed, as_batch
+from spcmon.runtime.hatch import Hatch
 from spcmon.runtime.recorder import Recorder
 from spcmon.runtime.recovery import recover, warm_up
 from spcmon.runtime.setup import NO_MODEL, Setup, check_reloadable, prepare
@@ -48,6 +48,7 @@ class Monitor:
         self.config = config or Config()
         self.store = store or revealed(self.config.store)
         self._feeds = Feeds(lambda source: self.reader.positions(source))
+        self._hatch = Hatch()
         self._requests: queue.SimpleQueue[Setup | Entry] = queue.SimpleQueue()
         self._stopping = self._stopped = False
         self._ticked = self._polled = 0
@@ -102,11 +103,13 @@ class Monitor:
                 self.stop()
                 ran.result()
 
-    def submit(self, samples: Handed, *, wait: bool = False) -> None:
-        """Blocks while the queue is full, and with `wait` until the samples are stored."""
-        batch, receipt = as_batch(samples, self.config.zone), Receipt()
-        delivery, queued = Delivery(batch.source or "python", batch, receipt=receipt), False
-        while not (queued and (not wait or receipt.wait(POLL))):
+    def submit(self, samples: object, *, wait: bool = False) -> None:
+        """Takes a `Batch`, DataFrame, dict or number; samples without a time get the present one.
+
+        Blocks while the queue is full, and with `wait` until the samples are stored.
+        """
+        delivery, queued = self._hatch.deliver(samples, self.config.timezone), False
+        while not (queued and (not wait or delivery.receipt.wait(POLL))):
             if self._stopped or (self._stopping and not queued):
                 raise RuntimeError("the monitor has stopped")
             queued = queued or self._feeds.offer(delivery, POLL)
@@ -213,7 +216,7 @@ class Monitor:
             recorder.feed(setup.settings, moment)
         if setup.model != self._model:
             recorder.feed(setup.model, moment)
-        if config is not self.config:
+        if reloaded := config is not self.config:
             self._writer.audit(Audit(moment, "config", "reload"), moment)
         self._writer.categories(engine.categories)
         self._writer.keep_sources(feeds)
@@ -222,6 +225,8 @@ class Monitor:
         self._notifier.zone = config.zone
         self._patiently(lambda: self._notifier.reload(config.notifications))
         self._feeds.start(feeds)
+        if reloaded:
+            log.info("Reloaded the config")
 
     def _begin(self) -> None:
         moment = self._ticked = now()

@@ -12,8 +12,8 @@ from spcmon.notify import routing
 from spcmon.notify.notices import Key, Known, notices
 from spcmon.notify.settings import Route
 from spcmon.records import NO_TIME, SECOND, Batch
-from spcmon.runtime.feeds import Receipt
 from spcmon.runtime.graph import Graph
+from spcmon.runtime.hatch import Receipt
 from spcmon.sources.protocol import Delivery, Notice
 from spcmon.store.entries import Reject
 from spcmon.store.writer import Writer

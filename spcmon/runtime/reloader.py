@@ -43,7 +43,6 @@ class Reloader:
                 log.error("Not reloaded: %s", error)
             self._report(f"the last good config is still in use: {errors.exceptions[0]}")
         else:
-            log.info("Reloaded %s", self._path)
             self._report("")
 
     def _report(self, problem: str) -> None:

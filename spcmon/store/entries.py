@@ -84,13 +84,13 @@ class Audit:
 
     time: int | None
     who: str
-    trigger: str  # of the lifecycle, or "rebaseline", "approve", "reload", "start" or "stop"
+    trigger: str  # of the lifecycle or of a review, or such as "rebaseline", "teach", "reload"
     why: str = ""
     channel: str | None = None
     detector: str | None = None
     row: int | None = None
-    before: str | None = None
-    after: str | None = None
+    before: str | None = None  # the alarm's state, or the category under review
+    after: str | None = None  # the alarm's state, or what the category became
     until: int | None = None
     cause: str = ""
     action: str = ""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from spcmon.engine.inputs import Rebaseline, to_json
+from spcmon.engine.inputs import Input, Rebaseline, ReviewCategory, Teach, to_json
 from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
 from spcmon.errors import InputError
@@ -67,18 +67,18 @@ class Writer:
         self.categories(step.categories)
         self._record_alarms(step, settings, now)
         self._record_transitions(step, now)
-        if isinstance(command := step.input, Rebaseline) and not step.refusal:
-            for channel in command.channels:
-                self.audit(
-                    Audit(command.time, command.who, "rebaseline", command.why, channel), now
-                )
+        for line in () if step.refusal else _audit_lines(step.input):
+            self.audit(line, now)
 
     def categories(self, categories: Iterable[Category]) -> None:
         for category in categories:
             self._revision = self._commits + 1
-            self._put(
-                schema.categories, id=category.id, body=CATEGORY.dump_json((category,)).decode()
-            )
+            body = None if category.dropped else CATEGORY.dump_json((category,)).decode()
+            self._put(schema.categories, id=category.id, body=body)
+            if category.dropped:
+                self._afterwards.append(
+                    schema.categories.delete().filter_by(id=category.id, body=None)
+                )
 
     def vitals(self, vitals: Vitals) -> None:
         self._put(schema.monitor, id=0, vitals=asdict(vitals))
@@ -231,6 +231,20 @@ class Writer:
             self._put(schema.states, **key, **state, state=move.after)
             if raised := self._rows[schema.alarms].get(tuple(key.values())):
                 raised["priority"] = move.priority
+
+
+def _audit_lines(command: Input) -> list[Audit]:
+    """For the commands that move no alarm, and so leave no transition."""
+    match command:
+        case Rebaseline(channels, who, time, why):
+            return [Audit(time, who, "rebaseline", why, channel) for channel in channels]
+        case Teach(name, channel, who=who, time=time, why=why):
+            return [Audit(time, who, "teach", why, channel, after=name)]
+        case ReviewCategory(review, who, time, why):
+            harmless_on = ", ".join(review.channels) if review.action == "harmless" else None
+            after = review.name or review.into or harmless_on
+            return [Audit(time, who, review.action, why, before=review.category, after=after)]
+    return []
 
 
 _BEAT = schema.monitor.update().where(schema.monitor.c.commits == sa.bindparam("seen"))

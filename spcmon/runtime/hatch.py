@@ -1,0 +1,42 @@
+"""Where a Python program hands samples to a monitor."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+
+from spcmon.errors import InputError
+from spcmon.records import NO_TIME, Batch, Ints
+from spcmon.runtime.items import as_input
+from spcmon.sources.protocol import Delivery, now
+
+
+class Receipt(threading.Event):
+    """Set once samples that came through the hatch are stored."""
+
+
+class Hatch:
+    def __init__(self) -> None:
+        self._stamped = 0
+
+    def deliver(self, samples: object, timezone: str) -> Delivery:
+        """Copies and checks on the caller's thread, so that no mistake there can end the loop."""
+        batch = as_input(samples, timezone)
+        if not isinstance(batch, Batch):
+            raise InputError("submit", "these are no samples", "give a Batch, DataFrame or dict")
+        channel, time = np.array(batch.channel, np.int32), np.array(batch.time, np.int64)
+        value, good = np.array(batch.value, np.float64), np.array(batch.good, np.bool_)
+        if not channel.shape == time.shape == value.shape == good.shape == (len(batch),):
+            raise InputError("submit", "the columns differ in length", "give one entry a sample")
+        if ((channel < 0) | (channel >= len(batch.names))).any():
+            raise InputError("submit", "a channel has no name", "give positions in `names`")
+        self._stamp(time)
+        batch = replace(batch, channel=channel, time=time, value=value, good=good)
+        return Delivery(batch.source or "python", batch, receipt=Receipt())
+
+    def _stamp(self, time: Ints) -> None:
+        """Each untimed sample is later than the last, or it could pass for late or repeated."""
+        untimed = np.flatnonzero(time == NO_TIME)
+        first = max(now(), self._stamped)
+        self._stamped = first + len(untimed)
+        time[untimed] = np.arange(first, first + len(untimed))

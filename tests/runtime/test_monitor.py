@@ -1,0 +1,179 @@
+import sqlite3
+import threading
+from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
+
+import pandas as pd
+import pytest
+from streamz import Stream
+
+from spcmon.alarms.lifecycle import AlarmCommand
+from spcmon.config.plant import Config
+from spcmon.errors import InputError
+from spcmon.records import SECOND
+from spcmon.runtime import feeds
+from spcmon.runtime.monitor import Monitor
+from spcmon.sources.protocol import now
+from spcmon.store import database
+from spcmon.store.database import StoreError
+from spcmon.store.entries import Approve
+from spcmon.store.health import health
+from tests.servers import Postgres, until
+from tests.store.desk import noise, rows
+
+
+@pytest.fixture
+def watching(tmp_path):
+    @contextmanager
+    def start(**settings):
+        config = Config.model_validate({"store": tmp_path / "plant.db"} | settings)
+        with Monitor(config) as monitor, monitor.running():
+            yield monitor
+
+    return start
+
+
+def obeyed(monitor, command):
+    [ticket] = monitor.reader.inbox.submit(command)
+    return until(lambda: monitor.reader.inbox.outcome(ticket), "the command's outcome").refusal
+
+
+def alarms(monitor, channel):
+    return [stored.alarm for stored in monitor.reader.alarms(channel=channel)]
+
+
+@contextmanager
+def locked(path):
+    with closing(sqlite3.connect(path, timeout=60)) as other:
+        other.execute("begin immediate")
+        yield
+
+
+def test_acknowledged_and_shelved_alarms_keep_their_state_and_expiry_over_a_restart(watching):
+    expiry = now() + 3600 * SECOND
+    with watching() as monitor:
+        monitor.submit(rows(a=[None], b=[None]), wait=True)
+        assert obeyed(monitor, AlarmCommand("acknowledge", "a", "data", "ann", now())) is None
+        shelve = AlarmCommand("shelve", "b", "data", "ann", now(), "repair", until=expiry)
+        assert obeyed(monitor, shelve) is None
+    with watching() as monitor:
+        monitor.submit(rows(1, a=[None], b=[None]), wait=True)
+        states = {(s.channel, s.state, s.until) for s in monitor.reader.states()}
+        assert states == {("a", "acknowledged", None), ("b", "shelved", expiry)}
+        again = obeyed(monitor, AlarmCommand("acknowledge", "a", "data", "ann", now()))
+        assert again == "cannot acknowledge an alarm that is acknowledged"
+
+
+def test_an_approval_comes_through_the_inbox(watching):
+    with watching(defaults={"baseline": 25}) as monitor:
+        monitor.submit(rows(bore=noise(30)), wait=True)
+        assert obeyed(monitor, Approve(("bore",), "ann", now())) is None
+        assert monitor.reader.channels()[0].approved_by == "ann"
+
+
+def test_late_repeated_future_and_bad_samples_are_counted_and_block_nothing(watching):
+    with watching() as monitor:
+        monitor.submit(rows(bore=[1, 2, 3]))
+        for odd in (rows(0, bore=[9]), rows(2, bore=[3]), rows(10**9, bore=[9])):
+            monitor.submit(odd)
+        monitor.submit(rows(3, bore=[None, 5]), wait=True)
+        [source] = monitor.reader.sources()
+        assert source.rejected == {"late": 1, "duplicate": 1, "future": 1, "bad_quality": 1}
+        examples = {each.reason: (each.place, each.excerpt) for each in monitor.reader.rejects()}
+        assert examples["late"] == ("bore", "9 at 2026-01-01T00:00:00.000000Z")
+        found = monitor.reader.samples("bore")
+        assert found.value[found.good].tolist() == [1, 2, 3, 5]
+
+
+def test_a_users_stream_of_dicts_and_tables_is_stored(watching):
+    with watching() as monitor:
+        stream = Stream()
+        sink = monitor.attach(stream)
+        stream.emit(pd.DataFrame({"bore": [1.0, 2.0]}, pd.date_range("2026-01-01", periods=2)))
+        stream.emit(pd.DataFrame({"bore": [3.0] * 5000}))
+        stream.emit({"bore": 3})
+        sink.destroy()
+        with pytest.raises(InputError, match="holds no samples"):
+            monitor.submit("bore")
+        monitor.submit({"bore": 4}, wait=True)
+        assert monitor.reader.samples("bore").value.tolist() == [1, 2, *[3] * 5001, 4]
+    with pytest.raises(RuntimeError, match="has stopped"):
+        monitor.submit({"bore": 5})
+
+
+def test_a_locked_store_holds_the_sender_back_loudly_and_then_loses_nothing(
+    watching, monkeypatch, caplog
+):
+    monkeypatch.setattr(database, "BUSY_SECONDS", 0.05)
+    sent = []
+
+    def send():
+        for second in range(100):
+            monitor.submit(rows(second, bore=[second]))
+            sent.append(second)
+
+    with watching() as monitor:
+        monitor.submit(rows(other=[1]), wait=True)
+        sender = threading.Thread(target=send)
+        with locked(monitor.store):
+            until(lambda: "INTAKE HAS STOPPED" in caplog.text, "the complaint")
+            sender.start()
+            until(lambda: len(sent) == feeds.QUEUE, "a full queue")
+            sender.join(0.3)
+            assert len(sent) == feeds.QUEUE
+        until(lambda: len(monitor.reader.samples("bore")) == 100, "all samples")
+        [alarm] = until(lambda: alarms(monitor, "[store]"), "the record of it")
+    assert "database is locked" in alarm.explanation
+    assert "Intake has resumed" in caplog.text
+
+
+def test_a_monitor_can_be_stopped_while_its_store_is_locked(watching, monkeypatch, caplog):
+    monkeypatch.setattr(database, "BUSY_SECONDS", 0.05)
+    with ExitStack() as lock, pytest.raises(StoreError), watching() as monitor:
+        monitor.submit(rows(bore=[1]), wait=True)
+        lock.enter_context(locked(monitor.store))
+        until(lambda: "INTAKE HAS STOPPED" in caplog.text, "the complaint")
+
+
+def test_intake_resumes_after_postgresql_restarts(watching, caplog):
+    with Postgres() as server, watching(store=server.database()) as monitor:
+        monitor.submit(rows(bore=[1]), wait=True)
+        server.stop()
+        monitor.submit(rows(1, bore=[2]))
+        until(lambda: "INTAKE HAS STOPPED" in caplog.text, "the complaint")
+        assert health(monitor.reader) == (False, {"status": "store unavailable"})
+        server.start()
+        monitor.submit(rows(2, bore=[3]), wait=True)
+        assert monitor.reader.samples("bore").value.tolist() == [1, 2, 3]
+
+
+def test_low_disk_space_is_one_alarm_until_there_is_room(watching):
+    with watching(min_free_disk="1000 PB") as monitor:
+        [alarm] = until(lambda: alarms(monitor, "[store]"), "the alarm")
+        assert (alarm.pattern, alarm.end_row) == ("low_disk_space", None)
+        monitor.reload(monitor.config.model_copy(update={"min_free_disk": 1}))
+        until(lambda: alarms(monitor, "[store]")[0].end_row is not None, "its end")
+        assert len(alarms(monitor, "[store]")) == 1
+
+
+def test_a_dead_source_is_one_alarm_that_ends_when_it_is_back(watching, tmp_path):
+    with watching(sources=[{"type": "file", "path": tmp_path / "log.csv", "name": "log"}]) as m:
+        [alarm] = until(lambda: alarms(m, "[log]"), "the alarm")
+        assert (alarm.pattern, health(m.reader)[1]["status"]) == ("disconnected", "degraded")
+        (tmp_path / "log.csv").write_text("time,a,b\n2026-01-01 00:00,1,2\n")
+        until(lambda: len(m.reader.samples("b")), "its samples")
+        [stored] = m.reader.alarms()
+        assert (stored.alarm.end_row, health(m.reader)[1]["status"]) == (0, "ok")
+
+
+def test_nothing_is_deleted_until_retention_is_set(watching):
+    with watching() as monitor:
+        monitor.submit(rows(bore=[1, 2]), wait=True)
+    with watching() as monitor:
+        monitor.submit(rows(2, bore=[3]), wait=True)
+        assert len(monitor.reader.samples("bore")) == 3
+        monitor.reload(monitor.config.model_copy(update={"retention": timedelta(seconds=0.1)}))
+        until(lambda: not len(monitor.reader.samples("bore")), "the deletion")
+    with watching() as monitor:
+        monitor.submit(rows(3, bore=[4]), wait=True)
+        assert monitor.reader.samples("bore").row.tolist() == [3]
