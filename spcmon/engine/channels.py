@@ -160,16 +160,28 @@ class Channels:
             old, channel.settings = channel.settings, settings.of(channel.name)
             self._subscribe(channel)
             row = self.row(channel)
-            if old == channel.settings and row["is_tag"] == (channel.name in settings.tags):
+            recast = row["is_tag"] != (channel.name in settings.tags)
+            if old == channel.settings and not recast and not self.is_adrift(channel):
                 continue
             self._carry_tracks(channel, old, work)
-            if self.ignores(channel.name) or row["is_tag"] != (channel.name in settings.tags):
+            if self.ignores(channel.name) or recast:
                 self._forget_faults(channel)
-                channel.reasons("data").clear()
                 row["reading"], channel.facts.reading = np.nan, None
             self._configure(channel)
             self._follow_tags(channel, work, time)
             self.show(channel, work, time, between_rows=True)
+        for name in sorted(settings.tags):
+            tag, needed = self.by_name[name], any(map(self.is_adrift, self._followers[name]))
+            if not needed:
+                tag.reasons("data").pop("unknown_tag", None)
+                self.show(tag, work, time, between_rows=True)
+
+    def is_adrift(self, channel: Channel) -> bool:
+        """Whether it should be watched, but its tags do not say how."""
+        row = self.row(channel)
+        return bool(
+            row["track"] < 0 and not (row["is_tag"] or row["stopped"] or channel.settings.ignore)
+        )
 
     def _open(self, name: str, work: Work) -> Channel:
         channel = self.add(name, Facts())
@@ -212,9 +224,8 @@ class Channels:
     def _follow_tags(self, channel: Channel, work: Work, time: int | None) -> None:
         """Holds or watches a channel, on the track of the product that its tags now show."""
         row, facts, settings = self.row(channel), channel.facts, channel.settings
-        charted = not row["is_tag"] and not settings.ignore
         running, context = self._running(channel), self._context(channel)
-        if not charted:
+        if row["is_tag"] or settings.ignore:
             running, context = True, None
         changeover = context is not None and facts.context not in (None, context)
         starts = bool(running and row["stopped"])
@@ -233,7 +244,7 @@ class Channels:
         if track != row["track"]:
             self._interrupt(channel, work)
             row["track"] = track
-        adrift = charted and track < 0 and running is not False
+        adrift = self.is_adrift(channel)
         row["grace"] = TAG_GRACE if adrift else 0
         if not adrift and not row["is_tag"]:
             channel.reasons("data").pop("unknown_tag", None)

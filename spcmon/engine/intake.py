@@ -123,7 +123,7 @@ class Intake:
             if bad or (news == news and tags.as_text(news)):
                 channels.take_reading(channel, None if bad else tags.as_text(news), work, time)
         channels.show(channel, work, time)
-        if channel.facts.shown and channel.facts.shown[0] == "no_context" and not row["grace"]:
+        if channels.is_adrift(channel) and not row["grace"]:
             channels.blame_tags(channel, work, time)
 
     def _end_excursion(self, channel: Channel, worst: float) -> None:

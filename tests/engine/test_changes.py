@@ -66,9 +66,12 @@ def test_a_new_baseline_accepts_the_new_level_and_survives_a_restart_and_reload(
     ],
 )
 def test_a_command_that_cannot_be_obeyed_is_refused_whole(shifted, command):
-    before = shifted.engine.save()
-    assert shifted.feed(command).refusal
-    assert shifted.engine.save() == before
+    untouched = Engine.restore(shifted.engine.save())
+    step = shifted.feed(command)
+    assert step.refusal and (step.alarms, step.categories) == ([], [])
+    later = shifted.run("bore", noise(300, seed=2))
+    expected = untouched.feed(later.input)
+    assert (later.alarms, later.baselines) == (expected.alarms, expected.baselines)
 
 
 def test_a_taught_pattern_is_recognised_after_a_restart_under_its_reviewed_name():

@@ -1,5 +1,6 @@
 """The same inputs give the same results, however they are cut and wherever the engine restarts."""
 
+import os
 from collections import Counter
 from dataclasses import replace
 
@@ -109,7 +110,7 @@ def pieces(rng, item):
     return [item.select(positions) for positions in np.split(np.arange(len(item)), cuts)]
 
 
-@settings(max_examples=20)
+@settings(max_examples=500 if os.environ.get("SPCMON_FULL") else 20)
 @given(st.integers(0, 2**32))
 def test_random_cuts_and_restarts_change_nothing(seed):
     rng = np.random.default_rng(seed)

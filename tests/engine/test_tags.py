@@ -75,6 +75,14 @@ def test_a_running_tag_with_an_unknown_word_alarms_unless_its_words_are_listed()
         assert [alarm.pattern for alarm in plant.alarms()] == expected
 
 
+def test_a_reload_that_explains_the_word_ends_the_tags_alarm():
+    plant = Plant(calm(running="state"))
+    plant.send(("state", 0, "Produktion"))
+    plant.run("bore", noise(10))
+    plant.feed(Settings(calm(running="state", running_when=("produktion",))))
+    assert (plant.spans(), plant.modes("bore")[-1]) == ([("state", "unknown_tag", 0, 0)], "watched")
+
+
 def test_a_bad_tag_holds_its_channels_but_an_empty_cell_does_not():
     plant = Plant(calm(context="part"))
     plant.send(("part", 0, "A"), ("bore", 0, 1.0), ("part", 1, np.nan), ("bore", 1, 1.0))
