@@ -38,17 +38,22 @@ def what_if(
     from spcmon.report import changes, folder, results
     from spcmon.runtime.replay import make_plan, watch_each
 
-    usual: list[Any] = [config, model, baseline, arl0, min_effect]
-    tried = [try_config, try_model, try_baseline, try_arl0, try_min_effect]
-    if all(setting is None for setting in tried):
+    if {try_config, try_model, try_baseline, try_arl0, try_min_effect} == {None}:
         remedy = "give --try-config, --try-model, --try-baseline, --try-arl0 or --try-min-effect"
         raise InputError("what-if", "there is nothing to try", remedy)
-    other: list[Any] = [old if new is None else new for old, new in zip(usual, tried, strict=True)]
     path = (out or folder.beside_work(files[0], "what-if")) / "changes.csv"
     folder.check(path.parent, [path.name], files)
     with stages() as begin:
-        plans = [make_plan(*settings, hints=hints) for settings in (usual, other)]
-        before, after = watch_each(files, plans, begin)
+        usual = make_plan(config, model, baseline, arl0, min_effect, hints)
+        tried = make_plan(
+            try_config or config,
+            try_model or model,
+            baseline if try_baseline is None else try_baseline,
+            arl0 if try_arl0 is None else try_arl0,
+            min_effect if try_min_effect is None else try_min_effect,
+            hints,
+        )
+        before, after = watch_each(files, [usual, tried], begin)
     table = changes.compare(before.episodes, after.episodes, after.zone)
     results.write_results(path.parent, {path.name: table})
     say(

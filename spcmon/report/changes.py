@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from math import inf
+from typing import Any
 
 import pandas as pd
 
@@ -25,7 +26,7 @@ def compare(before: Sequence[Alarm], after: Sequence[Alarm], zone: tzinfo | None
     pairs = [pair for lane in lanes.values() for pair in _paired(*lane)]
     pairs.sort(key=lambda pair: (_shown(*pair).time or 0, _shown(*pair).row))
     shown = [_shown(*pair) for pair in pairs]
-    columns = {
+    columns: dict[str, Any] = {
         "change": pd.Series([_change(*pair) for pair in pairs], dtype="str"),
         "channel": pd.Series([alarm.channel for alarm in shown], dtype="str"),
         "detector": pd.Series([alarm.detector for alarm in shown], dtype="str"),

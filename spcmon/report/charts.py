@@ -41,7 +41,7 @@ class Chart:
 
 def alarmed_channels(outcome: Outcome) -> dict[str, list[Alarm]]:
     """Those with process alarms first, in order of their first, which is often the cause."""
-    alarms = defaultdict(list)
+    alarms = defaultdict[str, list[Alarm]](list)
     for alarm in outcome.process_alarms:
         alarms[alarm.channel] = []
     for alarm in outcome.episodes:
@@ -83,9 +83,7 @@ def _choose(outcome: Outcome) -> list[Chart]:
     def rows_of(alarm: Alarm) -> range:
         last = lengths[alarm.channel] - 1 if alarm.end_row is None else alarm.end_row
         margin = max(_MARGIN, (last - alarm.onset_row) // 3)
-        return range(
-            max(alarm.onset_row - margin, 0), min(last + margin, lengths[alarm.channel])
-        )
+        return range(max(alarm.onset_row - margin, 0), min(last + margin, lengths[alarm.channel]))
 
     slivers = [
         alarm

@@ -11,8 +11,8 @@ import pandas as pd
 
 from spcmon.engine.settings import Settings
 from spcmon.patterns.causes import CAUSES
-from spcmon.patterns.model import Model
-from spcmon.records import Alarm, Baseline, Category
+from spcmon.patterns.model import Entry, Model
+from spcmon.records import Alarm, Baseline
 from spcmon.report.results import Tally, alarm_table
 from spcmon.tables.run import Run
 
@@ -104,7 +104,7 @@ class Outcome(Tables):
         )
 
     @property
-    def formed(self) -> list[Category]:
+    def formed(self) -> list[Entry]:
         """The categories without a name that this run's alarms fell into."""
         met = {alarm.category for alarm in self.episodes}
         return [c for c in self.model.categories if c.id in met and not c.name]

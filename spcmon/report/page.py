@@ -37,7 +37,7 @@ def render(
     charted = list(dict.fromkeys(chart.channel for chart in charts))
     formed = sorted(outcome.formed, key=lambda category: -category.count)[:MOST_CATEGORIES]
     figures = [chart.figure for chart in charts] + [shape_figure(c.shape) for c in formed]
-    filters = {
+    filters: dict[str, Callable[..., object]] = {
         "counted": summary.counted,
         "titled": pattern_title,
         "figure": _figure,

@@ -13,7 +13,8 @@ _FEW = 20  # alarms in a lane, which are never merged
 _MERGED_WITHIN = 0.5  # per cent of the axis
 _CHARACTER = 0.95  # per cent of the axis, as printed
 _MOST_TICKS = 7
-_STEPS = "1ms 10ms 100ms 1s 5s 15s 30s 1min 2min 5min 10min 15min 30min 1h 2h 3h 6h 12h 1D 2D 7D 14D 30D 91D 365D 3650D"
+_STEPS = "1ms 10ms 100ms 1s 5s 15s 30s 1min 2min 5min 10min 15min 30min 1h 2h 3h 6h 12h"
+_STEPS += " 1D 2D 7D 14D 30D 91D 365D 3650D"
 
 
 @dataclass

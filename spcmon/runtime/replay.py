@@ -101,7 +101,8 @@ def make_plan(
 
 
 def _check_number(option: str, number: Any, kind: type, least: float, most: float) -> None:
-    if number is not None and not (isinstance(number, kind) and least <= number <= most):
+    usable = isinstance(number, kind)
+    if number is not None and not (usable and least <= number <= most):
         what = "a whole number" if kind is Integral else "a number"
         raise InputError(
             option, f"{number} cannot be used", f"give {what} from {least} to {most:,.0f}"
@@ -138,7 +139,7 @@ def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share
             baselines.setdefault(baseline.channel, []).append(baseline)
         done += len(batch)
         progress(done / run.size)
-    episodes, model = list(alarms.values()), graph.engine._tracks.recogniser.model
+    episodes, model = list(alarms.values()), graph.engine.model
     return Outcome(
         run.zone, settings, tally, episodes, baselines, plan.causes, run=run, model=model
     )

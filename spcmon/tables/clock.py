@@ -29,6 +29,7 @@ class Scale:
     name: str
     unit: float
     origin: int = 0
+    elapsed: bool = False  # since the run began
 
 
 SCALES = {
@@ -65,7 +66,7 @@ class Hand:
     kind: Literal["stamp", "time of day", "number", "calendar"]
     scale: Scale = SCALES["s"]
     mark: Mark = "."
-    rest: tuple[int, ...] = ()  # the month and the day, after a calendar's year
+    rest: tuple[int, ...] = ()  # month and day after a year, or AM or PM after a time
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -160,9 +161,9 @@ class Clock:
                 )
             return _microseconds(column), (0 if column.type.tz else NO_TIME)
         cells = as_text(column)
-        if hand.kind == "calendar":
+        if hand.rest:
             rest = [as_text(table.column(number)) for number in hand.rest]
-            cells = pc.binary_join_element_wise(cells, *rest, "-")
+            cells = pc.binary_join_element_wise(cells, *rest, " ")
         elif self.hints.time_format and len(self.hands) == 1:
             return self._formatted(cells, self.hints.time_format)
         elif hand.kind == "stamp" and len(cells) and (iso := _ISO.fullmatch(cells[0].as_py())):
@@ -237,6 +238,8 @@ class Clock:
     def spelling(self) -> str:
         """What was guessed about the times, to follow the names of their columns."""
         first = self.hands[0]
+        if first.scale.elapsed:
+            return f" (elapsed {first.scale.name}, so shown from 1 January 1970)"
         if first.kind == "number":
             return f" ({first.scale.name}{'' if self._is_local else ', shown as UTC'})"
         if first.kind == "time of day":

@@ -71,16 +71,19 @@ class Column:
         return self.plain_mark or evident_mark(self.filled[:20]) or evident_mark(self.filled[20:])
 
     @cached_property
+    def by_row(self) -> Floats:
+        return read_numbers(pa.array(self.cells, pa.string()), self.mark or ".")
+
+    @cached_property
     def numbers(self) -> Floats:
-        values = read_numbers(pa.array(self.filled, pa.string()), self.mark or ".")
-        return values[np.isfinite(values)]
+        return self.by_row[np.isfinite(self.by_row)]
 
     @cached_property
     def is_whole(self) -> bool:
         """A mistyped cell or two does not change that."""
         if all(_FRACTION.fullmatch(cell) for cell in self.filled[:3]):  # spares parsing them all
             return False
-        return np.count_nonzero(self.numbers % 1) < len(self.numbers) / 100
+        return bool(np.count_nonzero(self.numbers % 1) < len(self.numbers) / 100)
 
     @property
     def is_ordered(self) -> bool:
@@ -119,7 +122,7 @@ class Column:
             restarts = np.all((steps == 1) | (steps == 0) | (self.numbers[1:] <= 1))
             return self.rises or bool(restarts and by_one)
         if self.is_called(words.TOTAL):
-            return self.is_ordered and np.count_nonzero(steps) >= _STEPS_OF_A_COUNTER
+            return self.is_ordered and bool(np.count_nonzero(steps) >= _STEPS_OF_A_COUNTER)
         return not self.key and self.number == 0 and bool(by_one == len(steps))
 
 

@@ -19,6 +19,7 @@ HEAD_CHARACTERS = 1 << 18
 LONGEST_LINE = 1 << 24
 DAMAGED = "damaged row"  # stands for each number of a row whose cells cannot be placed
 _USUAL = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le"]  # in order of preference
+_ALL_IN_ONE_CELL = re.compile(r'"[^"]*[,;\t]-?[\d.]+"')
 _SINGLE = "\x1f"  # a separator that is in no text, for a file of one column
 
 
@@ -76,6 +77,9 @@ class Delimited:
         rows = [split(line, separator) for line in _rejoined(lines, separator)]
         header = find_header(rows, hints.header, place)
         if header is None:
+            if sum(bool(_ALL_IN_ONE_CELL.fullmatch(line)) for line in lines) > 1:
+                remedy = "split them in the spreadsheet with Text to Columns, or use the original"
+                raise InputError(place, "each row is in quotes, as a single cell", remedy)
             return None
         data = [row for row in rows[header.start :] if any(row)]
         width = sorted(map(len, data))[len(data) // 2]
@@ -245,6 +249,8 @@ def _spaced_header(header: Header, lines: list[str], row: Row, width: int, place
     for names in options:
         if len(names) == width - 1 and list(map(kind_of, row[:2])) == [TIME, TIME]:
             return Header(header.start, ["date", *names], [])
+        if len(names) == width - 1 and row[0] == "1":  # R numbers its rows
+            return Header(header.start, ["", *names], [])
     problem = f"the header has {len(header.names)} words, but the rows have {width} cells"
     remedy = "put quotes around names with spaces in them, or give --header 0"
     raise InputError(f"{place}:{header.start}", problem, remedy)

@@ -60,8 +60,12 @@ def find_header(rows: Sequence[Row], line: int | None, place: str) -> Header | N
     if not names:
         return Header(start, [""] * sorted(map(len, filter(any, rows[start:])))[-1], [])
     at = above.index(names) if names in above else -1
-    units = next((row for row in above[at + 1 :] if _is_units(row)), [])
-    names = _told_apart(names, above[at - 1] if at > 0 else [])
+    # A Campbell logger's row of units begins with TS, whatever follows.
+    units = next((row for row in above[at + 1 :] if _is_units(row) or row[0] == "TS"), [])
+    over = next((row for row in above[: max(at, 0)][::-1] if not _is_units(row)), [])
+    if len(over) == len(names) and not all(names[:width]):
+        names = [name or higher for name, higher in zip(names, over, strict=True)]
+    names = _told_apart(names, over)
     return Header(start, names, [unit.strip("[]() ") for unit in units])
 
 
@@ -120,14 +124,17 @@ class _Top:
             garbled = (FIGURE, FIGURE) in pairs and sum(map(str.isdigit, time)) > 3
             return stamped or (below_header and garbled)
         values = [cell for kind, cell in zip(self.shape, cells, strict=False) if kind == FIGURE]
-        stated = any(values) and all(map(STATE.fullmatch, filter(None, values))) and row > 0
+        said = [cell for cell in values if kind_of(cell) == WORD]
+        stated = bool(said) and all(map(STATE.fullmatch, said)) and (row > 0 or said != values)
         return stated or (
             below_header and (FIGURE, FIGURE) in pairs and len(cells) >= len(self.shape)
         )
 
     def _names_columns(self, row: int) -> bool:
         kinds = self.kinds[row]
-        full = kinds.count(WORD) >= len(self.shape.replace(EMPTY, "")) and TIME not in kinds
+        wanted = len(self.shape.replace(EMPTY, ""))
+        wanted -= wanted > 2 and FIGURE not in kinds  # an index may have no name
+        full = kinds.count(WORD) >= wanted and TIME not in kinds
         return full and not all(map(STATE.fullmatch, filter(None, self.rows[row])))
 
     def _are_details(self, start: int, header: int) -> bool:
@@ -176,7 +183,7 @@ def _is_units(row: Row) -> bool:
 def _merit(row: Row, width: int) -> tuple[bool, bool, int, int]:
     """Names fill the row, are not units, differ from each other, and include words like "time"."""
     cells = list(filter(None, row[:width]))
-    words = {cell for cell in cells if kind_of(cell) == WORD}
+    words = {cell for cell in cells if kind_of(cell) == WORD and not UNIT.fullmatch(cell)}
     full = 2 * len(cells) > width or len(cells) == width - 1
     return full, not _is_units(row), min(sum(map(is_role, cells)), 1), len(words)
 

@@ -25,7 +25,9 @@ class Hints(BaseModel):
     encoding: str | None = None
     separator: str | None = None
     decimal: Mark | None = None
-    header: int | None = Field(None, ge=0)  # the line that names the columns, from 1; 0 for none
+    header: int | None = Field(
+        default=None, ge=0
+    )  # the line that names the columns, from 1; 0 for none
     sheet: str | None = None
     layout: Literal["wide", "long"] | None = None
     time_column: Texts = ()  # one, or a date and a time; "none" to go by the order of rows

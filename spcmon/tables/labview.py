@@ -35,13 +35,22 @@ def labview_sheet(file: File) -> Sheet | None:
     if not head[0]:
         return None
     return Sheet(
-        file.place, "a LabVIEW measurement file", ["time", "channel", "value"], head,
-        lambda _: tables_of(_samples(file, units), 3), mark=".", typed=True, own_layout=True, tag_units=units,
-    )  # fmt: skip
+        file.place,
+        "a LabVIEW measurement file",
+        ["time", "channel", "value"],
+        head,
+        lambda _: tables_of(_samples(file, units), 3),
+        mark=".",
+        typed=True,
+        own_layout=True,
+        tag_units=units,
+    )
 
 
 def _samples(file: File, units: dict[str, str]) -> Iterator[Row]:
-    separator, fields, traces, row, special = "\t", {}, list[_Trace](), 0, False
+    fields: dict[str, Row] = {}
+    traces: list[_Trace] = []
+    separator, row, special = "\t", 0, False
     for line in file.lines():
         if line.startswith("Separator") and "Separator" not in fields:
             separator = "," if "Comma" in line or line[9:10] == "," else "\t"

@@ -102,7 +102,9 @@ class _Part:
             name = self._sheet.names[number][:60]
             return f'"{name}"' if name else f"column {number + 1}"
 
-        roles, said = self._roles, ["decimal comma"] * (self.values.mark == ",")
+        roles, said = self._roles, []
+        if self.values.mark == "," or (self.values.mark and self._sheet.mark == ","):
+            said.append("decimal comma" if self.values.mark == "," else "decimal point")
         if roles.tag:
             said.append(f"tags from {named(roles.tag.number)}")
         if self.clock is None:
@@ -183,7 +185,7 @@ class _Part:
         if "" in distinct:
             nameless = (at == distinct.index("")) & ~np.isnan(cells.value).all(axis=1)
             ledger.note("with no tag, left out", nameless, table, self._sheet.place)
-        return np.array([self._tags[tag] for tag in distinct], np.int32)[at]
+        return np.array([self._tags[tag] for tag in distinct], np.int32).take(at, axis=0)
 
     def _open_tag(self, tag: str, heading: str) -> list[int]:
         """With several columns of values, each is a channel of its own, such as press1.force."""

@@ -68,7 +68,7 @@ class Ledger:
             self.expected -= self.blank.intersection(block.channel[0, columns].tolist())
 
     def look_for_codes(self, block: Block) -> None:
-        """A usual code for no value is suspect where it lies far from its channel's other values."""
+        """A usual code for no value is suspect if it lies far from its channel's others."""
         channel = np.broadcast_to(block.channel, block.value.shape)
         flat = block.value.ravel()
         at = np.flatnonzero((flat >= 999) | (flat <= -99))

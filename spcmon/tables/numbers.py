@@ -19,7 +19,9 @@ _MINUS = "\u2212"
 def _grammar(mark: Mark) -> str:
     group = f"[{OTHER[mark]}{_SPACERS}]"
     whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
-    return rf"[-+{_MINUS}]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    return (
+        rf"(?:[-+{_MINUS}] *)?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    )
 
 
 _GRAMMAR = {mark: re.compile(_grammar(mark)) for mark in OTHER}

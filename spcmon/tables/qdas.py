@@ -40,11 +40,21 @@ def qdas_sheet(file: File) -> Sheet | None:
     if not head[0]:
         return None
     return Sheet(
-        file.place, "a Q-DAS file", ["time", "characteristic", "value"], head,
-        lambda _: tables_of(rows(), 3), mark=".", typed=True, own_layout=True,
-        limits={names[i]: limits for i, fields in described.items() if (limits := _limits(fields)) != (None, None)},
+        file.place,
+        "a Q-DAS file",
+        ["time", "characteristic", "value"],
+        head,
+        lambda _: tables_of(rows(), 3),
+        mark=".",
+        typed=True,
+        own_layout=True,
+        limits={
+            names[i]: limits
+            for i, fields in described.items()
+            if (limits := _limits(fields)) != (None, None)
+        },
         tag_units={names[index]: fields.get(_UNIT, "") for index, fields in described.items()},
-    )  # fmt: skip
+    )
 
 
 def _fields(line: str) -> Iterator[tuple[int, int, str]]:

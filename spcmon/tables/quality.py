@@ -27,6 +27,9 @@ _SCHEME_OF_COLUMN = {
 GOOD = re.compile(r"(?i)(good|ok|gut|valid|g[uü]ltig|normal|bon|buen).*")
 BAD = re.compile(r"(?i)(bad|uncertain|questionable|invalid|schlecht|unsicher|ung[uü]ltig).*")
 
+# A part that fails inspection was still measured well.
+_OF_THE_PART = re.compile(r"(?i)n?ok|not ok|ng|(n\.?)?i\.?o\.?|pass(ed)?|reject(ed)?|scrap|rework")
+
 
 @dataclass(frozen=True)
 class Quality:
@@ -50,7 +53,9 @@ class Quality:
             scheme = "OPC DA"
         elif 0 in codes and any(not -(1 << 24) < code < 1 << 30 for code in codes):
             scheme = "OPC UA"
-        worded = any(GOOD.fullmatch(cell) or BAD.fullmatch(cell) for cell in seen)
+        elif key == "status" and len(codes) == 1:  # what it has always been is no complaint
+            return cls(column, good=(str(codes[0]),))
+        worded = any(said.fullmatch(cell) for said in (GOOD, BAD, _OF_THE_PART) for cell in seen)
         if scheme or not seen or (not codes and (worded or "" in cells)):
             return cls(column, scheme)
         problem = f"it holds quality ({', '.join(seen[:5])}), but not which value means good"
@@ -61,18 +66,18 @@ class Quality:
         code = _code(cell)
         if self.good:
             same = (
-                g.casefold() == cell.casefold() or code is not None and _code(g) == code
+                g.casefold() == cell.casefold() or (code is not None and _code(g) == code)
                 for g in self.good
             )
             return not cell or any(same)
         if code is None:
-            return not cell or GOOD.fullmatch(cell) is not None
+            return not cell or bool(GOOD.fullmatch(cell) or _OF_THE_PART.fullmatch(cell))
         return self.scheme is not None and SCHEMES[self.scheme](code)
 
     def read(self, table: pa.Table) -> Flags:
         cells = pc.dictionary_encode(as_text(table.column(self.column)))
         verdicts = np.array([self.is_good(cell) for cell in cells.dictionary.to_pylist()], bool)
-        return verdicts[np.asarray(cells.indices)]
+        return verdicts.take(np.asarray(cells.indices))
 
 
 def _code(cell: str) -> int | None:

@@ -3,6 +3,9 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
 
 from spcmon.errors import InputError
 from spcmon.tables import vocabulary as words
@@ -11,7 +14,7 @@ from spcmon.tables.columns import Column, called, columns_in
 from spcmon.tables.dates import is_dated
 from spcmon.tables.header import FIGURE, TIME, WORD
 from spcmon.tables.hints import Hints, matches
-from spcmon.tables.quality import Quality
+from spcmon.tables.quality import GOOD, Quality
 from spcmon.tables.sheet import Sheet
 from spcmon.tables.timing import find_time
 
@@ -110,16 +113,21 @@ def _quality_columns(columns: list[Column], hints: Hints) -> dict[Column, Column
     """Each with the one column that it speaks of, or None if it speaks of the whole row."""
     by_key = {column.key: column for column in columns}
     keys = Counter(column.key for column in columns)
+    tagged = all(any(c.is_called(role) for c in columns) for role in (words.TAG, words.VALUE))
     found: dict[Column, Column | None] = {}
     for before, column in zip([None, *columns], columns, strict=False):
         stem = words.QUALITY_OF.fullmatch(column.key)
         owner = stem and (by_key.get(stem["of"] or stem["for"]) or by_key.get(f"{stem['of']}value"))
         named = any(map(column.is_called, words.QUALITY)) or (owner and "qual" in column.key)
+        if tagged and column.key == "status":  # FactoryTalk writes a letter there, or nothing
+            named = column.kind == FIGURE or any(map(GOOD.fullmatch, set(column.filled)))
         possible = named or owner or column.is_called(words.STATUS) or not column.key
         if not possible or hints.insists_on(column.name):
             continue
         worded = any(re.match(r"(?i)good|bad$", cell) for cell in set(column.filled))
-        coded = column.key and ("192" in column.cells or hints.good_quality)
+        coded = column.key and (
+            2 * column.cells.count("192") > len(column.filled) or hints.good_quality
+        )
         figures = column.kinds[FIGURE] > 0
         if (figures and column.is_whole and (named or coded)) or (
             not figures and (named or worded)
@@ -147,7 +155,8 @@ def _find_tag(
 ) -> Column | None:
     """A long table names its channels in a column. A wide one may name a product or a shift."""
     valued = valued or any(column.is_called(words.VALUE) for column in columns)
-    lone = sum(c.kind == FIGURE and not c.why_no_sensor() for c in columns) <= 1
+    figures = [c for c in columns if c.kind == FIGURE and not c.why_no_sensor()]
+    lone = len(figures) <= 1
     others = [
         c for c in columns if not (c.is_called(words.VALUE) or c.is_called(words.UNIT_COLUMN))
     ]
@@ -161,11 +170,24 @@ def _find_tag(
     times = list(zip(*(column.cells for column in timing), strict=True))
     shared_times = len(set(times)) < 0.8 * len(times)
     for column in texts + numbered:
+        if column.is_for_notes and not column.is_called(words.LABEL):
+            continue
         repeats = 2 * len(set(column.filled)) <= len(column.filled)
         labels = column.is_called(words.LABEL) and valued and column in texts
         tells_apart = len(set(zip(times, column.cells, strict=False))) >= 0.95 * len(times)
         if shared_times and tells_apart and (repeats or labels):
             return column
-        if repeats and lone and (labels or not column.key):
+        if repeats and lone and (labels or not column.key or _parts_levels(column, figures)):
             return column
     return texts[0] if stated and texts else None
+
+
+def _parts_levels(labels: Column, figures: list[Column]) -> bool:
+    """Whether labels take turns row by row, each with values of a size of its own."""
+    turns = sum(first != second for first, second in pairwise(labels.cells))
+    if not figures or 2 * turns < len(labels.cells):
+        return False
+    values, groups = figures[0].by_row, np.array(labels.cells)
+    each = [values[(groups == label) & np.isfinite(values)] for label in set(labels.filled)]
+    spans = [(some.min(), some.max()) for some in each if len(some) > 2]
+    return len(spans) > 1 and bool(max(low for low, _ in spans) > min(high for _, high in spans))

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeAlias
 from zoneinfo import ZoneInfo
-
 
 import numpy as np
 
@@ -192,7 +192,8 @@ class Run:
 
     def _check_times(self, ledger: Ledger) -> None:
         if ledger.oddities[UNTIMED] > min(max(3, ledger.rows // 20), ledger.rows):
-            problem = f"{ledger.oddities[UNTIMED]:,} rows have no readable time, such as {ledger.examples[UNTIMED]}"
+            count, example = ledger.oddities[UNTIMED], ledger.examples[UNTIMED]
+            problem = f"{count:,} rows have no readable time, such as {example}"
             raise InputError(
                 self.place, problem, "give --date-order, --time-format or --time-column"
             )
@@ -214,7 +215,7 @@ class Run:
         self.repeats_an_hour = any(order.clock_changes for order in orders)
         if not self.timed:
             return
-        apart = all(earlier[1] < later[0] for earlier, later in zip(ends, ends[1:], strict=False))
+        apart = all(earlier[1] < later[0] for earlier, later in pairwise(ends))
         if apart and all(order.forwards or order.backwards for order in orders):
             self.understood += ", newest first" * orders[0].backwards
             if self.repeats_an_hour:

@@ -15,6 +15,7 @@ from spcmon.tables.block import Block
 WINDOW = 1 << 19  # samples in memory at a time while sorting
 _IN_MEMORY = 1 << 24
 _FENCE_EVERY = 256
+_PARTS = ("time", "value", "channel", "good")  # of a Batch
 _SAMPLE = np.dtype(
     [
         ("time", "i8"),
@@ -75,7 +76,7 @@ class Sorted:
         self._words: dict[str, int] = {}
         for file, batch in batches:
             samples = np.empty(len(batch), _SAMPLE)
-            for name in ("time", "value", "channel", "good"):
+            for name in _PARTS:
                 samples[name] = getattr(batch, name)
             samples["file"], samples["word"] = file, -1
             codes = [self._words.setdefault(w, len(self._words)) for w in batch.words.values()]
@@ -107,9 +108,8 @@ class Sorted:
                 said = {
                     int(n): words[code] for n, code in zip(at, samples["word"][at], strict=True)
                 }
-                yield Batch(
-                    names, *(samples[n].copy() for n in ("channel", "time", "value", "good")), said
-                )
+                time, value, channel, good = (samples[name].copy() for name in _PARTS)
+                yield Batch(names, channel, time, value, good, said)
 
     def _once(self, samples: NDArray[Any]) -> NDArray[Any]:
         """Exports that overlap hold the same samples twice."""

@@ -44,9 +44,8 @@ def are_remarks(table: pa.Table, rows: Flags, worded: Flags, sheet: Sheet, timed
 
 def _is_another_header(cells: Row, names: Row) -> bool:
     changed = {cell for cell, name in zip(cells, names, strict=True) if not name.endswith(cell)}
-    return bool(changed) and (
-        bool(cells[0]) and cells[0] == names[0] or len(changed & set(names)) > 1
-    )
+    begins_alike = bool(cells[0]) and cells[0] == names[0]
+    return bool(changed) and (begins_alike or len(changed & set(names)) > 1)
 
 
 def _match(cells: pa.Array, pattern: re.Pattern[str]) -> Flags:

@@ -45,7 +45,7 @@ class LineReader:
     @property
     def state(self) -> dict[str, Any]:
         """Fit for JSON. Set it on a reader made from the same head to go on in mid-file."""
-        offset = self._layout.zone and self._layout.zone.utcoffset(None)
+        offset = self._layout.zone.utcoffset(None) if self._layout.zone else None
         late = self._ledger.measured - self._ledger.expected
         return {
             "clocks": [dict(clock.recent) for clock in self._layout.clocks],
@@ -69,28 +69,28 @@ class LineReader:
         if fresh := [name for name in self._ledger.channels(self._hints) if name not in known]:
             self._names += tuple(fresh)
         renumber = self._ledger.renumber(self._names)
-        batches = [block.batch(self._names, renumber) for block in blocks]
-        if len(batches) == 1:
-            return batches[0]
-        starts = np.cumsum([0, *map(len, batches)]).tolist()
-        words = {
-            start + at: word
-            for start, b in zip(starts, batches, strict=False)
-            for at, word in b.words.items()
-        }
-        kinds = {"channel": np.int32, "time": np.int64, "value": np.float64, "good": np.bool_}
-        columns: Any = (
-            np.concatenate([np.empty(0, kind), *(getattr(b, part) for b in batches)])
-            for part, kind in kinds.items()
-        )
-        return Batch(self._names, *columns, words=words)
+        return _joined([block.batch(self._names, renumber) for block in blocks], self._names)
+
+
+def _joined(batches: list[Batch], names: tuple[str, ...]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    words, start = dict[int, str](), 0
+    for batch in batches:
+        words |= {start + at: word for at, word in batch.words.items()}
+        start += len(batch)
+    channel, time, value, good = (
+        np.concatenate([np.empty(0, kind), *(getattr(batch, part) for batch in batches)])
+        for part, kind in (("channel", "i4"), ("time", "i8"), ("value", "f8"), ("good", "?"))
+    )
+    return Batch(names, channel, time, value, good, words)
 
 
 def understand(head: str, hints: Hints, place: str) -> LineReader | None:
     """From whole lines at the top of a text. None until they include a row with a number."""
     with _as_settings():
         text = Delimited.of(head, hints, place)
-        return text and LineReader(text, hints, place)
+        return LineReader(text, hints, place) if text else None
 
 
 @contextmanager

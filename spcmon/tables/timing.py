@@ -1,6 +1,7 @@
 """Which columns tell the time, and how."""
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -77,7 +78,7 @@ def _as_hand(column: Column, hints: Hints, stated: bool = False) -> Hand | None:
     scale = (SCALES.get(hints.time_format or "") if named else None) or _scale(
         column, named, stated
     )
-    return scale and Hand(column.number, "number", scale, column.mark or ".")
+    return Hand(column.number, "number", scale, column.mark or ".") if scale else None
 
 
 def _scale(column: Column, named: bool, stated: bool) -> Scale | None:
@@ -92,7 +93,7 @@ def _scale(column: Column, named: bool, stated: bool) -> Scale | None:
         sure = named or column.rises
     if scale and sure:
         return scale
-    return given if stated or (named and column.rises) else None
+    return replace(given, elapsed=True) if given and (stated or (named and column.rises)) else None
 
 
 def _best_hands(found: dict[Column, Hand], columns: list[Column]) -> list[Hand]:
@@ -132,7 +133,9 @@ def _time_of_day(found: dict[Column, Hand], columns: list[Column]) -> list[Hand]
     """As on a clock, as a spreadsheet's fraction of a day, or in a column for each part."""
     clocks = [column for column, hand in found.items() if hand.kind == "time of day"]
     if clocks:
-        return [found[max(clocks, key=lambda column: column.is_called(words.TIME))]]
+        clock = found[max(clocks, key=lambda column: column.is_called(words.TIME))]
+        halves = (c.number for c in columns if c.filled and set(c.filled) <= {"AM", "PM"})
+        return [replace(clock, rest=tuple(halves)[:1])]
     for column in columns:
         numbers = column.numbers if column.is_called(words.TIME) else ()
         if len(numbers) and min(numbers) >= 0 and max(numbers) < 1:

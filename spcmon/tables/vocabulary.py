@@ -23,16 +23,19 @@ CLOCK = {
     "min": _words("minutes? mm"),
     "s": _words("seconds? sec ss sekunde"),
 }
-TAG = _words("""
-    (tag|var|variable|channel|sensor|signal|parameter|characteristic|metric|datapoint)(name|id|path|index)?
-    (point|item|node)(name|id) field topic measurand merkmal messstelle kanal
+_ID = "(no|nr|num|number|id|index|code)"
+_TAG = "(tag|var|variable|channel|sensor|signal|parameter|characteristic|metric|datapoint)"
+TAG = _words(f"""
+    {_TAG}(name|id|path|index)? (point|item|node)(name|id) field topic measurand merkmal
+    messstelle messpunkt kanal entityid
 """)
 LABEL = _words(
     "name id key item point path (device|machine|station|asset|equipment|source)(name|id)?"
 )
-VALUE = _words(
-    "(var|tag|raw|int|float|double|num|numeric|measured)?value val v reading measurement result (mess)?wert valeur valore?"
-)
+VALUE = _words("""
+    (var|tag|raw|int|float|double|num|numeric|measured)?value val v reading measurement result
+    (mess)?wert valeur valore?
+""")
 # The more telling come first: Wonderware writes three of these side by side.
 QUALITY = [
     _words("opcquality qualitydetail dataintegrity statuscode validity"),
@@ -41,21 +44,23 @@ QUALITY = [
 STATUS = _words("status state flags? q qc valid")
 STATUS_OF = _words(".+status(code)? sts[0-9]+")
 QUALITY_OF = _words("(?P<of>.+?)(quality|qual|q|status|statuscode) (quality|q)(?P<for>.+)")
-COUNTER = _words("""
-    (row|rec|record|line|sample|scan|seq|sequence|obs|observation|subgroup|group|part|piece|cycle|shot|run|point)(no|nr|num|number|id|index)?
-    n i id idx index (lfd)?nr no num number day week
+COUNTER = _words(f"""
+    (row|rec|record|line|sample|scan|sweep|seq|sequence|obs|observation|measurement){_ID}?
+    (subgroup|group|part|piece|cycle|shot|run|point){_ID}? {_ID} n i idx lfdnr day week
 """)
-IDENTIFIER = _words("""
-    (batch|lot|serial|order|job|recipe|operator|machine|cavity|shift|subgroup|station|tool|product|program)(no|nr|num|number|id|code)?
-    (part|sample|record|wafer|device|sensor|tag|line)(no|nr|number|id) id unnamed[0-9]* table
+IDENTIFIER = _words(f"""
+    (batch|lot|serial|order|job|recipe|operator|machine|cavity|shift|subgroup|station){_ID}?
+    (tool|product|program){_ID}? (part|sample|record|wafer|device|sensor|tag|line){_ID}
+    id unnamed[0-9]* table
 """)
 TOTAL = _words(".*(count|counter|total|totali[sz]er|z[aä]e?hler)")
 FLAG = _words(
-    "(is)?(anomaly|changepoint|label|class|fault|faultnumber|outlier|alarm|running|marker|trial)"
+    "(is)?(anomaly|changepoint|label|class|fault|faultnumber|outlier|alarm[0-9]*|running|marker|trial)"
 )
-LIMIT = _words(
-    "[lu][sct]l target nominal (lower|upper)(spec|control)?(limit|tolerance) [uo][gt][wg] sollwert"
-)
+LIMIT = _words("""
+    [lu][sct]l target nominal (low|lower|high|upper)(spec|control)?(limit|tolerance|alarm)
+    [uo][gt][wg] sollwert
+""")
 NOTE = _words("""
     .*(comment|note|remark|event|message|description|annotation|reason|bemerkung|kommentar)s?
     text info user action (coupler|host)(attached|detached|connected) stopped endoffile units?
@@ -64,13 +69,14 @@ UNIT_COLUMN = _words("units? (eng|engineering)units? uom einheit")
 
 # These match the whole of a cell.
 UNIT = re.compile(
-    r"(?i)[\[(].*[\])]|-+|%.{0,3}|°.?|deg\.? ?[cf]?|degrees?.*|units?|[a-zµ]{1,3}[²³23]?/[a-z]{1,3}\^?[²³23]?"
-    r"|[mkµunc](m|g|s|l|v|a|w|n|pa|hz|bar|wh)|[mh]pa|pa|hz|barg?|psig?|rpm|pp[mb]|nm|sec|min|volts?|amps?"
-    r"|ts|rn|avg|smp|utc|(yyyy|dd|mm|hh)[-dmyhs:./ ]+|(?-i:[VAWNKmsgl])"
+    r"(?i)[\[(].*[\])]|-+|%.{0,3}|°.?|deg\.? ?[cf]?|degrees?.*|units?|volts?|amps?|sec|min"
+    r"|[a-zµ]{1,3}[²³23]?/[a-z]{1,3}\^?[²³23]?|[mkµunc](m|g|s|l|v|a|w|n|pa|hz|bar|wh)|h?pa|hz"
+    r"|barg?|psig?|rpm|pp[mb]|ts|rn|avg|smp|utc|(yyyy|dd|mm|hh)[-dmyhs:./ ]+|(?-i:[VAWNKmsgl])"
 )
 STATE = re.compile(
-    r"(?i)[-+]?(nan|inf(inity)?)|n/?\.?a\.?|null|none|-+|\?+|\*+|#[a-z/0]+[!?]?|err(or)?|bad( .*)?|.*time ?out"
-    r"|no data|comm fail|shutdown|scan off|pt created|calc failed|(over|under) ?(range|flow)|off(line)?|missing"
+    r"(?i)[-+]?(nan|inf(inity)?)|n/?\.?a\.?|null|none|-+|\?+|\*+|#[a-z/0]+[!?]?|err(or)?"
+    r"|bad( .*)?|.{0,20}time ?out|no data|comm fail|shutdown|scan off|pt created|calc failed"
+    r"|(over|under) ?(range|flow)|off(line)?|missing|unavailable"
 )
 SUMMARY = re.compile(
     r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|avg|mean|median|mittelwert|count"

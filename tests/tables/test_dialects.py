@@ -44,7 +44,9 @@ def saved_runs(draw):
     gap, spelling = pick("", "NaN", "I/O Timeout"), pick(*SPELLINGS)
 
     def number(value):
-        return gap if value != value else f"{value:{grouped}.2f}".translate(str.maketrans(".,", marks))
+        return (
+            gap if value != value else f"{value:{grouped}.2f}".translate(str.maketrans(".,", marks))
+        )
 
     def stamp(time):
         since = (time - datetime(1970, 1, 1)) // timedelta(milliseconds=1)
@@ -56,7 +58,11 @@ def saved_runs(draw):
         body = [[*stamp(t), *map(number, row)] for t, row in zip(times, values, strict=True)]
     else:
         header += ["Tag", "Value"]
-        body = [[*stamp(t), name, number(values[row, at])] for row, t in enumerate(times) for at, name in enumerate(names)]
+        body = [
+            [*stamp(t), name, number(values[row, at])]
+            for row, t in enumerate(times)
+            for at, name in enumerate(names)
+        ]
         body = sorted(body, key=lambda row: row[-2]) if pick(False, True) else body
     body = body[:: pick(1, -1)]
     if pick(False, True):
@@ -65,7 +71,9 @@ def saved_runs(draw):
     below = pick([], [[""] * len(header)], [[], ["End of report"]])
     text = io.StringIO()
     quoting = pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
-    writer = csv.writer(text, delimiter=pick(*",;\t|"), lineterminator=pick("\n", "\r\n", "\r"), quoting=quoting)
+    writer = csv.writer(
+        text, delimiter=pick(*",;\t|"), lineterminator=pick("\n", "\r\n", "\r"), quoting=quoting
+    )
     writer.writerows([*above, header, *body, *below])
     return text.getvalue(), pd.DataFrame(values, times, names)
 
@@ -77,7 +85,9 @@ def test_a_run_reads_back_from_any_dialect(read, small_chunks, saved, encoding):
     run = read(text.encode(encoding))
     assert run.samples.time.is_monotonic_increasing
     found = run.samples.pivot(index="time", columns="channel", values="value")
-    pd.testing.assert_frame_equal(found, expected, check_like=True, check_names=False, check_freq=False)
+    pd.testing.assert_frame_equal(
+        found, expected, check_like=True, check_names=False, check_freq=False
+    )
 
 
 @settings(MANY, max_examples=MANY.max_examples // 4)
@@ -109,16 +119,33 @@ SEEDS = [
     "Year,Month,Day,Hour,v,Quality\n2026,3,13,8,1.5,192\n2026,3,13,9,2.5,0\n",
     "time,tag,value,unit,status\n08:00,x,1,V,Good\n08:00,y,2,A,Bad\n08:01,x,3 %,V,Good\n",
 ]
-SCRAPS = [*',;\t"\n\r :/.-\0e0', "1e999", "9" * 30, "é", "٣", "²", "nan", "time", "PM", "+99:99", "\x0f"]
+SCRAPS = [
+    *',;\t"\n\r :/.-\0e0',
+    "1e999",
+    "9" * 30,
+    "é",
+    "٣",
+    "²",
+    "nan",
+    "time",
+    "PM",
+    "+99:99",
+    "\x0f",
+]
 
 
 @settings(MANY, max_examples=MANY.max_examples * 3)
-@given(st.sampled_from(SEEDS) | saved_runs().map(lambda saved: saved[0][:600]), st.randoms(use_true_random=True))
+@given(
+    st.sampled_from(SEEDS) | saved_runs().map(lambda saved: saved[0][:600]),
+    st.randoms(use_true_random=True),
+)
 @pytest.mark.filterwarnings("error")
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(read, text, random):
     for _ in range(random.randint(1, 6)):
         at = random.randrange(len(text) + 1)
-        text = text[:at] + random.choice(["", *SCRAPS]) + text[at + random.choice([0, 1, 1, 9, 60]) :]
+        text = (
+            text[:at] + random.choice(["", *SCRAPS]) + text[at + random.choice([0, 1, 1, 9, 60]) :]
+        )
     with contextlib.suppress(InputError):
         run = read(text)
         assert not np.isinf(run.samples.value).any()

@@ -6,11 +6,17 @@ import pytest
 @pytest.mark.parametrize(
     "name",
     [
-        "clean.csv", "epoch_ms_newest_first.csv", "excel_german.csv", "historian_long_quality.csv",
-        "historian_text_states.csv", "logger_us.csv", "no_header.csv", "panel_log_long.csv",
+        "clean.csv",
+        "epoch_ms_newest_first.csv",
+        "excel_german.csv",
+        "historian_long_quality.csv",
+        "historian_text_states.csv",
+        "logger_us.csv",
+        "no_header.csv",
+        "panel_log_long.csv",
         "unicode_text.txt",
     ],
-)  # fmt: skip
+)
 def test_one_run_saved_in_each_way_gives_the_same_figures(read, shared, name):
     good = read(shared / "exports" / name).samples.dropna().groupby("channel", sort=False)
     assert name == "no_header.csv" or list(good.groups) == ["Oven °C", "Pressure"]
@@ -24,12 +30,28 @@ def test_one_run_saved_in_each_way_gives_the_same_figures(read, shared, name):
     ("name", "channels", "channel", "count", "last", "time"),
     [
         ("exports/real/campbell_toa5_small.dat", 5, "BattV", 3, 13.36, "2021-06-18 23:00:00"),
-        ("exports/real/labview_comments.lvm", 3, "Pressão ABS. (MPa)", 9, 1.717152, "2020-08-07 09:47:11.824359"),
-        ("exports/real/labview_short.lvm", 2, "Response (Trigger)", 10, 1.212775, "2013-02-19 09:51:40.727541"),
+        (
+            "exports/real/labview_comments.lvm",
+            3,
+            "Pressão ABS. (MPa)",
+            9,
+            1.717152,
+            "2020-08-07 09:47:11.824359",
+        ),
+        (
+            "exports/real/labview_short.lvm",
+            2,
+            "Response (Trigger)",
+            10,
+            1.212775,
+            "2013-02-19 09:51:40.727541",
+        ),
         ("exports/real/qdas_testmeasures.dfq", 2, "Diameter", 5, 249.78, "2002-05-18 18:14:43"),
     ],
-)  # fmt: skip
-def test_an_instruments_file_gives_its_values(read, shared, name, channels, channel, count, last, time):
+)
+def test_an_instruments_file_gives_its_values(
+    read, shared, name, channels, channel, count, last, time
+):
     run = read(shared / name)
     assert (len(run.values), len(run.values[channel])) == (channels, count)
     assert (run.values[channel][-1], run.times[-1]) == (last, time)

@@ -44,7 +44,13 @@ def test_each_kind_of_file_gives_the_same_run(read, tmp_path, name):
 
 @pytest.mark.parametrize(
     "frame",
-    [FRAME, FRAME.set_index("time"), FRAME.set_index("time").rename_axis(None), FRAME.astype(object), FRAME.convert_dtypes()],
+    [
+        FRAME,
+        FRAME.set_index("time"),
+        FRAME.set_index("time").rename_axis(None),
+        FRAME.astype(object),
+        FRAME.convert_dtypes(),
+    ],
 )
 def test_a_dataframe_gives_the_same_run(read, frame):
     run = read(frame)

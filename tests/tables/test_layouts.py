@@ -46,14 +46,17 @@ SAME_RUN = {
     "aligned with spaces": f"time  temp  flow\n{ROWS.replace(',', '   ')}",
     "spaces and decimal commas": f"date time temp flow\n{ROWS.replace(',', ' ').replace('.', ',')}",
     "pandas' index": f",time,temp,flow\n0,{A},20.5,1200.25\n1,{B},21.5,1201.75\n",
-    "a counter and a lot": f"No.,time,Lot,temp,flow\n7,{A},41,20.5,1200.25\n8,{B},41,21.5,1201.75\n",
+    "counter and lot": f"No.,time,Lot,temp,flow\n7,{A},41,20.5,1200.25\n8,{B},41,21.5,1201.75\n",
     "a product": f"time,product,temp,flow\n{A},X,20.5,1200.25\n{B},X,21.5,1201.75\n",
     "limits": f"time,temp,flow,LSL,USL\n{A},20.5,1200.25,1,30\n{B},21.5,1201.75,1,30\n",
-    "a second time": f"time,epoch,temp,flow\n{A},1773388800,20.5,1200.25\n{B},1773388860,21.5,1201.75\n",
+    "a second time": "time,epoch,temp,flow\n"
+    f"{A},1773388800,20.5,1200.25\n{B},1773388860,21.5,1201.75\n",
     "elapsed time too": f"Elapsed (s),time,temp,flow\n0,{A},20.5,1200.25\n60,{B},21.5,1201.75\n",
-    "the date written once": "Date,Time,temp,flow\n2026-03-13,08:00,20.5,1200.25\n,08:01,21.5,1201.75\n",
+    "the date written once": "Date,Time,temp,flow\n"
+    "2026-03-13,08:00,20.5,1200.25\n,08:01,21.5,1201.75\n",
     "midnight in the date": "Date,Time,temp,flow\n"
     + ROWS.replace("2026-03-13 ", "2026-03-13 00:00:00,"),
+    "names over a row of their own": f"Tag,temp,flow\nUnit,°C,l/min\ntime,,\n{ROWS}",
     "a calendar": "Year,Month,Day,Hour,Minute,temp,flow\n"
     "2026,3,13,8,0,20.5,1200.25\n2026,3,13,8,1,21.5,1201.75\n",
     "a time for each channel": f"t1,temp,t2,flow\n{A},20.5,{A},1200.25\n{B},21.5,{B},1201.75\n",
@@ -65,15 +68,19 @@ SAME_RUN = {
     "long, with no header": long("", "{0},{1},{2}"),
     "long, under other names": long("when,what,how much", "{0},{1},{2}"),
     "long, with units and an id": long("id,time,sensor,value,unit", "5,{0},{1},{2},x"),
-    "wonderware": long("DateTime,TagName,Value,vValue,Quality,QualityDetail", "{0},{1},{2},{2},0,192"),
+    "wonderware": long(
+        "DateTime,TagName,Value,vValue,Quality,QualityDetail", "{0},{1},{2},{2},0,192"
+    ),
     "ignition": long("tagpath,intvalue,floatvalue,dataintegrity,t_stamp", "{1},,{2},192,{0}"),
-    "factorytalk": long(";Date,Time,Millitm,Tagname,Value,Status,Marker", "{0},0,{1},{2},,B").replace(" ", ","),
+    "factorytalk": long(
+        ";Date,Time,Millitm,Tagname,Value,Status,Marker", "{0},0,{1},{2},,B"
+    ).replace(" ", ","),
     "influxdb": long(
         "#datatype,string,long,dateTime:RFC3339,double,string,string\n#default,_result,,,,,\n"
         ",result,table,_time,_value,_field,_measurement",
         ",,0,{0},{2},{1},line",
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("layout", SAME_RUN)
@@ -95,19 +102,40 @@ def test_each_layout_gives_the_same_run(read, layout):
         ("0,1\n1.5,2.5\n3.5,4.5\n", {"0": [1.5, 3.5], "1": [2.5, 4.5]}),
         ("a,b\nBad,Bad\n1.5,2.5\n", {"a": [None, 1.5], "b": [None, 2.5]}),
         ("a,b\nfoo,1.5\n1.5,2.5\n3.5,4.5\n", {"a": [None, 1.5, 3.5], "b": [1.5, 2.5, 4.5]}),
-        ("a,b\n1.5,2.5\nI/O Timeout,Bad\n3.5,4.5\n", {"a": [1.5, None, 3.5], "b": [2.5, None, 4.5]}),
+        (
+            "a,b\n1.5,2.5\nI/O Timeout,Bad\n3.5,4.5\n",
+            {"a": [1.5, None, 3.5], "b": [2.5, None, 4.5]},
+        ),
         ("Part,4711\n\nname,bore\nx1,1.5\nx2,2.5\n", {"bore": [1.5, 2.5]}),
         ("part,bore\nx1,1.5\nx2,2.5\nMean,2\n", {"bore": [1.5, 2.5]}),
         ("a,a\n1.5,2.5\n", {"a": [1.5], "a (2)": [2.5]}),
-        ("Oven,,Pump,\nin,out,in,out\n1.5,2,3,4\n", {"Oven in": [1.5], "Oven out": [2], "Pump in": [3], "Pump out": [4]}),
+        (
+            "Oven,,Pump,\nin,out,in,out\n1.5,2,3,4\n",
+            {"Oven in": [1.5], "Oven out": [2], "Pump in": [3], "Pump out": [4]},
+        ),
         (f"time,1,2\n{A},1.5,2.5\n", {"1": [1.5], "2": [2.5]}),
         (f"time,a\n{A},Bad Input\n{B},2.5\n", {"a": [None, 2.5]}),
         (f"time,a\n{A},\uff11.\uff15\n{B},2.5\n{B},3.5\n", {"a": [1.5, 2.5, 3.5]}),
         (f"time,a,quality\n{A},1.5,1.92E+02\n{B},2.5,0.00E+00\n", {"a": [1.5, None]}),
+        (f"time,a\n{A},+  1.5\n{B},- 2.5\n", {"a": [1.5, -2.5]}),
+        (f"time,Q\n{A},190\n{B},192\n{B},195\n", {"Q": [190, 192, 195]}),
+        (f"time,a,Quality\n{A},1.5,OK\n{B},2.5,NOK\n", {"a": [1.5, 2.5]}),
+        (f"time,tag,value,Status\n{A},x,1.5,OK\n{B},x,0,Error\n", {"x": [1.5, None]}),
+        (f"time,shift,a\n{A},X,1\n{A},Y,5\n{B},X,2\n{B},Y,6\n", {"a": [1, 5, 2, 6]}),
+        (",x,y\n0,1.5,oops\n1,2.5,3\n2,1.5,4\n", {"x": [1.5, 2.5, 1.5], "y": [None, 3, 4]}),
+        ("1.5,NaN\n2.5,3\n", {"column 1": [1.5, 2.5], "column 2": [None, 3]}),
+        ("of,x\n" + "p,1.5\nq,900\n" * 3, {"p": [1.5] * 3, "q": [900] * 3}),
+        ('"x" "y"\n"1" 1.5 NA\n"2" 2.5 3\n', {"x": [1.5, 2.5], "y": [None, 3]}),
         (f"time,a\n{A},inf\n{B},2.5\n", {"a": [None, 2.5]}),
         (f"time,a\n{A},−1.5\n{B},+2.5E+01\n", {"a": [-1.5, 25]}),
-        (f"time,Cycle time,Air quality\n{A},31,4\n{B},30,7\n", {"Cycle time": [31, 30], "Air quality": [4, 7]}),
-        ("time,defects\n31.5,4\n30.5,7\n32.5,1\n", {"time": [31.5, 30.5, 32.5], "defects": [4, 7, 1]}),
+        (
+            f"time,Cycle time,Air quality\n{A},31,4\n{B},30,7\n",
+            {"Cycle time": [31, 30], "Air quality": [4, 7]},
+        ),
+        (
+            "time,defects\n31.5,4\n30.5,7\n32.5,1\n",
+            {"time": [31.5, 30.5, 32.5], "defects": [4, 7, 1]},
+        ),
         ("t,a\n0,1.5\n1,2.5\n2,0.5\n", {"a": [1.5, 2.5, 0.5]}),
         (f"time,operator,value\n{A},Al,1.5\n{B},Al,2.5\n", {"value": [1.5, 2.5]}),
         (f"time,tag,value\n{A},007,1.5\n{A},12,2.5\n", {"007": [1.5], "12": [2.5]}),
@@ -115,13 +143,16 @@ def test_each_layout_gives_the_same_run(read, layout):
         (f"time,tag,value,Validity\n{A},x,1.5,1\n{B},x,2.5,0\n", {"x": [1.5, None]}),
         (f"time,tag,value,StatusCode\n{A},x,1.5,0\n{B},x,2.5,0x80050000\n", {"x": [1.5, None]}),
         (f"time,a,Quality,b,Quality\n{A},1.5,Good,2.5,Bad\n", {"a": [1.5], "b": [None]}),
-        (f"time,a,b,Quality\n{A},1.5,2.5,192\n{B},1.5,2.5,24\n", {"a": [1.5, None], "b": [2.5, None]}),
+        (
+            f"time,a,b,Quality\n{A},1.5,2.5,192\n{B},1.5,2.5,24\n",
+            {"a": [1.5, None], "b": [2.5, None]},
+        ),
         (
             f"time,press,a,b\n{A},P1,1.5,2\n{A},P2,3.5,4\n{B},P1,5.5,6\n{B},P2,7.5,8\n",
             {"P1.a": [1.5, 5.5], "P1.b": [2, 6], "P2.a": [3.5, 7.5], "P2.b": [4, 8]},
         ),
     ],
-)  # fmt: skip
+)
 def test_a_table_gives_its_values_and_no_others(read, text, values):
     assert read(text).values == values
 
@@ -162,15 +193,30 @@ def test_a_row_with_a_garbled_time_keeps_its_place_as_bad(read):
 @pytest.mark.parametrize(
     ("text", "option", "hints", "values"),
     [
-        ('a\tb\n1,234\t5\n', "--decimal", {"decimal": "."}, {"a": [1234], "b": [5]}),
+        ("a\tb\n1,234\t5\n", "--decimal", {"decimal": "."}, {"a": [1234], "b": [5]}),
         ("a;b\n987;1\n1.002;5\n", "--decimal", {"decimal": ","}, {"a": [987, 1002], "b": [1, 5]}),
         ("10,5\n11,25\n", "--separator", {"decimal": ","}, {"column 1": [10.5, 11.25]}),
-        (f"time,tag,value,Quality\n{A},x,1.5,0\n{B},x,2.5,1\n", "--good-quality", {"good_quality": 0}, {"x": [1.5, None]}),
-        (f"time,a,quality\n{A},1.5,6\n", "--quality-column none", {"quality_column": "none"}, {"a": [1.5]}),
-        ("time,a\n2026.072.0800,1.5\n", "--time-format", {"time_format": "%Y.%j.%H%M"}, {"a": [1.5]}),
+        (
+            f"time,tag,value,Quality\n{A},x,1.5,0\n{B},x,2.5,1\n",
+            "--good-quality",
+            {"good_quality": 0},
+            {"x": [1.5, None]},
+        ),
+        (
+            f"time,a,quality\n{A},1.5,6\n",
+            "--quality-column none",
+            {"quality_column": "none"},
+            {"a": [1.5]},
+        ),
+        (
+            "time,a\n2026.072.0800,1.5\n",
+            "--time-format",
+            {"time_format": "%Y.%j.%H%M"},
+            {"a": [1.5]},
+        ),
         ("time,a\n03/04/2026 08:00,1.5\n", "--date-order", {"date_order": "mdy"}, {"a": [1.5]}),
     ],
-)  # fmt: skip
+)
 def test_what_is_ambiguous_names_the_option_that_settles_it(read, text, option, hints, values):
     with pytest.raises(InputError, match=option):
         read(text)
@@ -187,6 +233,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(read, text, option, 
         (b"\x1f\x8b\x08cut off", "cannot be read"),
         (b"PK\3\4 and no more", "not a workbook"),
         (b"PAR1 and no more", "damaged Parquet"),
+        ('"a,b"\n"1.5,2.5"\n"3.5,4.5"\n', "single cell"),
         ('[{"a": 1}]', "JSON, XML or HTML"),
         (f"time,a\n{A},1,5\n{B},2,5\n", "more cells than"),
         (f"{TABLE}\ntime,speed,load\n{ROWS}", "other columns"),
@@ -219,7 +266,11 @@ def test_a_column_that_is_kept_comes_with_its_text(read):
 
 
 def test_a_likely_missing_code_is_pointed_out_and_a_declared_one_is_bad(read):
-    text = "a,b\n" + "".join(f"{20 + n % 3}.5,{9990 + 7 * n % 20}\n" for n in range(30)) + "-9999,9999\n"
+    text = (
+        "a,b\n"
+        + "".join(f"{20 + n % 3}.5,{9990 + 7 * n % 20}\n" for n in range(30))
+        + "-9999,9999\n"
+    )
     [note] = read(text).run.notes
     assert note.startswith("a: -9999") and "--missing=-9999" in note
     declared = read(text, missing=-9999)

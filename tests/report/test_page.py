@@ -1,0 +1,53 @@
+import hashlib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from spcmon.report.charts import draw_charts
+from spcmon.report.page import render
+from spcmon.runtime.replay import make_plan, watch
+from spcmon.tables import read_run
+
+PLAN = make_plan(None, None, 300, 1e9, None, {})
+
+
+def test_thinning_a_long_run_hides_no_extreme_and_a_sliver_gets_a_close_up(monkeypatch):
+    monkeypatch.setattr("spcmon.tables.typed.CHUNK_CELLS", 30_000)
+    values = np.random.default_rng(0).normal(size=200_000)
+    extremes = {7777: 40.0, 90_001: -30.0, 150_003: 25.0}
+    values[list(extremes)] = list(extremes.values())
+    with read_run(pd.DataFrame({"a": values})) as run:
+        whole, *close_ups = draw_charts(watch(run, PLAN), lambda share: None)
+
+    def drawn(chart):
+        [line] = [trace for trace in chart.figure["data"] if trace["name"] == "value"]
+        return dict(zip(line["x"], line["y"], strict=True))
+
+    assert len(drawn(whole)) < 5000 and extremes.items() <= drawn(whole).items()
+    assert drawn(close_ups[0]) == {row: values[row] for row in close_ups[0].rows}
+
+
+def test_the_page_stays_small_however_many_channels_alarm():
+    values = np.random.default_rng(0).normal(size=(2000, 150))
+    values[1000:] += 8
+    with read_run(pd.DataFrame(values)) as run:
+        page = render(watch(run, PLAN))
+    assert len(page.encode()) < 7e6
+    assert "50 more channels had lesser alarms" in page
+
+
+@pytest.mark.parametrize(
+    ("cells", "verdict"),
+    [
+        (["1.5"], "No verdict"),
+        (np.random.default_rng(0).normal(size=400), "No alarms on 1 channel"),
+        ([*np.random.default_rng(0).normal(size=400), "Bad"], "some data were bad or missing"),
+    ],
+)
+def test_a_run_without_process_alarms_says_what_it_can_and_holds_the_hash(tmp_path, cells, verdict):
+    (path := tmp_path / "run.csv").write_text("\n".join(["a", *map(str, cells)]))
+    with read_run(path) as run:
+        page = render(watch(run, PLAN))
+    assert verdict in page
+    assert hashlib.sha256(path.read_bytes()).hexdigest() in page
