@@ -27,6 +27,7 @@ def _interrupt_once(*_: object) -> None:
 
 
 def _show(port: int, browser: bool) -> None:
+    import logging
     import multiprocessing
     import threading
     import webbrowser
@@ -39,6 +40,7 @@ def _show(port: int, browser: bool) -> None:
     from spcmon.runtime.monitor import Monitor
     from spcmon.ui.process import Dashboard
 
+    logging.basicConfig(level=logging.ERROR)  # the page shows the alarms
     faults, injected = multiprocessing.Pipe(duplex=False)
     with TemporaryDirectory(prefix="spcmon-demo-") as folder:
         config = demo_config(Path(folder), port, get_localzone_name() or "UTC")

@@ -8,21 +8,15 @@ from spcmon.figures.theme import LIGHT, Figure, Theme, tint
 from spcmon.patterns import code
 
 
-def shape_figure(
-    shape: Sequence[float], examples: Sequence[Sequence[float]] = (), *, theme: Theme = LIGHT
-) -> Figure:
-    """A typical window over fainter examples, all in baseline standard deviations."""
-    lines = [(example, tint(theme.muted, 0.4), 1) for example in examples]
-    traces = [
-        {
-            "type": "scatter",
-            "mode": "lines",
-            "y": [float(value) for value in window],
-            "line": theme.pen(colour, width),
-            "hovertemplate": "%{y:.1f}σ<extra></extra>",
-        }
-        for window, colour, width in [*lines, (shape, theme.line, 2)]
-    ]
+def shape_figure(shape: Sequence[float], *, theme: Theme = LIGHT) -> Figure:
+    """A typical window, in baseline standard deviations, over the band of three."""
+    line = {
+        "type": "scatter",
+        "mode": "lines",
+        "y": list(shape),
+        "line": theme.pen(theme.line, 2),
+        "hovertemplate": "%{y:.1f}σ<extra></extra>",
+    }
     normal = {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": -3, "y1": 3}
     normal |= {"fillcolor": tint(theme.muted, 0.1), "line": {"width": 0}, "layer": "below"}
     layout = theme.layout(
@@ -31,7 +25,7 @@ def shape_figure(
         margin={"l": 40, "r": 8, "t": 8, "b": 36},
         shapes=[normal],
     )
-    return {"data": traces, "layout": layout}
+    return {"data": [line], "layout": layout}
 
 
 def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure:
@@ -46,8 +40,8 @@ def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure
     low, high = np.minimum(*ends), np.maximum(*ends)
     spans = zip(lit.tolist(), low.tolist(), high.tolist(), strict=False)
     outside = [not first <= level <= last for level, first, last in spans]
-    outside += [False] * (len(lit) - len(outside))
-    colours = [theme.alarm if out else theme.line for out in outside]
+    unused = len(lit) - len(outside)  # features that the template does not look at
+    colours = [theme.alarm if out else theme.line for out in outside] + [theme.grid] * unused
     spanned = {
         "type": "bar",
         "name": "Template",
@@ -55,7 +49,7 @@ def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure
         "base": (low - 0.5).tolist(),
         "y": (high - low + 1).tolist(),
         "width": 0.8,
-        "marker": {"color": tint(theme.muted, 0.3)},
+        "marker": {"color": tint(theme.muted, 0.35)},
         "customdata": np.column_stack([low, high]).tolist(),
         "hovertemplate": "%{x}: %{customdata[0]} to %{customdata[1]} bits<extra></extra>",
     }
@@ -65,7 +59,7 @@ def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure
         "hovertemplate": "%{x}: %{y} bits<extra></extra>",
     }
     stems = {"type": "bar", "width": 0.12, "marker": {"color": colours}, "showlegend": False}
-    symbols = ["x" if out else "circle" for out in outside]
+    symbols = ["x" if out else "circle" for out in outside] + ["circle"] * unused
     heads = {"type": "scatter", "mode": "markers", "name": "Window"}
     marker = {"color": colours, "symbol": symbols, "size": 9 * theme.scale}
     layout = theme.layout(

@@ -1,4 +1,4 @@
-"""Feeds a monitor from the simulated plant, in real time and with half an hour behind it."""
+"""Feeds a monitor from the simulated plant, in real time and with an hour behind it."""
 
 import time
 from multiprocessing.connection import Connection
@@ -16,18 +16,18 @@ from spcmon.sources.protocol import now
 
 SEED = 11
 STEP = SECOND // 4
-HISTORY_ROWS = 7200
+HISTORY_ROWS = 14_400
 FAULT_ROWS = 240
 QUIET_ROWS = 1200  # after so many without a new fault, the plant has one of its own
 LONGEST_CATCH_UP = 240  # rows; a longer pause, as of a laptop asleep, is left as a gap
 
 # Channel, pattern, first row and length. The last two still stand when the page opens.
 _STORY = (
-    ("Fill weight", "shift_up", 1500, 200),
-    ("Spindle vibration", "instability", 2600, 250),
-    ("Cap torque", "cycle", 3900, 240),
-    ("Dissolved CO₂", "trend_down", 5200, 160),
-    ("Blow pressure", "sawtooth", HISTORY_ROWS - 260, 500),
+    ("Fill weight", "shift_up", 2500, 200),
+    ("Spindle vibration", "instability", 5600, 250),
+    ("Cap torque", "cycle", 8900, 240),
+    ("Dissolved CO₂", "trend_down", 12_200, 160),
+    ("Blow pressure", "sawtooth", HISTORY_ROWS - 260, 700),
     ("Fill weight", "shift_up", HISTORY_ROWS - 120, 1400),
 )
 _REMEDIES = {

@@ -47,3 +47,11 @@ UNKNOWN: dict[str, Shape] = {
 }
 
 FAULTS = BUILT_IN | UNKNOWN
+
+
+def illustration(pattern: str, healthy: int = 16, faulty: int = 48) -> list[float]:
+    """A picture of a fault that begins after a few healthy readings."""
+    random = np.random.default_rng(3)
+    before, noise = np.split(0.6 * random.standard_normal(healthy + faulty), [healthy])
+    during = FAULTS[pattern](Stretch(np.arange(faulty), noise, random.random(faulty)))
+    return [*before.tolist(), *during.tolist()]

@@ -25,6 +25,13 @@ _TRIGGER_TITLES = {
     "record": "Cause recorded",
     "rebaseline": "New baseline",
     "approve": "Baseline approved",
+    "name": "Category named",
+    "harmless": "Category marked harmless",
+    "merge": "Category merged",
+    "dismiss": "Category dismissed",
+    "undo": "Decision undone",
+    "delete": "Category deleted",
+    "teach": "Pattern taught",
     "reload": "Config reloaded",
     "start": "Monitor started",
     "stop": "Monitor stopped",
@@ -32,7 +39,7 @@ _TRIGGER_TITLES = {
 
 
 def allowed(view: View, act: str) -> bool:
-    return act in ACTIONS and view.user.may(ACTIONS[act].role)
+    return view.user.may(ACTIONS[act].role)
 
 
 def act_button(
@@ -76,4 +83,5 @@ def audit_words(view: View, line: Audit) -> tuple[str, str]:
     what = _TRIGGER_TITLES.get(line.trigger, line.trigger.replace("_", " ").capitalize())
     if line.trigger == "shelve":
         what += f" until {view.clock.short(line.until)}"
-    return what, "; ".join(filter(None, (line.why, line.cause, line.action)))
+    subject = "" if line.detector else " → ".join(filter(None, (line.before, line.after)))
+    return what, "; ".join(filter(None, (subject, line.why, line.cause, line.action)))

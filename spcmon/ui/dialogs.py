@@ -6,13 +6,15 @@ from dash import html
 
 from spcmon.figures import Series, pattern_title
 from spcmon.figures.wording import reading
-from spcmon.records import Baseline
+from spcmon.patterns.model import EVERYWHERE, LONGEST_NAME
+from spcmon.records import Baseline, Category
 from spcmon.simulation.faults import BUILT_IN, UNKNOWN
 from spcmon.store.entries import Channel
 from spcmon.ui import charts
 from spcmon.ui import widgets as w
-from spcmon.ui.actions import RefusalError, channel_named, span_samples
+from spcmon.ui.actions.plan import RefusalError, channel_named, span_samples
 from spcmon.ui.controls import allowed
+from spcmon.ui.floor import category_title
 from spcmon.ui.view import View
 
 SHELVES = {"15": "15 minutes", "60": "1 hour", "480": "8 hours", "1440": "1 day", "10080": "1 week"}
@@ -105,6 +107,47 @@ def _rebaseline(view: View) -> w.Node:
     return _form(view, "Re-baseline", {"channel": channel.name}, *parts, then=live)
 
 
+def _teach(view: View) -> w.Node:
+    channel = channel_named(view.site, view.text("name"))
+    about = 'Every channel will know the pattern by this name. "normal" raises no alarm.'
+    name = w.field("Name", "name", required=True, maxLength=LONGEST_NAME, autoComplete="off")
+    parts = _span_fields(view), _preview(view, channel, as_baseline=False), name, w.muted(about)
+    return _form(view, "Teach", {"channel": channel.name}, *parts)
+
+
+def _category(view: View) -> Category:
+    if category := view.floor.categories.get(view.text("id")):
+        return category
+    raise RefusalError("there is no such category")
+
+
+def _harmless(view: View) -> w.Node:
+    category = _category(view)
+    places = {name: f"{view.floor.label(name)} only" for name in category.channels}
+    where = w.field("On", "channel", options=places | {EVERYWHERE: "Every channel"})
+    about = w.muted("There, this pattern will raise no alarm.")
+    then = view.to("category", id=category.id)
+    return _form(
+        view, "Mark harmless", {"category": category.id}, about, where, _reason(), then=then
+    )
+
+
+def _merge(view: View) -> w.Node:
+    category = _category(view)
+    others = {other.id: category_title(other) for other in view.floor.merge_targets(category)}
+    if not others:
+        raise RefusalError("there is no other category")
+    about = w.muted("Its alarms will carry the other category's name.")
+    into, then = w.field("Into", "into", options=others), view.to("category", id=category.id)
+    return _form(view, "Merge", {"category": category.id}, about, into, then=then)
+
+
+def _delete(view: View) -> w.Node:
+    about = w.muted("The monitor forgets this pattern. That cannot be undone.")
+    given: dict[str, object] = {"category": _category(view).id}
+    return _form(view, "Delete", given, about, _reason(), then=view.to("categories"))
+
+
 def _inject(view: View) -> w.Node:
     if view.site.inject is None:
         raise RefusalError("only the demo can simulate a fault")
@@ -129,5 +172,9 @@ _DIALOGS: dict[str, tuple[str, Callable[[View], w.Node]]] = {
     "shelve": ("Shelve this alarm", _shelve),
     "remove_from_service": ("Take this alarm out of service", _remove_from_service),
     "rebaseline": ("Re-baseline from a span", _rebaseline),
+    "teach": ("Teach this span as a pattern", _teach),
+    "harmless": ("Mark this category harmless", _harmless),
+    "merge": ("Merge this category", _merge),
+    "delete": ("Delete this category", _delete),
     "inject": ("Inject a fault", _inject),
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from spcmon.figures.wording import alarm_title
+from spcmon.figures.wording import alarm_title, pattern_title
 from spcmon.records import Alarm, Category
 from spcmon.store.entries import AlarmState, Channel, StoredAlarm
 from spcmon.store.reader import Reader
@@ -58,6 +58,10 @@ def line_title(area: str, line: str) -> str:
     return " › ".join(filter(None, (area, line)))
 
 
+def category_title(category: Category) -> str:
+    return pattern_title(category.name) if category.name else f"Unnamed {category.id[:6]}"
+
+
 def alarm_look(stored: StoredAlarm) -> str:
     return f"{stored.priority} {stored.state}" if stored.state in ACTIVE else "idle"
 
@@ -100,6 +104,11 @@ class Floor:
             if not (c.name or c.harmless_on or c.merged_into or c.dismissed)
         ]
         return sorted(waiting, key=lambda category: -(category.first_time or 0))
+
+    def merge_targets(self, category: Category) -> list[Category]:
+        """The plant's other categories, named ones first."""
+        others = (c for c in self.categories.values() if c.id != category.id and not c.merged_into)
+        return sorted((c for c in others if c.origin != "built_in"), key=lambda c: not c.name)
 
     def label(self, channel: str) -> str:
         return self.conditions[channel].label if channel in self.conditions else channel

@@ -33,9 +33,9 @@ def button(page, name):
 
 
 def updates(page, plant, channel, count):
-    """Waits until the page has shown so many further samples, one by one."""
-    for _ in range(count):
-        plant.send(channel, plant.noise(1) + 6)
+    """Sends a sample before each of so many refreshes of the page."""
+    for value in plant.noise(count) + 6:
+        plant.send(channel, [value])
         with page.expect_response(lambda response: "_dash-update" in response.url):
             pass
 

@@ -102,7 +102,7 @@ def test_plotly_accepts_every_figure_even_an_empty_one():
     for figure in (
         control_chart(series([])),
         control_chart(full, baselines, [alarm], zone=BERLIN, spec=(0, 9), theme=DARK),
-        shape_figure([0, 4, 0], [[1, 3, 1]]),
+        shape_figure([0, 4, 0]),
         bits_figure(b"", b""),
     ):
         assert go.Figure(figure).data

@@ -10,6 +10,7 @@ from spcmon.records import SECOND, Batch
 from spcmon.runtime.monitor import Monitor
 from spcmon.sources.protocol import now
 from spcmon.ui.app import create_app
+from spcmon.ui.clock import Clock
 from spcmon.ui.view import Site
 from tests.servers import free_port
 
@@ -22,7 +23,7 @@ class Plant:
 
     def __init__(self, monitor):
         self.monitor, self.config, self.reader = monitor, monitor.config, monitor.reader
-        self._random, self._began, self._rows = np.random.default_rng(5), now() - 900 * SECOND, {}
+        self._began, self._rows = now() - 900 * SECOND, {}
 
     def send(self, channel, values, good=True):
         first, count = self._rows.get(channel, 0), len(values)
@@ -32,7 +33,8 @@ class Plant:
         self.monitor.submit(Batch((channel,), *columns, source="test"), wait=True)
 
     def noise(self, count):
-        return 10 + self._random.standard_normal(count)
+        """Seeded by its length, so that no test depends on those that ran before it."""
+        return 10 + np.random.default_rng(count).standard_normal(count)
 
     def healthy(self, *channels):
         for channel in channels:
@@ -46,6 +48,12 @@ class Plant:
 
     def alarm(self, channel, detector="art1"):
         return next(s for s in self.reader.alarms(channel=channel) if s.alarm.detector == detector)
+
+    def span(self, channel, first, last):
+        """The fields of a form that selects these rows."""
+        times = self.reader.samples(channel, first, last, by="row").time.tolist()
+        clock = Clock(self.config.zone)
+        return {"channel": channel, "start": clock.iso(times[0]), "end": clock.iso(times[-1])}
 
     def client(self):
         return create_app(Site(self.config, self.reader)).server.test_client()
@@ -66,13 +74,17 @@ def running_plant(folder, dashboard=None, **settings):
         yield plant
 
 
-def _callback(client, asked, answered, data, home, **request):
-    body = {
+def callback_body(asked, answered, data):
+    return {
         "output": f"{answered}.data",
         "outputs": {"id": answered, "property": "data"},
         "inputs": [{"id": asked, "property": "data", "value": data}],
         "changedPropIds": [f"{asked}.data"],
     }
+
+
+def _callback(client, asked, answered, data, home, **request):
+    body = callback_body(asked, answered, data)
     response = client.post(f"{home}_dash-update-component", json=body, **request)
     return response.json["response"][answered]["data"] if response.is_json else response.status_code
 

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spcmon.ui.clock import Clock
 from tests.ui.rig import look, order, running_plant, shown
 
 LINES = {"Press": {"channels": ["press/*"]}, "Oven": {"channels": ["oven/*"]}}
@@ -21,12 +20,6 @@ def plant(tmp_path_factory):
 @pytest.fixture(scope="module")
 def client(plant):
     return plant.client()
-
-
-def span_of(plant, channel, first, last):
-    times = plant.reader.samples(channel, first, last, by="row").time.tolist()
-    clock = Clock(plant.config.zone)
-    return {"channel": channel, "start": clock.iso(times[0]), "end": clock.iso(times[-1])}
 
 
 def test_a_page_that_has_not_changed_is_not_sent_again(plant, client):
@@ -98,9 +91,9 @@ def test_a_baseline_from_a_span_has_its_mean_and_is_learned_until_approved(plant
     plant.healthy("rebased")
     values = plant.noise(100) + 20
     plant.send("rebased", values)
-    too_short = order(client, "rebaseline", reason="new die", **span_of(plant, "rebased", 250, 253))
+    too_short = order(client, "rebaseline", reason="new die", **plant.span("rebased", 250, 253))
     assert "4 good samples" in too_short["text"]
-    order(client, "rebaseline", reason="new die", **span_of(plant, "rebased", 250, 349))
+    order(client, "rebaseline", reason="new die", **plant.span("rebased", 250, 349))
     plant.send("rebased", plant.noise(5) + 20)
     baseline = plant.reader.baselines("rebased")[-1]
     assert baseline.centre == pytest.approx(values.mean(), abs=0.05)

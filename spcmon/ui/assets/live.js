@@ -16,7 +16,7 @@
   let held = {}; // a digest of each part of the page as it is now shown
   let asking = false;
   let outdated = false; // the answer on its way was asked for before the user's last step
-  let answeredAt = Date.now();
+  let waitingSince = 0; // for an answer, through any number of retries
   let pressedAt = 0;
   let serial = 0;
   let timer, toastTimer;
@@ -28,6 +28,7 @@
 
   function ask() {
     asking = true;
+    waitingSince ||= Date.now();
     outdated = false;
     askAfter(GIVE_UP);
     const scale = parseFloat(getComputedStyle(root).fontSize) / 15;
@@ -67,9 +68,9 @@
   }
 
   setInterval(() => {
-    const silence = Date.now() - answeredAt;
+    const silence = Date.now() - waitingSince;
     const notice = byId("offline");
-    notice.hidden = silence < STALE || !serial;
+    notice.hidden = !waitingSince || silence < STALE;
     notice.textContent = notice.hidden
       ? ""
       : `This page is stale: no update for ${Math.round(silence / 1000)} s. Still trying.`;
@@ -119,7 +120,7 @@
       start: () => askAfter(0),
       show(answer) {
         asking = false;
-        answeredAt = Date.now();
+        waitingSince = 0;
         if (outdated) return askAfter(0);
         askAfter(PAUSE);
         // Nothing moves under a finger, or while a span is being dragged out.

@@ -6,7 +6,7 @@ from spcmon.figures import bits_figure, pattern_title
 from spcmon.store.entries import StoredAlarm
 from spcmon.ui import charts
 from spcmon.ui import widgets as w
-from spcmon.ui.actions import moved_level
+from spcmon.ui.actions.alarms import moved_level
 from spcmon.ui.clock import lasting, now
 from spcmon.ui.controls import (
     act_button,
@@ -87,7 +87,7 @@ def _facts(view: View, stored: StoredAlarm) -> w.Node:
             "Began about": short(alarm.onset_time),
             "Raised": short(alarm.time),
             "Standing for" if alarm.end_row is None else "Stood for": length,
-            "Size": "" if alarm.size is None else f"{alarm.size:.1f}σ",
+            "Size": "" if alarm.size is None else f"{abs(alarm.size):.1f}σ",
             "Detector": "ART1" if alarm.detector == "art1" else alarm.detector,
             "Could also be": pattern_title(alarm.second_pattern or ""),
         }

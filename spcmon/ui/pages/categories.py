@@ -1,49 +1,52 @@
 """The inbox of categories that ART1 has formed, the gallery of named ones, and each by itself."""
 
+from collections.abc import Sequence
+
 from dash import html
 
-from spcmon.figures import pattern_title, shape_figure
+from spcmon.figures import bits_figure, shape_figure
+from spcmon.patterns.model import EVERYWHERE, LONGEST_NAME
 from spcmon.records import Category
+from spcmon.simulation.faults import illustration
 from spcmon.store.entries import StoredAlarm
 from spcmon.ui import widgets as w
-from spcmon.ui.controls import alarm_table, channel_link
+from spcmon.ui.controls import act_button, alarm_table, allowed, channel_link
+from spcmon.ui.floor import category_title
 from spcmon.ui.pages.page import Page, missing
 from spcmon.ui.view import View
 
-INBOX_SHOWN = 6
-EXAMPLES = 4
+INBOX_SHOWN = 4
+EXAMPLES = 3
 CHANNELS_LISTED = 6
 ALARMS_LISTED = 10
 _ORIGINS = {"built_in": "Built in", "taught": "Taught", "formed": "Formed by ART1"}
 
 
-def title(category: Category) -> str:
-    return pattern_title(category.name) if category.name else f"New category {category.id}"
-
-
 def draw_all(view: View) -> Page:
-    floor = view.floor
-    cards = [_detail(view, category) for category in floor.inbox[:INBOX_SHOWN]]
-    nothing = w.empty(
-        "The inbox is empty",
-        "When a fault fits no known pattern, ART1 forms a category for it, which waits here.",
-    )
-    kept = [
-        category for category in floor.categories.values() if category.name and not category.dropped
-    ]
-    built_in = {category.name: category for category in kept[::-1] if category.origin == "built_in"}
-    galleries = {
-        "Also waiting": floor.inbox[INBOX_SHOWN:],
-        "Named at this plant": [category for category in kept if category.origin != "built_in"],
-        "Built in": sorted(built_in.values(), key=title),
-        "Set aside": [c for c in floor.categories.values() if c.dropped],
+    inbox = view.floor.inbox
+    galleries: dict[str, list[Category]] = {
+        "Also waiting": inbox[INBOX_SHOWN:],
+        "Named at this plant": [],
+        "Built in": [],
+        "Harmless, merged or dismissed": [],
     }
-    about = f"{w.count(len(floor.inbox), 'new one')} to review" if floor.inbox else None
+    waiting = {category.id for category in inbox}
+    for category in sorted(view.floor.categories.values(), key=category_title):
+        if category.origin == "built_in":
+            galleries["Built in"].append(category)
+        elif category.name and not category.merged_into:
+            galleries["Named at this plant"].append(category)
+        elif category.id not in waiting:
+            galleries["Harmless, merged or dismissed"].append(category)
+    advice = "When a fault fits no known pattern, ART1 forms a category for it, which waits here."
+    cards = [_detail(view, category) for category in inbox[:INBOX_SHOWN]]
     return Page(
         "Categories",
         [
-            w.heading("Categories", about),
-            w.stack(*cards or [w.stack(nothing, look="card")], id="inbox"),
+            w.heading("Categories", f"{len(inbox):,} to review" if inbox else None),
+            w.stack(
+                *cards or [w.stack(w.empty("The inbox is empty", advice), look="card")], id="inbox"
+            ),
             w.stack(*(_gallery(view, *entry) for entry in galleries.items()), id="galleries"),
         ],
     )
@@ -54,24 +57,44 @@ def draw_one(view: View) -> Page:
     if category is None:
         return missing(view, "category")
     alarms = view.reader.alarms(category=category.id, limit=ALARMS_LISTED)
-    listed = alarm_table(view, alarms, "It has named no alarm yet.")
+    about = w.muted("For each feature of a window, the numbers of bits that this category spans.")
+    template = w.graph(
+        "template", bits_figure(b"", category.template, theme=view.theme), "medium-height"
+    )
     return Page(
-        title(category),
+        category_title(category),
         [
-            w.heading(title(category), _ORIGINS[category.origin]),
+            w.heading(category_title(category), _standing(view, category)),
             _detail(view, category),
-            w.card("Latest alarms", listed, id="latest"),
+            w.card(
+                "Latest alarms", alarm_table(view, alarms, "It has named none yet."), id="latest"
+            ),
+            w.card("Template", about, template),
         ],
     )
+
+
+def _shape(category: Category) -> Sequence[float]:
+    return illustration(category.id) if category.origin == "built_in" else category.shape
+
+
+def _standing(view: View, category: Category) -> str:
+    if head := view.floor.categories.get(category.merged_into or ""):
+        return f"Merged into {category_title(head)}"
+    if EVERYWHERE in category.harmless_on:
+        return "Harmless on every channel"
+    if category.harmless_on:
+        return f"Harmless on {', '.join(map(view.floor.label, category.harmless_on))}"
+    return "Dismissed" if category.dismissed else _ORIGINS[category.origin]
 
 
 def _gallery(view: View, heading: str, categories: list[Category]) -> w.Node:
     cards = [
         html.A(
             [
-                html.Strong(title(category)),
-                w.widget("Sparkline", path=w.spark_path(category.shape, (-3, 3))),
-                w.muted(_ORIGINS[category.origin]),
+                html.Strong(category_title(category)),
+                w.widget("Sparkline", path=w.spark_path(_shape(category), (-4, 4))),
+                None if category.origin == "built_in" else w.muted(_standing(view, category)),
             ],
             href=view.to("category", id=category.id),
             className="card stack tight",
@@ -82,46 +105,90 @@ def _gallery(view: View, heading: str, categories: list[Category]) -> w.Node:
 
 
 def _detail(view: View, category: Category) -> w.Node:
-    key = category.id.encode().hex()
+    key, href = category.id.encode().hex(), view.to("category", id=category.id)
     examples = view.site.memo.get(("examples", category.id), lambda: _examples(view, category), 3)
-    figure = shape_figure(category.shape, examples, theme=view.theme)
-    channels = [
-        part
-        for name in category.channels[:CHANNELS_LISTED]
-        for part in (", ", channel_link(view, name))
+    sparks = [
+        html.A(
+            [w.widget("Sparkline", path=path), w.muted(view.clock.short(stored.alarm.time))],
+            href=view.to("alarm", id=stored.id),
+            title=view.floor.label(stored.alarm.channel),
+        )
+        for stored, path in examples
     ]
-    if len(category.channels) > CHANNELS_LISTED:
-        channels.append(f" and {len(category.channels) - CHANNELS_LISTED:,} more")
-    facts = {
-        "Seen": w.count(category.count, "time") if category.origin != "built_in" else "",
-        "First seen": view.clock.short(category.first_time),
-        "Channels": channels[1:],
-    }
-    fresh = category in view.floor.inbox
-    name = html.A(title(category), href=view.to("category", id=category.id))
+    shape = w.stack(
+        html.H3("Typical shape"),
+        w.graph(f"shape-{key}", shape_figure(_shape(category), theme=view.theme), "short"),
+        w.stack(
+            *[html.H3("Examples"), html.Div(sparks, className="examples")] if sparks else [],
+            look="tight",
+            id=f"examples-{key}",
+        ),
+        look="tight",
+    )
+    name = html.A(category_title(category), href=href)
     about = w.stack(
         html.H2(w.status("new", name)) if view.page == "categories" else None,
-        html.Div(w.facts(facts), id=f"facts-{key}"),
+        html.Div(_facts(view, category), id=f"facts-{key}"),
+        w.stack(*_decisions(view, category, href), id=f"decisions-{key}"),
     )
-    shape = w.stack(
-        html.H3("Typical shape, over examples"), w.graph(f"shape-{key}", figure, "short")
+    look = "card fresh" if category in view.floor.inbox else "card"
+    return html.Div(w.columns(about, shape), className=look, id=f"category-{key}")
+
+
+def _facts(view: View, category: Category) -> w.Node:
+    links = [channel_link(view, name) for name in category.channels[:CHANNELS_LISTED]]
+    channels = [part for link in links for part in (", ", link)][1:]
+    if len(category.channels) > CHANNELS_LISTED:
+        channels.append(f" and {len(category.channels) - CHANNELS_LISTED:,} more")
+    causes = [html.Li(cause) for cause in view.site.config.causes_of(category.name or "")]
+    return w.facts(
+        {
+            "Seen": w.count(category.count, "time") if category.count else "",
+            "First seen": view.clock.short(category.first_time),
+            "Channels": channels,
+            "Usual causes": html.Ul(causes) if causes else None,
+        }
     )
-    return html.Div(
-        w.columns(shape, about), className=f"card{' fresh' * fresh}", id=f"category-{key}"
-    )
 
 
-def _examples(view: View, category: Category) -> list[list[float]]:
-    alarms = view.reader.alarms(category=category.id, limit=EXAMPLES)
-    return [window for stored in alarms if (window := _window(view, stored, len(category.shape)))]
-
-
-def _window(view: View, stored: StoredAlarm, length: int) -> list[float]:
-    """The points that the alarm was judged on, in the standard deviations of their baseline."""
-    alarm = stored.alarm
-    last = alarm.row if alarm.judged_row is None else alarm.judged_row
-    in_force = [b for b in view.reader.baselines(alarm.channel) if b.row <= alarm.row and b.sigma]
-    samples = view.reader.samples(alarm.channel, last - length + 1, last, by="row")
-    if not in_force:
+def _decisions(view: View, category: Category, href: str) -> list[w.Node]:
+    """Each leads to the category's own page, where it can be undone."""
+    if category.origin == "built_in" or not allowed(view, "name"):
         return []
-    return list(((samples.value[samples.good] - in_force[-1].centre) / in_force[-1].sigma).tolist())
+    given, fresh = {"category": category.id}, category in view.floor.inbox
+    undo = act_button(view, "Undo", "undo", category=category.id)
+    if category.merged_into:
+        return [w.row(undo)]
+
+    def opener(label: str, act: str) -> w.Node:
+        return w.link_button(f"{label}…", view.to("category", id=category.id, do=act))
+
+    box = w.field(
+        "Name",
+        "name",
+        category.name or "",
+        required=True,
+        maxLength=LONGEST_NAME,
+        autoComplete="off",
+    )
+    naming = w.row(box, w.submit("Rename" if category.name else "Name it", "primary"), look="ends")
+    others = [
+        opener("Mark harmless", "harmless"),
+        opener("Merge", "merge") if view.floor.merge_targets(category) else None,
+        w.form("dismiss", given, w.submit("Dismiss"), then=href) if fresh else None,
+        undo if not fresh and (category.origin == "formed" or category.harmless_on) else None,
+        None if fresh else opener("Delete", "delete"),
+    ]
+    return [w.form("name", given, naming, then=href), w.row(*others)]
+
+
+def _examples(view: View, category: Category) -> list[tuple[StoredAlarm, str]]:
+    """Its latest alarms, each with a sparkline of the points that it was judged on."""
+    found = []
+    for stored in view.reader.alarms(category=category.id, limit=EXAMPLES):
+        alarm = stored.alarm
+        last = alarm.row if alarm.judged_row is None else alarm.judged_row
+        samples = view.reader.samples(alarm.channel, last - 63, last, by="row")
+        if path := w.spark_path(samples.value[samples.good]):
+            found.append((stored, path))
+    return found

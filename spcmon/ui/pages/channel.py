@@ -7,7 +7,7 @@ from spcmon.patterns.settings import Given
 from spcmon.store.entries import Channel
 from spcmon.ui import charts
 from spcmon.ui import widgets as w
-from spcmon.ui.actions import moved_level
+from spcmon.ui.actions.alarms import moved_level
 from spcmon.ui.clock import now
 from spcmon.ui.controls import act_button, alarm_table, dialog_button
 from spcmon.ui.floor import Condition

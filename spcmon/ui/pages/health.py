@@ -34,7 +34,7 @@ def draw(view: View) -> Page:
     ]
     peak = int(measured.counts.max())
     figures = [
-        _figure("Alarms per 10 minutes", f"{rate:.1f}", f"aim: {AIM} at most", rate > AIM),
+        _figure("Per 10 minutes", f"{rate:.1f}", f"aim: {AIM} at most", rate > AIM),
         _figure(
             "Worst 10 minutes", f"{peak:,}", "aim: 10 at most", peak > performance.FLOOD_BEGINS
         ),
@@ -78,7 +78,7 @@ def _measure(view: View, period: int) -> tuple[Performance, float]:
     annunciations = [
         (line.time, (line.channel or "", line.detector or ""))
         for line in lines
-        if line.time is not None and line.before != "unacknowledged"
+        if line.time is not None and line.detector and line.before != "unacknowledged"
     ]
     begun = [line.time or end for line in view.reader.audit(trigger="start")]
     known = end - min([end, *begun, *(time for time, _ in annunciations)])

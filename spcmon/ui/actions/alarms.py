@@ -1,0 +1,93 @@
+"""What is done about an alarm."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from spcmon.alarms.lifecycle import AlarmCommand, Verb
+from spcmon.engine.inputs import Rebaseline
+from spcmon.store.entries import StoredAlarm
+from spcmon.ui.actions.plan import (
+    Id,
+    Ids,
+    Note,
+    Plan,
+    Reason,
+    RefusalError,
+)
+from spcmon.ui.clock import MINUTE, lasting, now
+from spcmon.ui.events import WAITING
+from spcmon.ui.view import Site
+from spcmon.ui.widgets import count
+
+LONGEST_SHELF = 7 * 24 * 60  # minutes
+
+
+def acknowledge(site: Site, who: str, alarms: Ids) -> Plan:
+    waiting = [stored for stored in _alarms(site, alarms) if stored.state in WAITING]
+    if not waiting:
+        return Plan([], "Already acknowledged.")
+    commands = [_about(stored, "acknowledge", who) for stored in waiting]
+    return Plan(commands, f"Acknowledged {count(len(commands), 'alarm')}.")
+
+
+def shelve(
+    site: Site,
+    who: str,
+    alarm: Id,
+    minutes: Annotated[int, Field(ge=1, le=LONGEST_SHELF)],
+    reason: Reason,
+) -> Plan:
+    (stored,) = _alarms(site, [alarm])
+    command = _about(stored, "shelve", who, why=reason, until=now() + minutes * MINUTE)
+    return Plan([command], f"Shelved for {lasting(minutes * MINUTE)}.")
+
+
+def unshelve(site: Site, who: str, channel: str, detector: str) -> Plan:
+    return Plan([AlarmCommand("unshelve", channel, detector, who, now())], "Unshelved.")
+
+
+def remove_from_service(site: Site, who: str, alarm: Id, reason: Reason) -> Plan:
+    (stored,) = _alarms(site, [alarm])
+    return Plan([_about(stored, "remove_from_service", who, why=reason)], "Taken out of service.")
+
+
+def return_to_service(site: Site, who: str, channel: str, detector: str) -> Plan:
+    command = AlarmCommand("return_to_service", channel, detector, who, now())
+    return Plan([command], "Returned to service.")
+
+
+def record(site: Site, who: str, alarm: Id, cause: Note, action: Note) -> Plan:
+    (stored,) = _alarms(site, [alarm])
+    if not (cause or action):
+        raise RefusalError("give a cause or an action")
+    return Plan([_about(stored, "record", who, cause=cause, action=action)], "Recorded.")
+
+
+def moved_level(stored: StoredAlarm) -> bool:
+    """Whether a deliberate change of setpoint could explain the alarm."""
+    level = stored.alarm.pattern in ("shift_up", "shift_down", "trend_up", "trend_down")
+    return level and stored.alarm.end_row is None
+
+
+def accept(site: Site, who: str, alarms: Ids) -> Plan:
+    """Learns a new baseline from the samples that follow, and acknowledges the alarms."""
+    moved = [stored for stored in _alarms(site, alarms) if moved_level(stored)]
+    if not moved:
+        raise RefusalError("only a shift or a trend that still stands has a new level")
+    why = "accepted the new level"
+    channels = tuple(stored.alarm.channel for stored in moved)
+    seen = [_about(s, "acknowledge", who, why=why) for s in moved if s.state in WAITING]
+    done = f"Learning the new level of {count(len(channels), 'channel')}."
+    return Plan([*seen, Rebaseline(channels, who, now(), why)], done)
+
+
+def _alarms(site: Site, ids: list[int]) -> list[StoredAlarm]:
+    if found := site.reader.alarms(ids=ids):
+        return found
+    raise RefusalError("no alarm is selected")
+
+
+def _about(stored: StoredAlarm, verb: Verb, who: str, **more: Any) -> AlarmCommand:
+    channel, detector, row = stored.alarm.key
+    return AlarmCommand(verb, channel, detector, who, now(), row=row, **more)

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from spcmon.simulation.faults import FAULTS, Stretch
+from tests.ui.rig import order, running_plant, shown
+
+
+@pytest.fixture
+def plant(tmp_path):
+    with running_plant(tmp_path) as plant:
+        yield plant
+
+
+def fault(plant, channel, pattern, rows=160):
+    """Sends a fault between healthy stretches, and gives the alarms that it raised."""
+    plant.healthy(channel)
+    before = len(plant.reader.alarms(channel=channel))
+    stretch = Stretch(np.arange(rows), plant.noise(rows) - 10, np.zeros(rows))
+    plant.send(channel, 10 + FAULTS[pattern](stretch))
+    plant.healthy(channel)
+    alarms = plant.reader.alarms(channel=channel)
+    return [stored.alarm for stored in alarms[: len(alarms) - before]]
+
+
+def done(client, act, **fields):
+    outcome = order(client, act, **fields)
+    assert not outcome["failed"], outcome["text"]
+
+
+def test_a_name_outlasts_a_restart_and_serves_another_channel(tmp_path):
+    with running_plant(tmp_path) as plant:
+        (alarm,) = fault(plant, "a", "sawtooth")
+        assert "1 new category" in shown(plant.client(), "/health")
+        done(plant.client(), "name", category=alarm.category, name="Sticking valve")
+    with running_plant(tmp_path) as plant:
+        assert [alarm.pattern for alarm in fault(plant, "b", "sawtooth")] == ["Sticking valve"]
+        assert "new category" not in shown(plant.client(), "/health")
+        assert [line.who for line in plant.reader.audit(trigger="name")] == ["local"]
+
+
+def test_harmless_holds_on_that_channel_only_until_it_is_undone(plant):
+    client, (alarm,) = plant.client(), fault(plant, "a", "sawtooth")
+    done(client, "harmless", category=alarm.category, channel="a", reason="a purge")
+    assert "Harmless on a" in shown(client, "/categories")
+    assert [other.category for other in fault(plant, "b", "sawtooth")] == [alarm.category]
+    done(client, "undo", category=alarm.category)
+    assert "1 new category" in shown(client, "/categories")
+
+
+def test_merged_and_dismissed_categories_leave_the_inbox(plant):
+    client = plant.client()
+    (first,), (second,) = fault(plant, "a", "sawtooth"), fault(plant, "b", "dropouts")
+    assert "2 new categories" in shown(client, "/")
+    done(client, "merge", category=second.category, into=first.category)
+    assert "1 new category" in shown(client, "/")
+    done(client, "dismiss", category=first.category)
+    assert "The inbox is empty" in shown(client, "/categories")
+
+
+def test_a_taught_span_is_recognised_on_another_channel_and_a_healthy_one_is_refused(plant):
+    client = plant.client()
+    fault(plant, "a", "ringing")
+    refused = order(client, "teach", name="Knock", **plant.span("a", 205, 245))
+    assert "no alarm" in refused["text"]
+    done(client, "teach", name="Knock", **plant.span("a", 250, 409))
+    assert [alarm.pattern for alarm in fault(plant, "b", "ringing")] == ["Knock"]
