@@ -107,7 +107,7 @@ class Feed:
             delivery = source.read()
             doubtful = doubtful and not (delivery and len(delivery.batch))
             if not doubtful:
-                self._announce("connected", f"connected to {self.settings.place}")
+                self._announce("connected", "connected")
             if delivery is not None:
                 self._hand_over(delivery, source)
             if self._pausing.is_set():

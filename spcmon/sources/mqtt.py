@@ -49,7 +49,7 @@ class Numbering:
                 return 0
             self.trust, trusted = -IN_FLIGHT, False  # this broker uses ids again
         self.last, self.trust = packet, min(self.trust + 1, 2)
-        return ahead if trusted else 1
+        return ahead if trusted and packet > 1 else 1  # 1 may be a fresh count
 
 
 class MqttSource:

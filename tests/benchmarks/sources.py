@@ -16,25 +16,31 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from spcmon.sources.feed import Feed
 from tests.servers import Kafka, Mosquitto, free_port
+from tests.sources.devices import NodeOpcua
 from tests.sources.intake import Intake
 from tests.sources.rigs import post
 
 MESSAGES = 50_000
 
 
+def clocks():
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 def report(what, count, seconds):
-    print(f"{what:<44}{count / seconds:>14,.0f} samples/s")
+    wall, processor = count / seconds
+    print(f"{what:<44}{wall:>12,.0f} samples/s{processor:>12,.0f} a second of processor time")
 
 
 def drain(what, store, count):
-    deliveries, began = queue.Queue(4), time.perf_counter()
+    deliveries, began = queue.Queue(4), clocks()
     feed, left = Feed(store.settings, deliveries, store.positions.copy), count
     feed.start()
     while left > 0:
         delivery = deliveries.get(timeout=60)
         left -= len(delivery.batch)
         feed.acknowledge(delivery)
-    report(what, count, time.perf_counter() - began)
+    report(what, count, clocks() - began)
     feed.stop()
 
 
@@ -63,11 +69,11 @@ def bare_subscriber(broker):
     client.subscribe("#", 1)
     client.loop_forever()
     yield
-    began = time.perf_counter()
+    began = clocks()
     client.connect(broker.host, broker.port)
     while len(seen) < MESSAGES:
         client.loop()
-    report("MQTT, a bare paho subscriber that counts", MESSAGES, time.perf_counter() - began)
+    report("MQTT, a bare paho subscriber that counts", MESSAGES, clocks() - began)
     client.disconnect()
     yield
 
@@ -91,16 +97,28 @@ def kafka():
         drain("Kafka, bare numbers", store, MESSAGES)
 
 
+def opcua():
+    with NodeOpcua() as server:
+        nodes = ["ns=1;s=bore"]
+        store = Intake(type="opcua", url=server.url, nodes=nodes, queue_size=5000).start()
+        began = clocks()
+        for start in range(1, 20_000, 4000):
+            server.write(list(range(start, start + 4000)))
+            store.until(lambda count=start + 4000: len(store.samples) >= count)
+        report("OPC UA, from node-opcua", 20_000, clocks() - began)
+        store.stop()
+
+
 def http():
     store = Intake(type="http", port=free_port(), token="sesame").start()
     body = json.dumps({f"c{n}": 1.5 for n in range(100)})
-    began = time.perf_counter()
+    began = clocks()
     with ThreadPoolExecutor(4) as senders:
         for _ in range(1000):
             senders.submit(post, store.settings.port, body)
         for _ in range(1000):
             store.feed.acknowledge(store.queue.get(timeout=60))
-    report("HTTP, 100 values of JSON a request", 100_000, time.perf_counter() - began)
+    report("HTTP, 100 values of JSON a request", 100_000, clocks() - began)
     store.stop()
 
 
@@ -109,4 +127,5 @@ if __name__ == "__main__":
         files(Path(scratch))
     mqtt()
     kafka()
+    opcua()
     http()
