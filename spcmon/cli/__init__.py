@@ -1,5 +1,7 @@
 """The `spcmon` command. Each command imports its work when it runs, which keeps `--help` quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -41,6 +43,9 @@ def spcmon() -> None:
 
 
 def main() -> None:
+    # Searching numba's and pandas' objects for cycles, at import and at exit, costs 0.25 s.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="spcmon")
     except* InputError as errors:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from spcmon.errors import InputError
 from spcmon.patterns.model import Model
-from spcmon.report.outcome import Outcome
+from spcmon.report.outcome import Tables
 from spcmon.report.results import check_folder, write_results
 
 ALARMS, CHANNELS, REPORT = REPLAYED = ("alarms.csv", "channels.csv", "report.html")
@@ -31,7 +31,7 @@ def check(out: Path, names: Sequence[str], inputs: Iterable[Path]) -> None:
 
 
 def write_replay(
-    out: Path, outcome: Outcome, page: str | None, inputs: Sequence[Path]
+    out: Path, outcome: Tables, page: str | None, inputs: Sequence[Path]
 ) -> list[Path]:
     files: dict[str, pd.DataFrame | str] = {ALARMS: outcome.alarms, CHANNELS: outcome.channels}
     if page:

@@ -29,6 +29,9 @@ class Tables:
     episodes: list[Alarm] = field(default_factory=list)  # in the order raised, as they ended
     baselines: dict[str, list[Baseline]] = field(default_factory=dict)  # by channel
     causes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the plant's, by pattern
+    model: Model = field(
+        default_factory=lambda: Model(categories=())
+    )  # the categories given, and those formed
 
     def causes_of(self, pattern: str) -> str:
         return "; ".join(self.causes.get(pattern) or CAUSES.get(pattern, ()))
@@ -90,7 +93,6 @@ class Tables:
 @dataclass(repr=False, kw_only=True)
 class Outcome(Tables):
     run: Run  # closed once `spcmon.replay` returns, but its description stays
-    model: Model  # the categories that it began with, and those that it formed
 
     @cached_property
     def process_alarms(self) -> list[Alarm]:

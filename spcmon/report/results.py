@@ -96,8 +96,8 @@ def with_iso_times(table: pd.DataFrame) -> pd.DataFrame:
     for name, column in table.items():
         if column.dtype.kind == "M":
             spec = "microseconds" if column.dt.microsecond.gt(0).any() else "seconds"
-            written = [None if time is pd.NaT else time.isoformat(timespec=spec) for time in column]
-            table[name] = pd.Series(written, table.index, dtype="str")
+            written = {t: t.isoformat(timespec=spec) for t in column.dropna().unique()}
+            table[name] = column.map(written).astype("str")
     return table
 
 

@@ -140,9 +140,7 @@ def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share
         done += len(batch)
         progress(done / run.size)
     episodes, model = list(alarms.values()), graph.engine.model
-    return Outcome(
-        run.zone, settings, tally, episodes, baselines, plan.causes, run=run, model=model
-    )
+    return Outcome(run.zone, settings, tally, episodes, baselines, plan.causes, model, run=run)
 
 
 def watch_each(

@@ -113,7 +113,7 @@ class Clock:
             self.order = order
         wall = self._read(self.hands[0], head)[0]
         steps = np.sign(np.diff(wall[wall != NO_TIME]))
-        self.newest_first = bool(steps.sum() < 0) and self.hands[0].kind != "time of day"
+        self.newest_first = bool(steps.sum() < 0 and len(steps) > 1)
 
     def _witnessed_order(self, head: pa.Table, witness: Hand) -> DateOrder | None:
         stamps = Stamps.of(as_text(head.column(self.hands[0].column)))
@@ -207,7 +207,8 @@ class Clock:
         if known.any():
             last = self.recent.get("time", int(clock[known][0]))
             before = last - self.recent.get("days", 0) * DAY
-            days = np.cumsum(np.diff(clock[known], prepend=before) < -DAY // 2)
+            sign = -1 if self.newest_first else 1
+            days = sign * np.cumsum(sign * np.diff(clock[known], prepend=before) < -DAY // 2)
             days += self.recent.get("days", 0)
             clock[known] += days * DAY
             self.recent |= {"time": int(clock[known][-1]), "days": int(days[-1])}

@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 from spcmon.errors import InputError
 from spcmon.tables.header import FIGURE, TIME, WORD, Header, find_header, kind_of
 from spcmon.tables.hints import SEPARATORS, Hints, Mark
-from spcmon.tables.sheet import HEAD_ROWS, Plain, Row, Sheet, columns_of, table_of
+from spcmon.tables.sheet import HEAD_ROWS, Plain, Row, Sheet, check_filled, columns_of, table_of
 
 HEAD_CHARACTERS = 1 << 18
 LONGEST_LINE = 1 << 24
@@ -56,6 +56,7 @@ def split(line: str, separator: str) -> Row:
 class Delimited:
     """How the lines of one file are cut into cells."""
 
+    place: str
     separator: str
     header: Header
     skip: int  # lines above the first data row
@@ -90,19 +91,24 @@ class Delimited:
             problem = f"its rows have more cells than the {named} that the header names"
             remedy = "if commas are both separator and decimal mark, save it with semicolons"
             raise InputError(f"{place}:{header.start + 1}", problem, f"{remedy}; or give --header")
+        check_filled(len(data) * named, sum(map(len, data)), place)
         padded = any(f'{separator} "' in line for line in lines[header.start :][:20])
         head = columns_of([row for row in data if not any(row[named:])], named)
-        return cls(separator, header, header.start, head, width, padded)
+        return cls(place, separator, header, header.start, head, width, padded)
 
-    def sheet(self, place: str, tables: Callable[[Plain], Iterator[pa.Table]]) -> Sheet:
+    def sheet(self, tables: Callable[[Plain], Iterator[pa.Table]]) -> Sheet:
         name = {mark: name for name, mark in SEPARATORS.items()}.get(self.separator, self.separator)
         kind = "text" if self.separator == _SINGLE else f"{name}-separated text"
         mark: Mark | None = "," if self.separator == ";" else None  # or why not commas?
-        return Sheet(place, kind, self.header.names, self.head, tables, self.header.units, mark)
+        return Sheet(
+            self.place, kind, self.header.names, self.head, tables, self.header.units, mark
+        )
 
     def table(self, text: str, plain: Plain) -> pa.Table:
         """From whole lines, by the quickest way that loses nothing."""
         text, separator, named = unify(text), self.separator, len(self.header.names)
+        if named > 100:
+            check_filled(named * text.count("\n"), len(text), self.place)
         if separator == " ":
             text = "\n".join("\t".join(split(line, " ")) for line in text.split("\n"))
             separator = "\t"
@@ -183,7 +189,9 @@ def _rejoined(lines: list[str], separator: str) -> list[str]:
     """
     lines = list(lines)
     for at in [number for number, line in enumerate(lines) if line.count('"') % 2]:
-        if not re.search(rf'(^|{re.escape(separator)}) *"[^"]*$', lines[at].replace('""', "")):
+        if not re.search(
+            rf'(^|{re.escape(separator)}) {{0,8}}"[^"]*$', lines[at].replace('""', "")
+        ):
             continue
         close = next((n for n in range(at + 1, min(at + 50, len(lines))) if '"' in lines[n]), at)
         rest = lines[at + 1 : close + 1]

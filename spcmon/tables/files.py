@@ -79,6 +79,8 @@ def find_files(given: Path) -> list[Path]:
         raise InputError(given, f"it cannot be opened ({error})", "check the path") from None
     if not found:
         raise InputError(given, "there is no such file", "check the path")
+    if not all(path.is_file() for path in found):
+        raise InputError(given, "it is a pipe or a device, not a file", "save its output first")
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
 
 
@@ -200,4 +202,4 @@ def delimited_sheet(file: File, head: str) -> Sheet | None:
     def tables(plain: Plain) -> Iterator[pa.Table]:
         return (text.table(chunk, plain) for chunk in file.chunks(text.skip, text.width))
 
-    return text.sheet(file.place, tables)
+    return text.sheet(tables)

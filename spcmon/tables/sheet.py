@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from spcmon.errors import InputError
 from spcmon.tables.hints import Mark
 from spcmon.tables.numbers import as_text
 
@@ -45,6 +46,13 @@ class Sheet:
 
 def head_rows(width: int) -> int:
     return max(20, min(HEAD_ROWS, HEAD_CELLS // max(width, 1)))
+
+
+def check_filled(cells: int, written: int, place: str) -> None:
+    """Cells that rows leave out must not make a small file a vast table."""
+    if cells > 100 * written + 10 * CHUNK_CELLS:
+        remedy = "save it with a row for each value: time, tag and value"
+        raise InputError(place, "its rows hold under 1% of its columns", remedy)
 
 
 def columns_of(rows: Sequence[Row], width: int) -> list[Row]:

@@ -19,9 +19,9 @@ from spcmon.tables.ledger import Ledger
 class LineReader:
     """A column that has held only text or nothing becomes a channel with its first number."""
 
-    def __init__(self, text: Delimited, hints: Hints, place: str) -> None:
+    def __init__(self, text: Delimited, hints: Hints) -> None:
         self._text, self._hints, self._ledger = text, hints, Ledger()
-        self._layout = Layout(text.sheet(place, lambda _: iter(())), hints, self._ledger)
+        self._layout = Layout(text.sheet(lambda _: iter(())), hints, self._ledger)
         self._layout.settle_dates()
         self._plain = self._layout.plain
         self._names: tuple[str, ...] = ()
@@ -90,7 +90,7 @@ def understand(head: str, hints: Hints, place: str) -> LineReader | None:
     """From whole lines at the top of a text. None until they include a row with a number."""
     with _as_settings():
         text = Delimited.of(head, hints, place)
-        return LineReader(text, hints, place) if text else None
+        return LineReader(text, hints) if text else None
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from spcmon.tables.sheet import (
     Plain,
     Row,
     Sheet,
+    check_filled,
     columns_of,
     head_of,
     head_rows,
@@ -115,8 +116,11 @@ def _readable(table: pa.Table) -> tuple[Row, pa.Table]:
 def json_sheet(file: File) -> Sheet | None:
     """A key may first come on any line, so the file is read once just for its keys."""
     keys: dict[str, None] = {}
-    for record in _records(file):
+    written = 0
+    for count, record in enumerate(_records(file), 1):
         keys.update(dict.fromkeys(record))
+        written += len(record)
+        check_filled(count * len(keys), written, file.place)
         if len(keys) > MOST_COLUMNS:
             raise InputError(file.place, f"it has more than {MOST_COLUMNS:,} keys", "split it")
     names = list(keys)

@@ -104,6 +104,10 @@ def test_am_and_pm_may_have_a_column_of_their_own(read):
     assert run.times == ["2026-03-13 11:59:00", "2026-03-13 13:00:00"]
 
 
+def test_times_of_day_may_run_backwards_through_midnight(read):
+    assert read(table(["00:01", "00:00", "23:59", "23:58"])).values == {"a": [3.5, 2.5, 1.5, 0.5]}
+
+
 def test_elapsed_time_is_read_in_its_unit(read):
     assert read(table([0, 90], "Time [min]")).times[1] == "1970-01-01 01:30:00"
 
