@@ -12,15 +12,18 @@ def export(
 ) -> None:
     """Write alarms.csv and channels.csv from a plant's store, also while its monitor runs."""
     from spcmon.config.load import load_config
-    from spcmon.report.results import check_folder, write_results
+    from spcmon.report import folder
     from spcmon.report.stored import stored_tables
+    from spcmon.runtime.recovery import recover
     from spcmon.store.reader import reading
 
     plant = load_config(config)
-    check_folder(out, ("alarms.csv", "channels.csv"))
+    followed = [source.path for source in plant.sources if source.type == "file"]
+    folder.check(out, (folder.ALARMS, folder.CHANNELS), followed)
     with reading(plant.store) as reader:
         tables = stored_tables(reader, plant)
-    alarms, channels = tables.alarms, tables.channels
-    write_results(out, {"alarms.csv": alarms, "channels.csv": channels})
-    print(f"{out / 'alarms.csv'}: {len(alarms):,} alarms")
-    print(f"{out / 'channels.csv'}: {len(channels):,} channels")
+        if any(category.origin != "built_in" for category in reader.categories()):
+            tables.model = recover(reader.journal()).model
+    written = folder.write_replay(out, tables, None, [plant.model] if plant.model else [])
+    print(f"Alarms: {len(tables.alarms):,}. Channels: {len(tables.channels):,}.")
+    print(f"Wrote {', '.join(map(str, written))}")

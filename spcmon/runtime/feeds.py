@@ -1,6 +1,7 @@
 """All sources, and the one bounded queue through which they reach the monitor."""
 
 import queue
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,6 +13,7 @@ from spcmon.sources.settings import SourceSettings
 
 QUEUE = 16  # deliveries; when it is full the sources stop reading
 LARGE_COMMIT = 200_000  # samples
+PATIENCE = 3.0  # seconds for a feed to come to rest, and again to disconnect
 
 
 class Feeds:
@@ -42,13 +44,12 @@ class Feeds:
             return
         for feed in leaving:
             feed.pause()
-        for _ in range(100):  # one that is still connecting has nothing to hand over
-            resting = all(feed.resting for feed in leaving)
-            commit(self.take(0 if resting else 0.02, everything=True))
-            if resting:
-                break
+        deadline = time.monotonic() + PATIENCE  # one that is still connecting has read nothing
+        while not all(feed.resting for feed in leaving) and time.monotonic() < deadline:
+            commit(self.take(0.02, everything=True))
+        commit(self.take(0, everything=True))
         for feed in leaving:
-            feed.stop(timeout=3)
+            feed.stop(timeout=PATIENCE)
         commit(self.take(0, everything=True))
         self.running = {name: feed for name, feed in self.running.items() if feed not in leaving}
 
@@ -63,7 +64,7 @@ class Feeds:
         for feed in self.running.values():
             feed.pause()
         for feed in self.running.values():
-            feed.stop(timeout=3)
+            feed.stop(timeout=PATIENCE)
         self.running = {}
 
     def offer(self, delivery: Delivery, wait: float) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, Batch, Ints
-from spcmon.runtime.items import as_input
 from spcmon.sources.protocol import Delivery, now
 
 
@@ -21,9 +20,7 @@ class Hatch:
 
     def deliver(self, samples: object, timezone: str) -> Delivery:
         """Copies and checks on the caller's thread, so that no mistake there can end the loop."""
-        batch = as_input(samples, timezone)
-        if not isinstance(batch, Batch):
-            raise InputError("submit", "these are no samples", "give a Batch, DataFrame or dict")
+        batch = samples if isinstance(samples, Batch) else _as_batch(samples, timezone)
         channel, time = np.array(batch.channel, np.int32), np.array(batch.time, np.int64)
         value, good = np.array(batch.value, np.float64), np.array(batch.good, np.bool_)
         if not channel.shape == time.shape == value.shape == good.shape == (len(batch),):
@@ -40,3 +37,12 @@ class Hatch:
         first = max(now(), self._stamped)
         self._stamped = first + len(untimed)
         time[untimed] = np.arange(first, first + len(untimed))
+
+
+def _as_batch(samples: object, timezone: str) -> Batch:
+    from spcmon.runtime.items import as_input  # with pandas, which a service can do without
+
+    batch = as_input(samples, timezone)
+    if not isinstance(batch, Batch):
+        raise InputError("submit", "these are no samples", "give a Batch, DataFrame or dict")
+    return batch

@@ -61,7 +61,7 @@ class Recorder:
         health.samples += len(batch)
         health.connected |= isinstance(delivery.receipt, Receipt)
         health.arrival, health.behind = now, delivery.behind
-        health.lag = None if newest == NO_TIME else max(now - newest, 0)
+        health.lag = None if newest == NO_TIME else max(now - max(newest, 0), 0)
 
     def post(self, routes: Sequence[Route], now: int) -> bool:
         """Puts what the alarms call for into the outbox, and says whether there is a new letter."""

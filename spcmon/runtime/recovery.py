@@ -4,7 +4,6 @@ import numpy as np
 
 from spcmon.engine.engine import Engine
 from spcmon.engine.inputs import Resume
-from spcmon.engine.snapshot import Snapshot
 from spcmon.records import SECOND, Batch, Tick
 from spcmon.store.journal import Journal
 
@@ -13,8 +12,8 @@ def recover(journal: Journal) -> Engine:
     """Restores the last snapshot and replays what follows. What that causes is stored already."""
     start, engine = 0, Engine()
     if found := journal.snapshot():
-        start, shared, channels = found
-        engine = Engine.restore(Snapshot(shared, channels))
+        start, engine = found[0], Engine.restore(found[1])
+        del found  # as large as the engine
     for item in journal.inputs(start):
         engine.feed(item)
     return engine

@@ -16,7 +16,7 @@ from spcmon.store.writer import Writer
 SLICE = 0.01  # seconds for which a sample may have to wait
 LEAST_SEGMENT = 250_000  # inputs; with many channels, as many as make chunks of CHUNK samples
 CHUNK = 100
-SEGMENTS_PER_SNAPSHOT = 10
+SEGMENTS_PER_SNAPSHOT = 5
 HOUR = 3600 * SECOND
 
 log = logging.getLogger(__name__)
@@ -84,9 +84,8 @@ class Upkeep:
         compaction.merge_small_blocks(self._database)
 
     def _save(self, now: int, *, kept: bool) -> Iterator[None]:
-        position, state = self._writer.position, self._engine.save()
-        channels = dict(state.channels)
-        yield from save_snapshot(self._database, position, now, state.shared, channels, kept=kept)
+        position = self._writer.position
+        yield from save_snapshot(self._database, position, now, self._engine.save(), kept=kept)
         self._saved_at, self._saved, self._kept = position, now, now if kept else self._kept
 
     def _compact(self, position: int) -> Iterator[None]:

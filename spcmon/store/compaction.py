@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from spcmon.records import Flags, Floats, Ints
 from spcmon.store import schema
 from spcmon.store.database import Database
 from spcmon.store.journal import read_blocks, write_block
-from spcmon.store.samples import Samples
+from spcmon.store.samples import Samples, run_starts
 
 SMALL_BLOCK = 10_000
 MANY_BLOCKS = 200
+AT_ONCE = 50_000  # samples packed and written in one transaction
 
 _blocks = schema.blocks.c
 
@@ -37,51 +39,63 @@ def merge_small_blocks(database: Database) -> None:
 
 
 def compact(database: Database, before: int) -> Iterator[None]:
-    """Makes a segment of the blocks before a position. It yields often, to let commits through,
-    and changes the store only at its end, in one transaction.
+    """Makes a segment of the blocks before a position. It yields often, to let commits through.
+
+    Readers pass over the chunks until the last transaction puts the segment in place of the
+    blocks. After a crash, the next segment starts at the same position and overwrites them.
     """
-    taken = sa.select(_blocks.data).where(_blocks.end <= before).order_by(_blocks.position)
+    taken = sa.select(_blocks["count"], _blocks.data).where(_blocks.end <= before)
     with database.reading() as connection:
-        packed = connection.scalars(taken).all()
+        blocks = connection.execute(taken.order_by(_blocks.position)).all()
         earlier = connection.scalars(sa.select(schema.latest.c.data)).all()
-    blocks = []
-    for data in packed:
-        blocks.append(Samples.unpack(data))
-        yield
-    if not (samples := Samples.join(blocks)):
+    if not blocks:
         return
-    blocks.clear()
-    yield
-    start, end = int(samples.position[0]), int(samples.position[-1]) + 1
-    latest = Samples.join([*map(Samples.unpack, earlier), samples.latest()]).latest().pack()
-    chunks = []
-    for own in samples.by_channel():
-        chunks.append(_chunk(start, own))
+    samples, filled = Samples.room_for(sum(count for count, _ in blocks)), 0
+    for count, data in blocks:
+        samples.fill(filled, Samples.unpack(data))
+        filled += count
         yield
+    start, end = int(samples.position[0]), int(samples.position[-1]) + 1
+    latest = list(map(Samples.unpack, earlier))
+    for some in samples.by_channel(AT_ONCE):
+        latest.append(some.latest())
+        with database.monitoring() as connection:
+            schema.put(connection, schema.chunks, _chunks(start, some))
+        yield
+    data = Samples.join(latest).latest().pack()
     with database.monitoring() as connection:
-        schema.put(connection, schema.chunks, chunks)
         schema.put(connection, schema.segments, [{"position": start, "end": end}])
-        schema.put(connection, schema.latest, [{"id": 0, "end": end, "data": latest}])
+        schema.put(connection, schema.latest, [{"id": 0, "end": end, "data": data}])
         connection.execute(schema.blocks.delete().where(_blocks.end <= end))
 
 
-def _chunk(segment: int, samples: Samples) -> dict[str, Any]:
-    """One channel's samples, with enough of a summary to draw them without unpacking."""
-    chunk: dict[str, Any] = dict.fromkeys(_COLUMNS)
-    chunk |= {"segment": segment, "channel": int(samples.channel[0]), "data": samples.pack()}
-    row, time, value = samples.row, samples.time, samples.value
-    accepted, good = np.flatnonzero(row >= 0), np.flatnonzero(samples.good)
-    chunk["bad"] = len(accepted) - len(good)
-    if len(accepted):
-        times = time[accepted]
-        chunk |= {"first_row": int(row[accepted[0]]), "last_row": int(row[accepted[-1]])}
-        chunk |= {"first_time": int(times.min()), "last_time": int(times.max())}
-    if len(good):
-        low, high = good[value[good].argmin()], good[value[good].argmax()]
-        chunk |= {"low": float(value[low]), "low_row": int(row[low]), "low_time": int(time[low])}
-        chunk |= {"high": float(value[high]), "high_row": int(row[high])}
-        chunk["high_time"] = int(time[high])
-    return chunk
+def _chunks(segment: int, samples: Samples) -> list[dict[str, Any]]:
+    """Each channel's samples, with enough of a summary to draw them without unpacking."""
+    starts, index = run_starts(samples.channel), np.arange(len(samples))
+    sizes = np.diff(starts, append=len(samples))
+    accepted, good = samples.row >= 0, samples.good
 
+    def extreme(kind: np.ufunc, column: Ints | Floats, among: Flags) -> Any:
+        """Each channel's, and nonsense where it has no sample among those."""
+        neutral = column.max() if kind is np.minimum else column.min()
+        return kind.reduceat(np.where(among, column, neutral), starts)
 
-_COLUMNS = schema.chunks.c.keys()
+    def given(column: Any, among: Flags) -> list[Any]:
+        has_any = np.logical_or.reduceat(among, starts).tolist()
+        return [cell if has else None for cell, has in zip(column.tolist(), has_any, strict=True)]
+
+    columns = {
+        "channel": samples.channel[starts].tolist(),
+        "bad": np.add.reduceat(accepted & ~good, starts).tolist(),
+        "data": samples.pack_parts(starts),
+    }
+    value = np.where(good, samples.value, 0)
+    for kind, end, level in ((np.minimum, "first", "low"), (np.maximum, "last", "high")):
+        reached = good & (value == np.repeat(extreme(kind, value, good), sizes))
+        at = extreme(np.minimum, index, reached)
+        columns[level] = given(value[at], good)
+        for name, column in (("row", samples.row), ("time", samples.time)):
+            columns[f"{end}_{name}"] = given(extreme(kind, column, accepted), accepted)
+            columns[f"{level}_{name}"] = given(column[at], good)
+    rows = zip(*columns.values(), strict=True)
+    return [dict(zip(columns, row, strict=True), segment=segment) for row in rows]

@@ -1,5 +1,6 @@
 """Reads the journal back: every input in the order in which the engine was given it."""
 
+import json
 import zlib
 from collections.abc import Iterator
 from itertools import pairwise
@@ -8,6 +9,8 @@ import numpy as np
 import sqlalchemy as sa
 
 from spcmon.engine.inputs import Entry, Input, from_json
+from spcmon.engine.snapshot import Snapshot
+from spcmon.records import Tick
 from spcmon.store import schema
 from spcmon.store.database import Database
 from spcmon.store.samples import Samples
@@ -43,10 +46,8 @@ class Journal:
         with database.reading() as connection:
             self.names = read_names(connection)
 
-    def snapshot(self, before: int | None = None) -> tuple[int, bytes, dict[str, bytes]] | None:
-        """The position, shared state and channel states of the last snapshot, or of the last one
-        that was taken by the time `before`.
-        """
+    def snapshot(self, before: int | None = None) -> tuple[int, Snapshot] | None:
+        """The last snapshot, or the last that was taken by the time `before`, and its position."""
         heads, parts = schema.snapshots.c, schema.channel_snapshots.c
         query = sa.select(heads.position, heads.data).order_by(heads.position.desc()).limit(1)
         if before is not None:
@@ -58,8 +59,8 @@ class Journal:
             rows = connection.execute(
                 sa.select(parts.channel, parts.data).where(parts.position == head.position)
             )
-            channels = {channel: zlib.decompress(data) for channel, data in rows}
-        return head.position, zlib.decompress(head.data), channels
+            channels = {json.loads(channel): zlib.decompress(data) for channel, data in rows}
+        return head.position, Snapshot(zlib.decompress(head.data), channels)
 
     def samples(self, start: int = 0) -> Iterator[Samples]:
         """The samples from the position `start` on, in order, a stretch at a time."""
@@ -79,7 +80,10 @@ class Journal:
                 while entry is not None and at < run.position[0]:
                     yield entry
                     at, entry = next(entries)
-                yield run.batch(self.names, self.names[run.source[0]])
+                if run.is_tick[0]:
+                    yield from map(Tick, run.time.tolist())
+                else:
+                    yield run.batch(self.names, self.names[run.source[0]])
         while entry is not None:
             yield entry
             at, entry = next(entries)
@@ -113,5 +117,6 @@ def _runs(samples: Samples) -> Iterator[Samples]:
     """Cuts where the source changes, or where another kind of input came between."""
     position, source = samples.position, samples.source
     cut = (np.diff(position) != 1) | (np.diff(source) != 0) | (position[1:] % LARGEST_BATCH == 0)
+    cut |= np.diff(samples.is_tick)
     edges = [0, *(np.flatnonzero(cut) + 1).tolist(), len(samples)]
     return (samples[start:end] for start, end in pairwise(edges) if end > start)

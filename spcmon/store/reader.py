@@ -77,7 +77,8 @@ class Reader:
     def pulse(self) -> Pulse:
         with self.database.reading() as connection:
             row = connection.execute(_select(Pulse, schema.monitor)).one()._asdict()
-        return Pulse(**row | {"vitals": Vitals(**row["vitals"] or {})})
+        row["vitals"] = Vitals(**row["vitals"] or {})
+        return Pulse(**row)
 
     def journal(self) -> Journal:
         return Journal(self.database, self.pulse().position)
@@ -160,6 +161,8 @@ class Reader:
         query = query.join(schema.states, same, isouter=not open_only)
         if open_only:
             query = query.where(states.state != "normal")
+        # Given the plain id, SQLite would walk every alarm to spare itself a short sort.
+        order = alarms.id + 0 if open_only else alarms.id
         if ids is not None:
             query = query.where(alarms.id.in_(ids))
         if key is not None:
@@ -173,7 +176,7 @@ class Reader:
         if end is not None:
             query = query.where(sa.func.coalesce(alarms.onset_time, alarms.time) <= end)
         with self.database.reading() as connection:
-            rows = connection.execute(query.order_by(alarms.id.desc()).limit(limit)).all()
+            rows = connection.execute(query.order_by(order.desc()).limit(limit)).all()
         return [
             StoredAlarm(row.id, Alarm(*row[:_ALARM_FIELDS]), *row[_ALARM_FIELDS + 1 :])
             for row in rows

@@ -2,19 +2,20 @@
 
 import json
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from spcmon.engine.step import Step
 from spcmon.records import Batch, Flags, Floats, Ints
 
 POSITION, ROW, TIME, VALUE, CHANNEL, MARKS = range(6)
 _COLUMNS = 6
-_VOUCHED, _USABLE, _SOURCE = 1, 2, 4  # the marks: two flags, and above them the source's id
+_VOUCHED, _USABLE, _TICK, _SOURCE = 1, 2, 4, 8  # the marks: flags, and above them the source's id
 _HEADER = struct.Struct("<qqq")  # samples, the values' step in millionths or 0, bytes of words
 _MILLION = 1e6
 _ZSTD = pa.Codec("zstd", compression_level=1)
@@ -25,7 +26,7 @@ class Samples:
     """Samples with their place in the journal, from which their order can always be restored."""
 
     table: Ints  # a row for each column, so that one index selects from all of them
-    words: Mapping[int, str] = field(default_factory=dict)  # by position; may hold others too
+    words: dict[int, str] = field(default_factory=dict)  # by position; may hold others too
 
     @classmethod
     def of(cls, step: Step, first_position: int, channel: Ints, source: int) -> "Samples":
@@ -41,6 +42,12 @@ class Samples:
         return cls(np.array(columns, np.int64), words)
 
     @classmethod
+    def tick(cls, time: int, position: int, nobody: int) -> "Samples":
+        """As a sample without a row it takes 3 bytes, where a row of its own would take 90."""
+        marks = _TICK + nobody * _SOURCE
+        return cls(np.array([[position], [-1], [time], [0], [nobody], [marks]], np.int64))
+
+    @classmethod
     def points(cls, row: Ints, time: Ints, value: Floats) -> "Samples":
         """Good samples that are only to be drawn, and so have no place in the journal."""
         table = np.full((_COLUMNS, len(row)), -1)
@@ -53,6 +60,15 @@ class Samples:
         blocks = [NOTHING, *blocks]
         words = {at: word for block in blocks for at, word in block.words.items()}
         return cls(np.concatenate([block.table for block in blocks], axis=1), words)
+
+    @classmethod
+    def room_for(cls, count: int) -> "Samples":
+        return cls(np.empty((_COLUMNS, count), np.int64), {})
+
+    def fill(self, start: int, block: "Samples") -> None:
+        """Unlike `join`, this never holds the samples twice."""
+        self.table[:, start : start + len(block)] = block.table
+        self.words.update(block.words)
 
     def __len__(self) -> int:
         return int(self.table.shape[1])
@@ -90,8 +106,12 @@ class Samples:
     def source(self) -> Ints:
         return self._column(MARKS) // _SOURCE
 
+    @property
+    def is_tick(self) -> Flags:
+        return (self._column(MARKS) & _TICK).astype(np.bool_)
+
     def accepted(self) -> "Samples":
-        """Without the late, repeated and ignored samples, which the engine gave no row."""
+        """Without ticks, and the late, repeated and ignored samples that were given no row."""
         return self[self.row >= 0]
 
     def latest(self) -> "Samples":
@@ -103,11 +123,13 @@ class Samples:
         words = {int(found.position[at]): word for at, word in found.own_words().items()}
         return Samples(found.table, words)
 
-    def by_channel(self) -> Iterator["Samples"]:
+    def by_channel(self, at_least: int = 1) -> Iterator["Samples"]:
+        """Sorted by channel, and cut between channels into pieces of about so many samples."""
         narrow = self.channel.astype(np.min_scalar_type(self.channel.max(initial=0)))
         order = np.argsort(narrow, kind="stable")  # a radix sort, up to 16 bits
-        edges = np.flatnonzero(np.diff(self.channel[order], prepend=-1, append=-1))
-        return (self[order[start:end]] for start, end in pairwise(edges.tolist()))
+        starts = run_starts(narrow[order])
+        edges = [*starts[run_starts(starts // at_least)].tolist(), len(self)]
+        return (self[order[start:end]] for start, end in pairwise(edges))
 
     def own_words(self) -> dict[int, str]:
         """The text values of these samples, by their index in the block."""
@@ -121,18 +143,28 @@ class Samples:
         return Batch(names, *columns, self.own_words(), source)
 
     def pack(self) -> bytes:
+        return self.pack_parts(np.zeros(1, np.int64))[0] if len(self) else b""
+
+    def pack_parts(self, starts: Ints) -> list[bytes]:
         """Differences, grouped by byte: regular times and slowly moving values nearly vanish."""
         table = self.table.astype("<i8", order="C")
-        step = _round_values(table)
-        table[:, 1:] -= table[:, :-1].copy()
-        table = (table << 1) ^ (table >> 63)  # small negative numbers get zeros in front too
-        planes = table.view(np.uint8).reshape(_COLUMNS, -1, 8).transpose(0, 2, 1)
-        words = json.dumps(found).encode() if (found := self.own_words()) else b""
-        body: bytes = _ZSTD.compress(planes.tobytes() + words, asbytes=True)
-        return _HEADER.pack(len(self), step, len(words)) + body
+        steps = _round_values(table, starts)
+        changes = np.diff(table, prepend=0)
+        changes[:, starts] = table[:, starts]
+        folded = (changes << 1) ^ (changes >> 63)  # small negative numbers get zeros in front too
+        planes = folded.view(np.uint8).reshape(_COLUMNS, -1, 8).transpose(0, 2, 1).copy()
+        worded, parts = bool(self.own_words()), []
+        for step, (start, end) in zip(steps.tolist(), pairwise([*starts, len(self)]), strict=True):
+            found = self[start:end].own_words() if worded else None
+            words = json.dumps(found).encode() if found else b""
+            body = _ZSTD.compress(planes[:, :, start:end].tobytes() + words, asbytes=True)
+            parts.append(_HEADER.pack(end - start, step, len(words)) + body)
+        return parts
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Samples":
+        if not packed:
+            return NOTHING
         count, step, word_bytes = _HEADER.unpack_from(packed)
         size = count * _COLUMNS * 8
         body = _ZSTD.decompress(packed[_HEADER.size :], size + word_bytes, asbytes=True)
@@ -152,12 +184,22 @@ class Samples:
 NOTHING = Samples(np.empty((_COLUMNS, 0), np.int64))
 
 
-def _round_values(table: Ints) -> int:
-    """Rewrites values as counts of a decimal step where that loses no bit, and returns the step."""
+def run_starts(column: NDArray[np.integer]) -> Ints:
+    """Where each run of equal numbers begins."""
+    return np.flatnonzero(np.concatenate([[len(column) > 0], column[1:] != column[:-1]]))
+
+
+def _round_values(table: Ints, starts: Ints) -> Ints:
+    """Rewrites each part's values as counts of a decimal step, where that loses no bit.
+
+    Returns the steps, with 0 for a part that is left as it was.
+    """
     with np.errstate(all="ignore"):
         millionths = np.rint(table[VALUE].view(np.float64) * _MILLION).astype(np.int64)
-    if not np.array_equal((millionths / _MILLION).view(np.int64), table[VALUE]):
-        return 0
-    step = max(int(np.gcd.reduce(millionths)), 1)
-    table[VALUE] = millionths // step
-    return step
+    exact = np.logical_and.reduceat((millionths / _MILLION).view(np.int64) == table[VALUE], starts)
+    if not exact.any():
+        return np.zeros_like(starts)
+    steps: Ints = np.maximum(np.gcd.reduceat(millionths, starts), 1) * exact
+    each = np.repeat(steps, np.diff(starts, append=len(millionths)))
+    np.floor_divide(millionths, each, out=table[VALUE], where=each > 0)
+    return steps

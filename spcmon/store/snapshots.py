@@ -1,10 +1,13 @@
 """Saves the engine's state, so that recovery replays only the journal that follows it."""
 
+import json
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 
 import sqlalchemy as sa
 
+from spcmon.engine.snapshot import Snapshot
 from spcmon.store import schema
 from spcmon.store.database import Database
 
@@ -22,23 +25,22 @@ def last_snapshot(database: Database, *, kept: bool = False) -> tuple[int, int] 
 
 
 def save_snapshot(
-    database: Database, position: int, now: int, shared: bytes, channels: dict[str, bytes], *,
-    kept: bool,
-) -> Iterator[None]:  # fmt: skip
-    """Writes a little at a time, and empties `channels`. The snapshot counts once its head is in.
+    database: Database, position: int, now: int, snapshot: Snapshot, *, kept: bool
+) -> Iterator[None]:
+    """Writes a little at a time. The snapshot counts once its head is in.
 
     It replaces the one before, unless that was to be `kept` as a start for replays and retention.
     """
-    while channels:
-        some = [channels.popitem() for _ in range(min(AT_ONCE, len(channels)))]
+    channels, shared = iter(snapshot.channels.items()), zlib.compress(snapshot.shared, 1)
+    while some := list(islice(channels, AT_ONCE)):
         rows = [
-            {"position": position, "channel": name, "data": zlib.compress(state, 1)}
+            {"position": position, "channel": json.dumps(name), "data": zlib.compress(state, 1)}
             for name, state in some
         ]
         with database.monitoring() as connection:
             schema.put(connection, schema.channel_snapshots, rows)
         yield
-    head = {"position": position, "stored": now, "kept": kept, "data": zlib.compress(shared, 1)}
+    head = {"position": position, "stored": now, "kept": kept, "data": shared}
     with database.monitoring() as connection:
         connection.execute(schema.snapshots.delete().where(~_heads.kept))
         schema.put(connection, schema.snapshots, [head])
@@ -47,16 +49,21 @@ def save_snapshot(
 
 def sweep(database: Database) -> Iterator[None]:
     """Deletes the channels of snapshots that were replaced, expired or never finished."""
-    with database.reading() as connection:
-        headless = sa.select(_parts.position).except_(sa.select(_heads.position))
-        positions = connection.scalars(headless).all()
-    for position in positions:
+    for position in _headless(database):
         own = _parts.position == position
         some = _parts.channel.in_(sa.select(_parts.channel).where(own).limit(AT_ONCE))
-        deleted = AT_ONCE
+        delete, deleted = schema.channel_snapshots.delete().where(own, some), AT_ONCE
         while deleted:
             with database.monitoring() as connection:
-                deleted = connection.execute(
-                    schema.channel_snapshots.delete().where(own, some)
-                ).rowcount
+                deleted = connection.execute(delete).rowcount
             yield
+
+
+def _headless(database: Database) -> set[int]:
+    """Hops from position to position, as DISTINCT would read every channel of every snapshot."""
+    positions, position = set(), -1
+    following = sa.select(sa.func.min(_parts.position)).where(_parts.position > sa.bindparam("at"))
+    with database.reading() as connection:
+        while (position := connection.scalar(following, {"at": position})) is not None:
+            positions.add(position)
+        return positions.difference(connection.scalars(sa.select(_heads.position)))

@@ -58,7 +58,7 @@ class Traces:
         ids = [self._ids.get(name, -1) for name in channels]
         fresh = {int(part.channel[0]): part for part in self._fresh_of(ids).by_channel()}
         return {
-            name: _last(connection, id_, fresh.get(id_, NOTHING), count)
+            name: _last(connection, self._chunks_of(id_), fresh.get(id_, NOTHING), count)
             for name, id_ in zip(channels, ids, strict=True)
         }
 
@@ -72,7 +72,7 @@ class Traces:
     ) -> Samples:
         id_, (start, end) = self._ids.get(channel, -1), span
         first, last = _chunks[f"first_{by}"], _chunks[f"last_{by}"]
-        touching = sa.and_(_chunks.channel == id_, last >= start, first <= end)
+        touching = sa.and_(self._chunks_of(id_), last >= start, first <= end)
         small: sa.ColumnElement[bool] = sa.false()
         if detail:
             extent = sa.select(sa.func.min(first), sa.func.max(last)).where(touching)
@@ -92,15 +92,22 @@ class Traces:
         inside = np.flatnonzero((found.row >= 0) & (place >= start) & (place <= end))
         return found[inside[np.unique(found.row[inside], return_index=True)[1]]]
 
+    def _chunks_of(self, id_: int) -> sa.ColumnElement[bool]:
+        """Without those of a segment that is still being written."""
+        finished = _chunks.segment + 0 < self._compacted  # + 0 keeps the planner off that index
+        return sa.and_(_chunks.channel == id_, finished)
+
     def _fresh_of(self, ids: Sequence[int]) -> Samples:
         wanted = np.zeros(len(self._ids) + 1, np.bool_)
         wanted[list(ids)] = True
         return Samples.join(part[np.flatnonzero(wanted[part.channel])] for part in self._fresh)
 
 
-def _last(connection: sa.Connection, channel: int, found: Samples, count: int) -> Samples:
+def _last(
+    connection: sa.Connection, own: sa.ColumnElement[bool], found: Samples, count: int
+) -> Samples:
     if len(found) < count:
-        query = sa.select(_chunks.data).where(_chunks.channel == channel)
+        query = sa.select(_chunks.data).where(own)
         newest_first = query.where(_chunks.last_time.is_not(None)).order_by(
             _chunks.last_time.desc(), _chunks.first_time.desc(), _chunks.segment.desc()
         )

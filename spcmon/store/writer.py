@@ -53,6 +53,9 @@ class Writer:
         """Journals an input, with everything that it caused."""
         if isinstance(step.input, Batch):
             self._journal_samples(step, step.input)
+        elif isinstance(step.input, Tick):
+            self._samples.append(Samples.tick(step.input.time, self.position, self._id("")))
+            self.position += 1
         else:
             kind, body = type(step.input).__name__, to_json(step.input)
             self._put(schema.inputs, position=self.position, kind=kind, stored=now, body=body)
@@ -113,8 +116,8 @@ class Writer:
         """Forgets the health of all other sources, but not how far they were read."""
         self.sources = {name: self.source(name) for name in names}
         self._touched &= self.sources.keys()
-        gone = schema.sources.c.name.not_in(list(self.sources))
-        self._afterwards.append(schema.sources.delete().where(gone))
+        for name in (schema.sources.c.name, schema.rejects.c.source):
+            self._afterwards.append(sa.delete(name.table).where(name.not_in(list(self.sources))))
 
     def disconnect_sources(self, now: int) -> None:
         for health in map(self.source, self.sources):

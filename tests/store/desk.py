@@ -62,6 +62,5 @@ class Desk:
         list(compact(self.database, self.writer.position))
 
     def saving(self, kept=False):
-        state, position = self.engine.save(), self.writer.position
-        channels = dict(state.channels)
-        return save_snapshot(self.database, position, self.now, state.shared, channels, kept=kept)
+        position = self.writer.position
+        return save_snapshot(self.database, position, self.now, self.engine.save(), kept=kept)

@@ -11,7 +11,6 @@ from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.engine.engine import Engine
 from spcmon.engine.inputs import Condition
 from spcmon.engine.settings import ChannelSettings, Settings
-from spcmon.engine.snapshot import Snapshot
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, SECOND, Batch, Tick
 from spcmon.runtime.recovery import recover
@@ -85,11 +84,20 @@ def test_compaction_while_the_journal_is_being_read_loses_and_repeats_nothing(de
     assert list(flattened([*read, *reading])) == list(flattened([first, second]))
 
 
-def test_samples_committed_during_a_compaction_stay_in_the_journal(desk):
-    desk.commit(rows(bore=[1, 2]))
-    for number, _ in enumerate(compaction.compact(desk.database, desk.writer.position)):
-        desk.commit(rows(2 + number, bore=[3 + number]))
-    assert desk.reader.samples("bore").value.tolist() == list(range(1, 4 + number))
+@pytest.mark.parametrize("slices", [2, None])
+def test_a_compaction_among_commits_shows_each_sample_once_even_if_it_is_cut_short(
+    desk, monkeypatch, slices
+):
+    monkeypatch.setattr(compaction, "AT_ONCE", 1)
+    desk.commit(rows(bore=[0], heat=[0]))
+    sent = [0]
+    for _ in islice(compaction.compact(desk.database, desk.writer.position), slices):
+        desk.commit(rows(len(sent), bore=[len(sent)]))
+        sent.append(len(sent))
+        assert desk.reader.recent(["bore"])["bore"].value.tolist() == sent
+    desk.compact()
+    assert desk.reader.samples("bore").value.tolist() == sent
+    assert sum(map(len, desk.reader.journal().samples())) == len(sent) + 1
 
 
 @pytest.mark.parametrize("slices", [0, 1, 2, 3, None])
@@ -103,6 +111,12 @@ def test_recovery_reaches_the_same_state_however_far_a_snapshot_got(desk, monkey
     list(islice(desk.saving(), slices))
     desk.commit(rows(150, a=noise(9, 3) + 9, b=noise(9, 4)), Tick(START + SECOND))
     assert sequel(recover(desk.reader.journal())) == sequel(desk.engine)
+
+
+def test_a_name_that_no_database_takes_is_the_same_channel_after_recovery(desk):
+    desk.commit(rows(**{"nul\0": [1]}))
+    list(desk.saving())
+    assert recover(desk.reader.journal()).feed(rows(1, **{"nul\0": [2]})).rows.tolist() == [1]
 
 
 def test_a_snapshot_replaces_the_last_unless_that_is_kept(desk):
@@ -122,8 +136,8 @@ def test_retention_cuts_at_a_snapshot_from_which_the_rest_replays_exactly(desk):
     assert desk.reader.samples("bore").row.tolist() == list(range(200, 400))
     journal = desk.reader.journal()
     assert journal.snapshot(before=START) is None
-    position, shared, channels = journal.snapshot(before=START + DAY)
-    engine = Engine.restore(Snapshot(shared, channels))
+    position, snapshot = journal.snapshot(before=START + DAY)
+    engine = Engine.restore(snapshot)
     for item in journal.inputs(position):
         engine.feed(item)
     assert sequel(engine) == sequel(desk.engine)

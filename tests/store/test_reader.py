@@ -19,15 +19,16 @@ def test_the_latest_values_follow_commits_merges_and_compactions(desk, monkeypat
     monkeypatch.setattr(compaction, "MANY_BLOCKS", 2)
     desk.commit(Settings(ChannelSettings(context="product")), rows(product=["A"], slow=[7]))
     chores = [desk.compact, lambda: compaction.merge_small_blocks(desk.database), lambda: None]
+    desk.commit(rows(-9, fast=[0] * 10))
     for second in range(1, 10):
-        desk.commit(rows(second, fast=[second]), rows(0, fast=[-1]))  # the second one is late
+        desk.commit(rows(second, fast=[second]), rows(-9, fast=[-1]))  # the second one is late
         chores[second // 2 % 3]()
         found = desk.reader.readings(["fast", "slow", "unknown", "product"])
         assert found.value[:2].tolist() == [second, 7]
-        assert found.row.tolist() == [second - 1, 0, -1, 0]
+        assert found.row.tolist() == [second + 9, 0, -1, 0]
         assert (found.good.tolist(), found.words) == ([True, True, False, False], {3: "A"})
         recent = desk.reader.recent(["fast", "unknown"], 4)
-        assert recent["fast"].value.tolist() == list(range(1, second + 1))[-4:]
+        assert recent["fast"].value.tolist() == [0, 0, *range(second + 1)][-4:]
         assert len(recent["unknown"]) == 0
 
 

@@ -1,0 +1,48 @@
+import json
+from wsgiref.util import setup_testing_defaults
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from spcmon.records import SECOND
+from spcmon.sources.protocol import now
+from spcmon.store.entries import Reject, Vitals
+from spcmon.store.health import health_app
+from tests.store.desk import rows
+
+pytestmark = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
+
+
+def get(desk, path):
+    environ, statuses = {"PATH_INFO": path}, []
+    setup_testing_defaults(environ)
+    body = health_app(desk.reader)(environ, lambda status, _: statuses.append(int(status[:3])))
+    return statuses[0], b"".join(body).decode()
+
+
+@pytest.mark.parametrize(
+    ("age", "running", "vitals", "answer"),
+    [
+        (0, True, Vitals(), (200, "ok")),
+        (0, True, Vitals(failing_routes={"mail": "refused"}), (200, "degraded")),
+        (60, True, Vitals(), (503, "stalled")),
+        (0, False, Vitals(), (503, "stopped")),
+    ],
+)
+def test_healthz_fails_unless_the_monitor_is_committing(desk, age, running, vitals, answer):
+    desk.writer.vitals(vitals)
+    desk.writer.commit(now() - age * SECOND, running)
+    status, body = get(desk, "/healthz")
+    assert (status, json.loads(body)["status"]) == answer
+
+
+def test_metrics_count_alarms_and_rejects_under_any_name(desk):
+    name = 'line "1"\n'
+    desk.writer.reject(Reject(name, "malformed", 1, "", "", ""), 7)
+    desk.commit(rows(a=[None], b=[None], c=[1]))
+    families = text_string_to_metric_families(get(desk, "/metrics")[1])
+    found = {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
+    assert found["spcmon_up",] == 0
+    assert found["spcmon_alarms", "medium", "unacknowledged"] == 2
+    assert found["spcmon_rejected_total", name, "malformed"] == 7
+    assert (found["spcmon_channels", "bad"], found["spcmon_channels", "watched"]) == (2, 1)
