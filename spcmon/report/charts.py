@@ -2,21 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC
+from itertools import accumulate
 
 import numpy as np
 
-from spcmon.figures import Figure, Series, control_chart
-from spcmon.records import Alarm, Ints
+from spcmon.figures import LIGHT, Figure, Series, control_chart
+from spcmon.figures.theme import tint
+from spcmon.records import Alarm, Baseline, Ints
 from spcmon.report.outcome import Outcome
-from spcmon.report.summary import weightiest
 
 MOST_CHANNELS = 100
 MOST_CLOSE_UPS = 24
 MOST_EPISODES = 200  # drawn on one chart
 _BUCKETS_IN_ALL = 30_000  # keeps the page small however many charts it has
 _SLIVER = 0.1  # an episode that, with its margins, is under this share of a chart gets a close-up
+_DENSE = replace(LIGHT, line=tint(LIGHT.line, 0.5))  # lets the limits show through a solid band
 _MARGIN = 50  # rows around a close-up, at least
 
 
@@ -40,7 +42,7 @@ class Chart:
 
 
 def alarmed_channels(outcome: Outcome) -> dict[str, list[Alarm]]:
-    """Those with process alarms first, in order of their first, which is often the cause."""
+    """In order of their first process alarm, which is often nearest the cause."""
     alarms = defaultdict[str, list[Alarm]](list)
     for alarm in outcome.process_alarms:
         alarms[alarm.channel] = []
@@ -58,26 +60,33 @@ def draw_charts(outcome: Outcome, progress: Callable[[float], None]) -> list[Cha
         entry = outcome.settings.of(chart.channel)
         chart.figure = control_chart(
             Series.join(chart.parts),
-            outcome.baselines.get(chart.channel, ()),
-            weightiest(chart.alarms, MOST_EPISODES),
+            _without_growth(outcome.baselines.get(chart.channel, [])),
+            outcome.weightiest(chart.alarms, MOST_EPISODES),
             zone=(outcome.run.zone or UTC) if outcome.is_on_a_time_axis else None,
             unit=entry.watch.unit,
             spec=(entry.spec.low, entry.spec.high),
+            theme=_DENSE if len(chart.rows) > 3 * buckets else LIGHT,
             buckets=buckets,
         )
     return charts
 
 
+def _without_growth(baselines: list[Baseline]) -> list[Baseline]:
+    """The steps by which a baseline grows share a version here, so that they get no marks."""
+    versions = accumulate((baseline.frozen for baseline in baselines), initial=1)
+    return [replace(b, version=version) for b, version in zip(baselines, versions, strict=False)]
+
+
 def _choose(outcome: Outcome) -> list[Chart]:
-    table = outcome.channels
-    lengths = dict(zip(table.channel, (table.good + table.bad).tolist(), strict=True))
+    """The weightiest channel first, and all close-ups last."""
+    lengths = outcome.lengths
     alarmed = {
         name: alarms for name, alarms in alarmed_channels(outcome).items() if lengths.get(name)
     }
-    worst = [weightiest(alarms, 1)[0] for alarms in alarmed.values()]
+    worst = [outcome.weightiest(alarms, 1)[0] for alarms in alarmed.values()]
     charts = [
         Chart(alarm.channel, range(lengths[alarm.channel]), alarmed[alarm.channel])
-        for alarm in weightiest(worst, MOST_CHANNELS)
+        for alarm in sorted(worst, key=outcome.weight, reverse=True)[:MOST_CHANNELS]
     ]
 
     def rows_of(alarm: Alarm) -> range:
@@ -88,10 +97,10 @@ def _choose(outcome: Outcome) -> list[Chart]:
     slivers = [
         alarm
         for chart in charts
-        for alarm in weightiest(chart.alarms, 2)
+        for alarm in outcome.weightiest(chart.alarms, 2)
         if alarm.detector != "data" and len(rows_of(alarm)) < _SLIVER * len(chart.rows)
     ]
-    close = weightiest(slivers, MOST_CLOSE_UPS)
+    close = outcome.weightiest(slivers, MOST_CLOSE_UPS)
     return charts + [Chart(a.channel, rows_of(a), alarmed[a.channel], a) for a in close]
 
 

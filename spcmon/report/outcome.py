@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from functools import cached_property
+from heapq import nlargest
 from typing import Any
 
 import pandas as pd
@@ -97,6 +98,23 @@ class Outcome(Tables):
     @cached_property
     def process_alarms(self) -> list[Alarm]:
         return [alarm for alarm in self.episodes if alarm.detector != "data"]
+
+    @cached_property
+    def lengths(self) -> dict[str, int]:
+        """How many rows each channel has."""
+        table = self.channels
+        return dict(zip(table.channel, (table.good + table.bad).tolist(), strict=True))
+
+    def weight(self, alarm: Alarm) -> tuple[bool, float]:
+        """Process alarms outweigh data alarms. Evidence grows with the root of the length."""
+        end = self.lengths.get(alarm.channel, 0) if alarm.end_row is None else alarm.end_row
+        rows = 1 if alarm.pattern == "spike" else max(end - alarm.onset_row, 1)
+        return alarm.detector != "data", abs(alarm.size or 1) * rows**0.5
+
+    def weightiest(self, alarms: Sequence[Alarm], most: int) -> list[Alarm]:
+        """In their own order."""
+        kept = {alarm.key for alarm in nlargest(most, alarms, key=self.weight)}
+        return [alarm for alarm in alarms if alarm.key in kept]
 
     @property
     def is_on_a_time_axis(self) -> bool:

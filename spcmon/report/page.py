@@ -44,7 +44,7 @@ def render(
         "kind": kind_of,
         "lasted": _lasted,
         "named": _named,
-        "weightiest": summary.weightiest,
+        "weightiest": outcome.weightiest,
         "when": lambda time: moments([time], outcome.run.zone)[0].strftime("%Y-%m-%d %H:%M:%S"),
     }
     table = outcome.channels
@@ -60,7 +60,7 @@ def render(
         patterns=Counter(map(_named, outcome.process_alarms)).most_common(),
         alarmed=alarmed,
         charted=charted,
-        lanes=charted[:MOST_LANES],
+        lanes=[name for name in alarmed if name in charted[:MOST_LANES]],
         timeline=Timeline(outcome),
         charts=charts,
         most_listed=MOST_LISTED,

@@ -10,7 +10,6 @@ from typing import Any
 import pandas as pd
 
 from spcmon.engine.explain import duration
-from spcmon.records import Alarm
 from spcmon.report.outcome import Outcome
 from spcmon.report.results import records
 from spcmon.tables.columns import listed
@@ -100,21 +99,19 @@ def by_reason(reasons: Iterable[tuple[str, Any]]) -> list[str]:
     return [f"{listed(some)}: {reason}" for reason, some in names.items()]
 
 
-def weightiest(alarms: list[Alarm], most: int) -> list[Alarm]:
-    """Process alarms before data alarms, then the longest and largest; in their own order."""
-
-    def weight(at: int) -> tuple[bool, bool, float]:
-        alarm = alarms[at]
-        rows = (alarm.end_row or alarm.row) - alarm.onset_row + 1
-        return alarm.detector != "data", alarm.end_row is None, abs(alarm.size or 1) * rows**0.5
-
-    return [
-        alarms[at] for at in sorted(sorted(range(len(alarms)), key=weight, reverse=True)[:most])
-    ]
+def expected_by_chance(outcome: Outcome) -> str:
+    """So that a long run's few false alarms are not taken for faults."""
+    table = outcome.channels
+    points = (table.good - table.baseline_points.astype(float)).clip(lower=0)
+    expected = (points / table.arl0).sum()
+    if expected < 0.5 or not outcome.process_alarms:
+        return ""
+    allowed = counted(max(round(expected), 1), "false alarm")
+    return f"The budget allows about {allowed} in a run of this size."
 
 
 def _alarm_lines(outcome: Outcome) -> list[str]:
-    shown = weightiest(outcome.episodes, MOST_ALARMS)
+    shown = outcome.weightiest(outcome.episodes, MOST_ALARMS)
     times = dict(zip((alarm.key for alarm in outcome.episodes), outcome.alarms.time, strict=True))
     rows = []
     for alarm in shown:
@@ -155,6 +152,7 @@ def summary(outcome: Outcome) -> str:
         outcome.formed
     )
     lines += ["", "; ".join([verdict(outcome), *extras]), *_alarm_lines(outcome)]
+    lines += filter(None, [expected_by_chance(outcome)])
     return "\n".join(map(printable, lines))
 
 

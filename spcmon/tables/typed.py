@@ -31,6 +31,7 @@ _DEEPEST = 8
 def frame_sheet(frame: "pd.DataFrame") -> Sheet | None:
     import pandas as pd
 
+    frame = pd.DataFrame(frame)  # which takes a Series or an array too
     if isinstance(frame.index, pd.PeriodIndex):
         frame = frame.set_axis(frame.index.to_timestamp())
     if any(frame.index.names) or frame.index.dtype.kind in "mMO":

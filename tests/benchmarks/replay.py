@@ -3,6 +3,7 @@
 python -m tests.benchmarks.replay [SHAPE ...]
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -48,14 +49,14 @@ def write(shape, path):
         path.write_bytes(path.read_bytes().translate(bytes.maketrans(b".-", b",.")))
 
 
-def measure(code, *arguments, repeats=3):
-    """The best time, and the peak memory."""
+def measure(code, *arguments, repeats=2):
+    """The best time on the clock and on the processors, and the peak memory."""
     command, times = [sys.executable, "-c", PEAK + code, *map(str, arguments)], []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.perf_counter(), sum(os.times()[2:4])
         printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        times.append(time.perf_counter() - start)
-    return min(times), printed.split()[-1]
+        times.append((time.perf_counter() - start[0], sum(os.times()[2:4]) - start[1]))
+    return *np.min(times, axis=0), printed.split()[-1]
 
 
 def main():
@@ -73,13 +74,14 @@ def main():
                 "replay": measure(*replay, "--no-report"),
                 "with report": measure(*replay, repeats=1),
             }
-            said = [
-                f"{name} {seconds:.2f} s, {peak} MB" for name, (seconds, peak) in results.items()
-            ]
-            ratio = results["replay"][0] / results["pandas"][0]
             size = Path(folder, "report.html").stat().st_size / 1e6
+        print(f"{shape}: the report is {size:.1f} MB")
+        for name, (clock, processor, peak) in results.items():
+            ratios = np.divide((clock, processor), results["pandas"][:2])
             print(
-                f"{shape:7} {'; '.join(said)}; ratio {ratio:.1f}; report {size:.1f} MB", flush=True
+                f"  {name:12}{clock:5.1f} s ({ratios[0]:.1f}x),"
+                f" processor {processor:.1f} s ({ratios[1]:.1f}x), {peak} MB",
+                flush=True,
             )
 
 

@@ -84,6 +84,11 @@ def test_a_run_too_short_for_its_baseline_is_not_called_normal(replay):
     assert replay("--baseline", 900, "--fail-on-alarm")[0] == 1
 
 
+def test_the_summary_says_how_many_false_alarms_the_budget_allows(replay):
+    assert "about 4 false alarms" in replay("--baseline", 300, "--arl0", 100)[1]
+    assert "false alarms in a run" not in replay(*QUIET)[1]
+
+
 def test_scripts_get_json_and_an_exit_status(replay):
     status, printed = replay(*QUIET, "--json", "--fail-on-alarm")
     [alarm] = json.loads(printed)["alarms"]

@@ -59,6 +59,7 @@ def test_a_dataframe_gives_the_same_run(read, frame):
 
 def test_a_dataframe_keeps_its_empty_rows_and_its_zone(read):
     assert read(pd.DataFrame([1.5, None, 2.5])).values == {"0": [1.5, None, 2.5]}
+    assert read(FRAME.n2).values == {"n2": [4, 9, 2]}
     run = read(FRAME.set_index("time").tz_localize("Europe/Berlin"))
     assert (str(run.run.zone), run.times[0]) == ("Europe/Berlin", "2026-03-12 23:00:00")
 
