@@ -9,6 +9,7 @@ _HOMES = {
     "InputError": "spcmon.errors",
     "Monitor": "spcmon.runtime.monitor",
     "attach": "spcmon.runtime.attach",
+    "chart": "spcmon.study.chart",
     "replay": "spcmon.runtime.replay",
 }
 __all__ = list(_HOMES)

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from spcmon.cli.backup import backup
+from spcmon.cli.chart import chart
 from spcmon.cli.check import check
 from spcmon.cli.demo import demo
 from spcmon.cli.export import export
@@ -30,6 +31,7 @@ app.command()(notify)
 app.command()(replay)
 app.command()(what_if)
 app.command()(sweep)
+app.command()(chart)
 app.command()(simulate)
 app.command()(run)
 app.command()(export)

@@ -1,0 +1,1 @@
+"""Classical control charts, their rules, and process capability."""

@@ -1,0 +1,129 @@
+"""Hotelling's T² and the residual Q of principal components, with each sensor's share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from spcmon.charts.panels import PLOT
+from spcmon.charts.standard import UnchartableError
+from spcmon.charts.subgroups import Records
+from spcmon.compiled import kernel
+from spcmon.records import Floats
+
+MOST_SENSORS = 500
+EXPLAINED = 0.9  # the share of the variance that the components keep by default
+_SINGULAR = 1e-10  # an eigenvalue of the correlations below this is rounding
+_LEAST_VARIANCE = 1e-6
+
+
+@kernel
+def _apply(matrix: Floats, rows: Floats, out: Floats) -> None:
+    """`rows @ matrix`. BLAS would round differently as the number of rows changes."""
+    for row in range(len(rows)):
+        for inner in range(matrix.shape[0]):
+            factor = rows[row, inner]
+            for column in range(matrix.shape[1]):
+                out[row, column] += factor * matrix[inner, column]
+
+
+def times(rows: Floats, matrix: Floats) -> Floats:
+    out = np.zeros((len(rows), matrix.shape[1]))
+    _apply(np.ascontiguousarray(matrix), np.ascontiguousarray(rows), out)
+    return out
+
+
+@dataclass(frozen=True)
+class Space:
+    """The principal components of a baseline, with each sensor scaled to its own spread."""
+
+    points: int
+    mean: Floats
+    scale: Floats
+    variances: Floats  # falling
+    axes: Floats  # a column for each
+    components: int  # T² is over these, and Q over the rest
+
+    @classmethod
+    def of(cls, values: Floats, names: Sequence[str], components: int | None) -> "Space":
+        """`values` has a column for each sensor. Raises UnchartableError if they give no limits."""
+        points, sensors = values.shape
+        if points < (least := (components or sensors) + 2):
+            raise UnchartableError(f"it has {points} points, and needs at least {least}")
+        mean, scale = values.mean(axis=0), values.std(axis=0, ddof=1)
+        if len(flat := np.flatnonzero(np.ptp(values, axis=0) == 0)):
+            problem = f'"{names[flat[0]]}" is always {values[0, flat[0]]:.10g}'
+            raise UnchartableError(f"the covariance is singular, as {problem}")
+        scores = (values - mean) / scale
+        variances, axes = np.linalg.eigh(scores.T @ scores / (points - 1))
+        variances, axes = np.maximum(variances[::-1], 0), axes[:, ::-1].copy()
+        if components is None:
+            enough = np.searchsorted(np.cumsum(variances), EXPLAINED * sensors) + 1
+            components = int(min(enough, sensors - 1))
+        if variances[components - 1] < _SINGULAR:
+            bound = [f'"{names[at]}"' for at in np.flatnonzero(np.abs(axes[:, -1]) > 1e-4)[:8]]
+            problem = f"{', '.join(bound)} follow from one another"
+            raise UnchartableError(f"the covariance is singular, as {problem}")
+        return cls(points, mean, scale, variances, axes, components)
+
+    @property
+    def covariance(self) -> Floats:
+        correlation = (self.axes * self.variances) @ self.axes.T
+        return np.asarray(correlation * np.outer(self.scale, self.scale))
+
+    @property
+    def has_residual(self) -> bool:
+        return bool(self.variances[self.components :].sum() > _SINGULAR)
+
+    def scores(self, values: Floats) -> Floats:
+        return (values - self.mean) / self.scale
+
+    def t2_shares(self, values: Floats) -> Floats:
+        """Each sensor's contribution to each point's T². None is negative, and they add up."""
+        return times(self.scores(values), self._whitening) ** 2
+
+    def q_shares(self, values: Floats) -> Floats:
+        return times(self.scores(values), self._leftover) ** 2
+
+    def surprises(self, values: Floats) -> Floats:
+        """How far each sensor is from what the others predict for it, in sigmas of that."""
+        return times(self.scores(values), self._regression)
+
+    def t2_limit(self, risk: float, own: bool) -> float:
+        """Beta for the baseline's `own` points and F for later ones (Tracy, Young, Mason 1992)."""
+        m, p = self.points, self.components
+        if own:
+            return float((m - 1) ** 2 / m * special.betainccinv(p / 2, (m - p - 1) / 2, risk))
+        share = special.betaincinv((m - p) / 2, p / 2, risk)
+        return float((m + 1) * (m - 1) / m * (1 / share - 1))
+
+    def q_limit(self, risk: float) -> float:
+        """From the chi-square with Q's first three moments (Pearson 1959)."""
+        rest = self.variances[self.components :]
+        first, second, third = (float((rest**power).sum()) for power in (1, 2, 3))
+        freedom = second**3 / third**2
+        return first + third / second * (float(special.chdtri(freedom, risk)) - freedom)
+
+    @cached_property
+    def _whitening(self) -> Floats:
+        kept = self.axes[:, : self.components]
+        return np.asarray((kept / np.sqrt(self.variances[: self.components])) @ kept.T)
+
+    @cached_property
+    def _leftover(self) -> Floats:
+        return self.axes[:, self.components :] @ self.axes[:, self.components :].T
+
+    @cached_property
+    def _regression(self) -> Floats:
+        precision = (self.axes / np.maximum(self.variances, _LEAST_VARIANCE)) @ self.axes.T
+        return np.asarray(precision / np.sqrt(np.diag(precision)))
+
+
+def limit_plots(values: Floats, limit: Floats) -> Records:
+    """The points of a chart that has only an upper limit."""
+    plots = np.zeros(len(values), PLOT)
+    plots["value"], plots["ucl"], plots["signals"] = values, limit, values > limit
+    plots["lower"] = plots["centre"] = np.nan
+    return plots

@@ -1,0 +1,1 @@
+"""`spcmon chart`: from a recorded run to limits, signals and capability."""

@@ -1,0 +1,76 @@
+"""`spcmon.chart`"""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from pydantic import ValidationError
+
+from spcmon.charts.settings import OF_COUNTS, Subgrouping
+from spcmon.errors import InputError
+from spcmon.study import single
+from spcmon.study.columns import read_columns
+from spcmon.study.request import GROUP_TYPES, Request
+from spcmon.study.result import Study
+from spcmon.tables.hints import Hints
+from spcmon.tables.run import Recorded
+
+_ONE_COLUMN = ("i", "mr", *OF_COUNTS)
+
+
+def chart(source: Recorded, type: str = "i", value: Any = (), **options: Any) -> Study:
+    """Charts a DataFrame, file, folder or pattern as `spcmon chart` does, and writes nothing.
+
+    The keywords are the command's options, such as `subgroup="lot"`, `baseline=25`, `usl=74.05`
+    or `exclude={15: "new operator"}`. The result has `center`, `sigma`, `lcl`, `ucl`, `signals`,
+    `capability`, `points` as a DataFrame and `figure` for Plotly, and prints as a table.
+    """
+    return make_study(source, {"type": type, "value": value, **options})
+
+
+def make_study(
+    source: Recorded, options: dict[str, Any], progress: Callable[[float], None] | None = None
+) -> Study:
+    """Options that are not a `Request`'s are hints for reading the file."""
+    stated = {name: option for name, option in options.items() if option is not None}
+    stated["type"] = str(stated["type"]).strip().lower().replace("_", "-")
+    request = Request(**{f.name: stated.pop(f.name) for f in fields(Request) if f.name in stated})
+    hints = _hints(stated)
+    if request.type in GROUP_TYPES:
+        from spcmon.study import joint  # slow to import
+
+        return joint.study_of(
+            request, read_columns(source, request.values, None, None, hints, progress)
+        )
+
+    subgroup, size = request.subgrouping, request.sample_size
+    if request.type not in _ONE_COLUMN and isinstance(size, float) and size % 1 == 0:
+        subgroup, size = subgroup or Subgrouping(count=int(size)), None
+    each_row = Subgrouping(by="row")
+    request.chart(
+        subgroup
+        or (None if request.type in _ONE_COLUMN or request.type in ("ewma", "cusum") else each_row),
+        size,
+    )
+    sizes = size if isinstance(size, str) else None
+    columns = read_columns(source, request.values, sizes, subgroup and subgroup.by, hints, progress)
+    if len(columns.names) > 1:
+        if request.type in _ONE_COLUMN or not request.values:
+            listed = ", ".join(f'"{name}"' for name in columns.names[:20])
+            raise InputError(
+                columns.run.place, "it has several columns", f"give --value one of {listed}"
+            )
+        subgroup = subgroup or each_row
+    return single.study_of(request, request.chart(subgroup, size), columns)
+
+
+def _hints(given: dict[str, Any]) -> Hints:
+    if unknown := given.keys() - Hints.model_fields.keys():
+        raise TypeError(f"chart() has no option {min(unknown)!r}")
+    try:
+        return Hints(**given)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        remedy = error["msg"].removeprefix("Value error, ")
+        option = str(error["loc"][0]).replace("_", "-")
+        raise InputError(f"--{option}", f"{error['input']!r} cannot be used", remedy) from None

@@ -1,0 +1,168 @@
+"""The columns of a recorded run that one chart is made of, row by row."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spcmon.engine.channels import LARGEST
+from spcmon.engine.tags import as_text
+from spcmon.errors import InputError
+from spcmon.records import Floats, Ints
+from spcmon.tables.hints import Hints, matches
+from spcmon.tables.run import Recorded, Run, read_run
+
+
+@dataclass
+class Columns:
+    run: Run  # closed, but its description stays
+    names: list[str]  # of the columns of values
+    values: Floats  # rows by columns; NaN where one is missing or bad
+    times: Ints
+    sizes: Floats | None = None
+    ids: Floats | None = None  # equal within a subgroup
+    id_words: list[str] = field(default_factory=list)  # where ids are text, by id
+    ids_are_times: bool = False
+
+    def place(self, row: int) -> str:
+        return f"{self.run.place}, data row {row + 1:,}"
+
+
+@dataclass
+class _Column:
+    values: list[Floats] = field(default_factory=list)
+    times: list[Ints] = field(default_factory=list)
+    words: dict[int, str] = field(default_factory=dict)
+    rows: int = 0
+
+
+def read_columns(
+    source: Recorded,
+    values: Sequence[str],
+    size: str | None,
+    subgroup: str | None,
+    hints: Hints,
+    progress: Callable[[float], None] | None = None,
+) -> Columns:
+    """`values` are columns, tags or wildcards. With none, every measured column is one."""
+    beside = tuple(name for name in (size, subgroup) if name)
+    with _open(source, tuple(values), beside, hints, progress) as run:
+        size_name, id_name = (name and _find(run, name) for name in (size, subgroup))
+        chosen = [name for wanted in values or ["*"] for name in _fitting(run, wanted)]
+        names = [name for name in dict.fromkeys(chosen) if name not in (size_name, id_name)]
+        by_time = (
+            bool(subgroup) and f'time from "{subgroup}"'.casefold() in run.understood.casefold()
+        )
+        for option, given, found in (
+            ("--size", size, size_name),
+            ("--subgroup", subgroup, id_name or by_time),
+        ):
+            if given and not found:
+                raise _absent(source, hints, option, given)
+        if not names:
+            raise InputError(run.place, "there is no column of values", "name one with --value")
+        found_columns = _collect(run, [*names, *filter(None, (size_name, id_name))], id_name)
+    if len({column.rows for column in found_columns.values()}) > 1:
+        counts = ", ".join(f"{c.rows:,} of {name}" for name, c in list(found_columns.items())[:6])
+        raise InputError(
+            run.place, f"it has {counts}", "export them with a value each at every time"
+        )
+    table = np.column_stack([np.concatenate(found_columns[name].values) for name in names])
+    table[~(np.abs(table) <= LARGEST)] = np.nan
+    columns = Columns(run, names, table, np.concatenate(found_columns[names[0]].times))
+    if size_name:
+        columns.sizes = np.concatenate(found_columns[size_name].values)
+    if id_name:
+        columns.ids, columns.id_words = _ids(found_columns[id_name])
+    elif by_time:
+        columns.ids, columns.ids_are_times = columns.times.astype(float), True
+    return columns
+
+
+def _open(
+    source: Recorded,
+    values: tuple[str, ...],
+    beside: tuple[str, ...],
+    hints: Hints,
+    progress: Callable[[float], None] | None,
+) -> Run:
+    """A name is a column before it is a tag, and one name before it is a list of them."""
+    parted = tuple(part.strip() for name in values for part in name.split(",") if part.strip())
+    layouts = ("wide", None) if hints.layout is None and not hints.tag_column else (hints.layout,)
+    keep, failures = (*hints.keep, *beside), []
+    for columns in dict.fromkeys([values, parted]):
+        for layout in layouts if columns or beside else (hints.layout,):
+            asked = {"columns": columns or hints.columns, "keep": keep, "layout": layout}
+            try:
+                run = read_run(source, hints.model_copy(update=asked), progress)
+            except InputError as error:
+                failures.append(error)
+                continue
+            if all(_fitting(run, name) for name in columns):
+                return run
+            run.close()
+    unreadable = [error for error in failures if "--columns" not in error.remedy]
+    known = _known(source, hints) if values else []
+    missing = [name for name in parted if not any(matches(each, (name,)) for each in known)]
+    if missing or not unreadable:
+        raise _absent(source, hints, "--value", (missing or values or ["*"])[0])
+    raise unreadable[0]
+
+
+def _fitting(run: Run, wanted: str) -> list[str]:
+    whole = [name for name in run.names if name == wanted]
+    whole = whole or [name for name in run.names if matches(name, (wanted,))]
+    parts = [part.strip() for part in wanted.split(",")]
+    return whole or [name for part in parts for name in run.names if matches(name, (part,))]
+
+
+def _find(run: Run, wanted: str) -> str | None:
+    return next((name for name in run.names if name.casefold() == wanted.casefold()), None)
+
+
+def _known(source: Recorded, hints: Hints) -> list[str]:
+    with read_run(source, hints) as run:
+        return [*run.names, *run.left_out]
+
+
+def _absent(source: Recorded, hints: Hints, option: str, name: str) -> InputError:
+    known = _known(source, hints)
+    place = source[0] if isinstance(source, list | tuple) else source
+    what = "column of numbers" if option != "--subgroup" else "column"
+    others = [f'"{other}"' for other in known if other.casefold() != name.casefold()]
+    return InputError(
+        place if isinstance(place, str | os.PathLike) else "the DataFrame",
+        f'it has no {what} called "{name}"',
+        f"give {option} one of {', '.join(others[:20])}{', ...' * (len(others) > 20)}",
+    )
+
+
+def _collect(run: Run, names: list[str], worded: str | None) -> dict[str, _Column]:
+    columns = {name: _Column() for name in names}
+    for batch in run.batches():
+        order = np.argsort(batch.channel, kind="stable")
+        starts = np.cumsum([0, *np.bincount(batch.channel, minlength=len(run.names))])
+        for name, column in columns.items():
+            number = run.names.index(name)
+            at = order[starts[number] : starts[number + 1]]
+            column.values.append(
+                np.where(batch.good[at] | (name == worded), batch.value[at], np.nan)
+            )
+            column.times.append(batch.time[at])
+            if name == worded and batch.words:
+                said = enumerate(map(batch.words.get, at.tolist()), column.rows)
+                column.words |= {row: word for row, word in said if word and word.strip()}
+            column.rows += len(at)
+    return columns
+
+
+def _ids(column: _Column) -> tuple[Floats, list[str]]:
+    """An empty cell has the id above it, as under a merged cell of a spreadsheet."""
+    ids, codes = np.concatenate(column.values), dict[str, int]()
+    if column.words:
+        for row, value in enumerate(ids.tolist()):
+            if row in column.words or value == value:
+                ids[row] = codes.setdefault(as_text(column.words.get(row, value)), len(codes))
+    filled = np.maximum.accumulate(np.where(np.isnan(ids), 0, np.arange(len(ids))))
+    return ids[filled], list(codes)

@@ -1,0 +1,160 @@
+"""What is asked of `spcmon chart`, checked before any file is read."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from numbers import Integral, Real
+
+from spcmon.charts.settings import (
+    ESTIMATORS,
+    OF_COUNTS,
+    TYPES,
+    Chart,
+    ChartError,
+    Subgrouping,
+    rules_named,
+)
+from spcmon.errors import InputError
+from spcmon.fields import duration
+
+GROUP_TYPES = ("t2", "q")
+DISTRIBUTIONS = ("normal", "lognormal", "weibull", "gamma", "johnson", "empirical")
+NO_REASON = "no reason was given"
+_OPTIONS = {"lengths": "rule-length"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The fields are the command's options. docs/charts.md describes them."""
+
+    type: str = "i"
+    value: str | Sequence[str] = ()
+    subgroup: str | int | timedelta | None = None
+    size: str | float | None = None
+    baseline: int | None = None
+    exclude: Mapping[int, str] | Iterable[int | str] = ()
+    estimator: str | None = None
+    center: float | None = None
+    sigma: float | None = None
+    sigmas: float = 3.0
+    rules: str | Sequence[str | int] | None = None
+    rule_length: Mapping[str, int] | Sequence[str] = ()
+    weight: float = 0.2
+    fixed_limits: bool = False
+    slack: float = 0.5
+    decision: float = 5.0
+    lsl: float | None = None
+    usl: float | None = None
+    target: float | None = None
+    distribution: str | None = None
+    confidence: float | None = None
+    components: int | None = None
+
+    def __post_init__(self) -> None:
+        _one_of("--type", self.type, (*TYPES, *GROUP_TYPES))
+        _one_of("--estimator", self.estimator, ESTIMATORS)
+        _one_of("--distribution", self.distribution, DISTRIBUTIONS)
+        for name, least in (("baseline", 2), ("components", 1)):
+            whole = getattr(self, name)
+            if whole is not None and not (isinstance(whole, Integral) and int(whole) >= least):
+                raise _unusable(name, whole, f"give a whole number from {least}")
+        for name in ("center", "sigma", "lsl", "usl", "target", "confidence"):
+            number = getattr(self, name)
+            if number is not None and not (isinstance(number, Real) and abs(float(number)) < 1e150):
+                raise _unusable(name, number, "give a number")
+        if self.confidence is not None and not 0.5 <= self.confidence < 1:
+            raise _unusable("confidence", self.confidence, "give a share such as 0.95")
+        if self.sigma is not None and self.sigma <= 0:
+            raise _unusable("sigma", self.sigma, "give a number above 0")
+        if self.lsl is not None and self.usl is not None and self.lsl >= self.usl:
+            raise _unusable("lsl", self.lsl, "give one below --usl")
+        unsuited: tuple[str, ...] = ("components",)
+        if self.type in OF_COUNTS:
+            unsuited += ("lsl", "usl", "target", "distribution", "sigma")
+        if self.type in GROUP_TYPES:
+            unsuited = ("subgroup", "size", "estimator", "center", "sigma", "rules", "lsl", "usl")
+        for name in unsuited:
+            if getattr(self, name) is not None:
+                raise InputError(f"--{name}", f"it means nothing for {self.type}", "leave it out")
+
+    @property
+    def values(self) -> list[str]:
+        return [self.value] if isinstance(self.value, str) else list(map(str, self.value))
+
+    @property
+    def sample_size(self) -> float | str | None:
+        try:
+            return None if self.size is None else float(self.size)
+        except ValueError:
+            return str(self.size)
+
+    @property
+    def subgrouping(self) -> Subgrouping | None:
+        given = self.subgroup
+        if given is None:
+            return None
+        if re.fullmatch(r"-?\d{1,18}", str(given)):
+            return Subgrouping(count=int(str(given)))
+        try:
+            seconds = duration(given).total_seconds()
+        except ValueError:
+            return Subgrouping(by=str(given))
+        if seconds < 0.001 or re.fullmatch(r"[\d.]+", str(given)):
+            raise _unusable("subgroup", given, "give a column, a count or a time such as 15m")
+        return Subgrouping(seconds=seconds)
+
+    def chart(self, subgroup: Subgrouping | None, size: float | str | None) -> Chart:
+        try:
+            named = self.rules.split(",") if isinstance(self.rules, str) else self.rules
+            chart = Chart(
+                next(kind for kind in TYPES if kind == self.type),
+                *(subgroup, size, next((e for e in ESTIMATORS if e == self.estimator), None)),
+                *(self.sigmas, self.weight, self.fixed_limits, self.slack, self.decision),
+                rules=None if named is None else rules_named(map(str, named)),
+                lengths=self._lengths(),
+            )
+            chart.check()
+        except ChartError as error:
+            option = f"--{_OPTIONS.get(error.setting, error.setting)}"
+            raise InputError(option, error.problem, error.remedy) from None
+        return chart
+
+    def _lengths(self) -> dict[str, int]:
+        given = self.rule_length
+        texts = [f"{r}={n}" for r, n in given.items()] if isinstance(given, Mapping) else given
+        lengths: dict[str, int] = {}
+        for text in (part for text in texts for part in text.split(",")):
+            if not (found := re.fullmatch(r"(.+)[=:]\s*(\d{1,9})\s*", text)):
+                raise _unusable("rule-length", text, "write it as nelson2=7")
+            lengths |= dict.fromkeys(rules_named([found[1]], "lengths"), int(found[2]))
+        return lengths
+
+    def exclusions(self, baseline: int) -> list[tuple[int, int, str]]:
+        """The first point, the last and the reason, from such as `15,21-23: new operator`."""
+        given = self.exclude
+        texts = [f"{p}:{why}" for p, why in given.items()] if isinstance(given, Mapping) else given
+        spans = []
+        for text in [texts] if isinstance(texts, str | int) else texts:
+            points, _, reason = str(text).partition(":")
+            for part in points.split(","):
+                if not (found := re.fullmatch(r"\s*(\d{1,12})(?:-(\d{1,12}))?\s*", part)):
+                    raise _unusable("exclude", text, 'write it as "15,21-23: new operator"')
+                first, last = int(found[1]), int(found[2] or found[1])
+                if not 1 <= first <= last <= baseline:
+                    raise _unusable(
+                        "exclude", part, f"give baseline points, from 1 to {baseline:,}"
+                    )
+                spans.append((first, last, reason.strip() or NO_REASON))
+        return spans
+
+
+def _one_of(option: str, given: str | None, known: Sequence[str]) -> None:
+    if given is not None and given not in known:
+        raise InputError(option, f'there is no "{given}"', f"use one of {', '.join(known)}")
+
+
+def _unusable(option: str, given: object, remedy: str) -> InputError:
+    shown = f"{given:g}" if isinstance(given, float) and math.isfinite(given) else given
+    return InputError(f"--{option}", f"{shown} cannot be used", remedy)
