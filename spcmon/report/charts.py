@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC
-from itertools import accumulate
 
 import numpy as np
 
 from spcmon.figures import LIGHT, Figure, Series, control_chart
 from spcmon.figures.theme import tint
-from spcmon.records import Alarm, Baseline, Ints
+from spcmon.records import Alarm, Ints
 from spcmon.report.outcome import Outcome
 
 MOST_CHANNELS = 100
@@ -60,7 +59,7 @@ def draw_charts(outcome: Outcome, progress: Callable[[float], None]) -> list[Cha
         entry = outcome.settings.of(chart.channel)
         chart.figure = control_chart(
             Series.join(chart.parts),
-            _without_growth(outcome.baselines.get(chart.channel, [])),
+            outcome.baselines.get(chart.channel, ()),
             outcome.weightiest(chart.alarms, MOST_EPISODES),
             zone=(outcome.run.zone or UTC) if outcome.is_on_a_time_axis else None,
             unit=entry.watch.unit,
@@ -69,12 +68,6 @@ def draw_charts(outcome: Outcome, progress: Callable[[float], None]) -> list[Cha
             buckets=buckets,
         )
     return charts
-
-
-def _without_growth(baselines: list[Baseline]) -> list[Baseline]:
-    """The steps by which a baseline grows share a version here, so that they get no marks."""
-    versions = accumulate((baseline.frozen for baseline in baselines), initial=1)
-    return [replace(b, version=version) for b, version in zip(baselines, versions, strict=False)]
 
 
 def _choose(outcome: Outcome) -> list[Chart]:

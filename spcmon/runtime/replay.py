@@ -21,6 +21,7 @@ from spcmon.records import Alarm, Baseline
 from spcmon.report.outcome import Outcome
 from spcmon.report.results import Tally
 from spcmon.runtime.graph import Graph
+from spcmon.tables.ahead import one_ahead
 from spcmon.tables.hints import Hints
 from spcmon.tables.run import Recorded, Run, read_run
 
@@ -131,7 +132,7 @@ def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share
     tally, baselines = Tally(run.names), dict[str, list[Baseline]]()
     alarms: dict[tuple[str, str, int], Alarm] = {}
     done = 0
-    for batch in run.batches():
+    for batch in one_ahead(run.batches()):
         step = graph.feed(settings.tags_first(batch))
         tally.add(step.samples)
         alarms.update((event.alarm.key, event.alarm) for event in step.alarms)

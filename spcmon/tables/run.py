@@ -14,6 +14,7 @@ import numpy as np
 
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, Batch
+from spcmon.tables.ahead import one_ahead
 from spcmon.tables.columns import listed
 from spcmon.tables.dates import UnclearDatesError, settle_order
 from spcmon.tables.files import File, delimited_sheet, find_files
@@ -46,7 +47,7 @@ def open_sheet(file: File) -> Sheet | None:
         return labview_sheet(file)
     if re.match(r"\s*K\d{4}(/\d+)? ", head):
         return qdas_sheet(file)
-    if re.match(r'\s*\{\s*"', head):
+    if re.match(r'\s*(?:(?:#|//|```).*\n){0,9}\{\s*"', head):
         return json_sheet(file)
     if re.match(r"\s*(\[\s*[\[{]|<[?!a-z])", head):
         raise InputError(
@@ -152,7 +153,7 @@ class Run:
             layout = Layout(sheet, hints, ledger)
             layout.settle_dates()
             stored = _Stored(sheet.place, Order(wall_clock=not hints.timezone))
-            for table in sheet.tables(layout.plain):
+            for table in one_ahead(sheet.tables(layout.plain)):
                 for block in layout.blocks(table):
                     stored.blocks.append(self._spool.put_block(block))
                     stored.order.add(block.time)

@@ -156,4 +156,5 @@ def _matrix(table: pa.Table) -> Floats:
         batch = pa.record_batch(
             [pc.cast(c, pa.float64(), safe=False) for c in batch.columns], batch.schema.names
         )
-    return np.array(batch.to_tensor(null_to_nan=True, row_major=True).to_numpy())
+    matrix: Floats = batch.to_tensor(null_to_nan=True, row_major=True).to_numpy()
+    return matrix if matrix.flags.writeable else matrix.copy()
