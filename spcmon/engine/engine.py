@@ -199,8 +199,13 @@ class Engine:
         self._intake.forget_names()
         self._silence.retire(gone | {"channels"}, work)
 
-    def save(self, changed_only: bool = False) -> Snapshot:
-        """`changed_only` leaves out the channels that are as they were at the last save."""
+    def save(
+        self, changed_only: bool = False, encode: Callable[[bytes], bytes] = bytes
+    ) -> Snapshot:
+        """`changed_only` leaves out the channels that are as they were at the last save.
+
+        `encode` is applied to each blob as it is made, so that all are never held uncompressed.
+        """
         channels, subjects = self._channels, self._silence.subjects
         changed = channels.table["changed"][: len(channels.all)]
         indexes = np.flatnonzero(changed | (not changed_only))
@@ -213,7 +218,9 @@ class Engine:
             self._tracks.recogniser.save_shared(),
         )
         saved = (channels.all[index] for index in indexes)
-        return Snapshot(pack(shared), {c.name: self._save_channel(c) for c in saved})
+        return Snapshot(
+            encode(pack(shared)), {c.name: encode(self._save_channel(c)) for c in saved}
+        )
 
     @property
     def _settings_json(self) -> bytes:

@@ -12,7 +12,7 @@ from spcmon.sources.protocol import Delivery, Positions
 from spcmon.sources.settings import SourceSettings
 
 QUEUE = 16  # deliveries; when it is full the sources stop reading
-LARGE_COMMIT = 200_000  # samples
+LARGE_COMMIT = 50_000  # samples
 PATIENCE = 3.0  # seconds for a feed to come to rest, and again to disconnect
 
 

@@ -85,7 +85,7 @@ class Upkeep:
 
     def _save(self, now: int, *, kept: bool) -> Iterator[None]:
         position = self._writer.position
-        yield from save_snapshot(self._database, position, now, self._engine.save(), kept=kept)
+        yield from save_snapshot(self._database, position, now, self._engine, kept=kept)
         self._saved_at, self._saved, self._kept = position, now, now if kept else self._kept
 
     def _compact(self, position: int) -> Iterator[None]:

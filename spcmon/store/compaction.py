@@ -1,6 +1,7 @@
 """Turns the journal's blocks, written across channels, into a compressed chunk for each channel."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from spcmon.store.samples import Samples, run_starts
 
 SMALL_BLOCK = 10_000
 MANY_BLOCKS = 200
-AT_ONCE = 50_000  # samples packed and written in one transaction
+AT_ONCE = 25_000  # samples packed and written in one transaction
 
 _blocks = schema.blocks.c
 
@@ -44,20 +45,22 @@ def compact(database: Database, before: int) -> Iterator[None]:
     Readers pass over the chunks until the last transaction puts the segment in place of the
     blocks. After a crash, the next segment starts at the same position and overwrites them.
     """
-    taken = sa.select(_blocks["count"], _blocks.data).where(_blocks.end <= before)
+    taken = sa.select(schema.blocks).where(_blocks.end <= before).order_by(_blocks.position)
     with database.reading() as connection:
-        blocks = connection.execute(taken.order_by(_blocks.position)).all()
-        earlier = connection.scalars(sa.select(schema.latest.c.data)).all()
-    if not blocks:
+        rows = connection.execute(taken).all()
+        latest = [*map(Samples.unpack, connection.scalars(sa.select(schema.latest.c.data)))]
+        counts = np.zeros((connection.scalar(sa.func.max(schema.names.c.id)) or 0) + 1, np.int64)
+    if not rows:
         return
-    samples, filled = Samples.room_for(sum(count for count, _ in blocks)), 0
-    for count, data in blocks:
-        samples.fill(filled, Samples.unpack(data))
-        filled += count
+    start, end, blocks = rows[0].position, rows[-1].end, []
+    for row in rows:
+        blocks.append(Samples.unpack(row.data).by_channel())
+        np.add.at(counts, blocks[-1].channel, 1)
         yield
-    start, end = int(samples.position[0]), int(samples.position[-1]) + 1
-    latest = list(map(Samples.unpack, earlier))
-    for some in samples.by_channel(AT_ONCE):
+    present = np.flatnonzero(counts)
+    firsts = present[run_starts(np.cumsum(counts[present]) // AT_ONCE)]
+    for channels in pairwise([*firsts, len(counts)]):
+        some = Samples.join(block.of_channels(*channels) for block in blocks).by_channel()
         latest.append(some.latest())
         with database.monitoring() as connection:
             schema.put(connection, schema.chunks, _chunks(start, some))

@@ -7,15 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from filelock import FileLock, Timeout
 from pydantic import SecretStr
 
 from spcmon.errors import InputError
 
+VERSION = "0001"  # the last migration; versions sort as text
 VERSION_TABLE = "spcmon_version"
 BUSY_SECONDS = 5.0  # how long a write waits for another program's lock
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -47,22 +44,25 @@ class Database:
             raise InputError(self.name, "there is no store here", "start `spcmon run` first")
         with self._refusing():
             version = self._version()
-        if version != ScriptDirectory(_MIGRATIONS).get_current_head():
-            raise InputError(self.name, "the store is not set up yet", "start `spcmon run` first")
+        if version != VERSION:
+            raise InputError(
+                self.name,
+                "the store is not set up for this version yet",
+                "start `spcmon run` first",
+            )
 
     def claim(self) -> None:
         """Becomes the store's one monitor, and creates or upgrades its tables."""
         with self._refusing():
             if self.path:
                 self._lock_file(self.path)
-            self._version()
+            version = self._version()
             if self.path:
                 with self._engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.monitoring() as connection:
-                config = Config(attributes={"connection": connection})
-                config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-                command.upgrade(config, "head")
+                if version != VERSION:
+                    _upgrade(connection)
 
     def close(self) -> None:
         if self._claimed:
@@ -132,13 +132,13 @@ class Database:
 
     def _version(self) -> str | None:
         with self.reading() as connection:
-            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-            version, tables = context.get_current_revision(), sa.inspect(connection)
-            if version is None and tables.get_table_names():
-                problem = "this database holds other tables and is not a spcmon store"
-                raise InputError(self.name, problem, "name a new file or an empty database")
-        known = {script.revision for script in ScriptDirectory(_MIGRATIONS).walk_revisions()}
-        if version is not None and version not in known:
+            tables, version = sa.inspect(connection).get_table_names(), None
+            if VERSION_TABLE in tables:
+                version = connection.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
+        if version is None and tables:
+            problem = "this database holds other tables and is not a spcmon store"
+            raise InputError(self.name, problem, "name a new file or an empty database")
+        if version is not None and version > VERSION:
             problem = f"the store was written by a newer spcmon (store version {version})"
             raise InputError(self.name, problem, "upgrade spcmon; the store was left as it is")
         return version
@@ -150,6 +150,14 @@ class Database:
         except (StoreError, OSError) as error:
             problem = f"cannot be opened as a store ({error})"
             raise InputError(self.name, problem, "check `store:` in the config") from None
+
+
+def _upgrade(connection: sa.Connection) -> None:
+    from alembic import command, config  # slow to import, and seldom needed
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    command.upgrade(settings, "head")
 
 
 def revealed(place: str | Path | SecretStr) -> str | Path:

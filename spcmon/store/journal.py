@@ -1,7 +1,6 @@
 """Reads the journal back: every input in the order in which the engine was given it."""
 
 import json
-import zlib
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -12,6 +11,7 @@ from spcmon.engine.inputs import Entry, Input, from_json
 from spcmon.engine.snapshot import Snapshot
 from spcmon.records import Tick
 from spcmon.store import schema
+from spcmon.store.compression import decompress
 from spcmon.store.database import Database
 from spcmon.store.samples import Samples
 
@@ -59,8 +59,8 @@ class Journal:
             rows = connection.execute(
                 sa.select(parts.channel, parts.data).where(parts.position == head.position)
             )
-            channels = {json.loads(channel): zlib.decompress(data) for channel, data in rows}
-        return head.position, Snapshot(zlib.decompress(head.data), channels)
+            channels = {json.loads(channel): decompress(data) for channel, data in rows}
+        return head.position, Snapshot(decompress(head.data), channels)
 
     def samples(self, start: int = 0) -> Iterator[Samples]:
         """The samples from the position `start` on, in order, a stretch at a time."""

@@ -2,23 +2,22 @@
 
 import json
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from spcmon.engine.step import Step
 from spcmon.records import Batch, Flags, Floats, Ints
+from spcmon.store.compression import compress, decompress
 
 POSITION, ROW, TIME, VALUE, CHANNEL, MARKS = range(6)
 _COLUMNS = 6
 _VOUCHED, _USABLE, _TICK, _SOURCE = 1, 2, 4, 8  # the marks: flags, and above them the source's id
-_HEADER = struct.Struct("<qqq")  # samples, the values' step in millionths or 0, bytes of words
+_HEADER = struct.Struct("<Iq")  # the number of samples, and their step in millionths or 0
 _MILLION = 1e6
-_ZSTD = pa.Codec("zstd", compression_level=1)
 
 
 @dataclass(frozen=True)
@@ -61,20 +60,13 @@ class Samples:
         words = {at: word for block in blocks for at, word in block.words.items()}
         return cls(np.concatenate([block.table for block in blocks], axis=1), words)
 
-    @classmethod
-    def room_for(cls, count: int) -> "Samples":
-        return cls(np.empty((_COLUMNS, count), np.int64), {})
-
-    def fill(self, start: int, block: "Samples") -> None:
-        """Unlike `join`, this never holds the samples twice."""
-        self.table[:, start : start + len(block)] = block.table
-        self.words.update(block.words)
-
     def __len__(self) -> int:
         return int(self.table.shape[1])
 
     def __getitem__(self, which: slice | Ints | Flags) -> "Samples":
-        return Samples(self.table[:, which], self.words)
+        if isinstance(which, slice) or which.dtype == np.bool_:
+            return Samples(self.table[:, which], self.words)
+        return Samples(self.table.take(which, axis=1), self.words)  # keeps each column in one piece
 
     @property
     def position(self) -> Ints:
@@ -123,13 +115,14 @@ class Samples:
         words = {int(found.position[at]): word for at, word in found.own_words().items()}
         return Samples(found.table, words)
 
-    def by_channel(self, at_least: int = 1) -> Iterator["Samples"]:
-        """Sorted by channel, and cut between channels into pieces of about so many samples."""
+    def by_channel(self) -> "Samples":
+        """Each channel's samples together, in the order in which they were."""
         narrow = self.channel.astype(np.min_scalar_type(self.channel.max(initial=0)))
-        order = np.argsort(narrow, kind="stable")  # a radix sort, up to 16 bits
-        starts = run_starts(narrow[order])
-        edges = [*starts[run_starts(starts // at_least)].tolist(), len(self)]
-        return (self[order[start:end]] for start, end in pairwise(edges))
+        return self[np.argsort(narrow, kind="stable")]  # a radix sort, up to 16 bits
+
+    def of_channels(self, first: int, end: int) -> "Samples":
+        """Of samples that are sorted `by_channel`."""
+        return self[slice(*np.searchsorted(self.channel, [first, end]))]
 
     def own_words(self) -> dict[int, str]:
         """The text values of these samples, by their index in the block."""
@@ -157,23 +150,23 @@ class Samples:
         for step, (start, end) in zip(steps.tolist(), pairwise([*starts, len(self)]), strict=True):
             found = self[start:end].own_words() if worded else None
             words = json.dumps(found).encode() if found else b""
-            body = _ZSTD.compress(planes[:, :, start:end].tobytes() + words, asbytes=True)
-            parts.append(_HEADER.pack(end - start, step, len(words)) + body)
+            body = compress(planes[:, :, start:end].tobytes() + words)
+            parts.append(_HEADER.pack(end - start, step) + body)
         return parts
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Samples":
         if not packed:
             return NOTHING
-        count, step, word_bytes = _HEADER.unpack_from(packed)
+        count, step = _HEADER.unpack_from(packed)
         size = count * _COLUMNS * 8
-        body = _ZSTD.decompress(packed[_HEADER.size :], size + word_bytes, asbytes=True)
+        body = decompress(packed[_HEADER.size :])
         planes = np.frombuffer(body, np.uint8, size).reshape(_COLUMNS, 8, count)
         folded = planes.transpose(0, 2, 1).copy().view("<u8").reshape(_COLUMNS, count)
         table = ((folded >> 1) ^ -(folded & 1)).view(np.int64).cumsum(axis=1)
         if step:
             table[VALUE] = (table[VALUE] * step / _MILLION).view(np.int64)
-        words = json.loads(body[size:]) if word_bytes else {}
+        words = json.loads(body[size:]) if len(body) > size else {}
         return cls(table, {int(table[POSITION, int(at)]): word for at, word in words.items()})
 
     def _column(self, which: int) -> Ints:

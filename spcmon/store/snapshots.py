@@ -1,14 +1,14 @@
 """Saves the engine's state, so that recovery replays only the journal that follows it."""
 
 import json
-import zlib
 from collections.abc import Iterator
 from itertools import islice
 
 import sqlalchemy as sa
 
-from spcmon.engine.snapshot import Snapshot
+from spcmon.engine.engine import Engine
 from spcmon.store import schema
+from spcmon.store.compression import compress
 from spcmon.store.database import Database
 
 AT_ONCE = 200  # channels written or deleted in one transaction
@@ -25,22 +25,23 @@ def last_snapshot(database: Database, *, kept: bool = False) -> tuple[int, int] 
 
 
 def save_snapshot(
-    database: Database, position: int, now: int, snapshot: Snapshot, *, kept: bool
+    database: Database, position: int, now: int, engine: Engine, *, kept: bool
 ) -> Iterator[None]:
-    """Writes a little at a time. The snapshot counts once its head is in.
+    """Saves the state at once, and writes it by and by. The snapshot counts once its head is in.
 
     It replaces the one before, unless that was to be `kept` as a start for replays and retention.
     """
-    channels, shared = iter(snapshot.channels.items()), zlib.compress(snapshot.shared, 1)
+    snapshot = engine.save(encode=compress)
+    channels = iter(snapshot.channels.items())
     while some := list(islice(channels, AT_ONCE)):
         rows = [
-            {"position": position, "channel": json.dumps(name), "data": zlib.compress(state, 1)}
+            {"position": position, "channel": json.dumps(name), "data": state}
             for name, state in some
         ]
         with database.monitoring() as connection:
             schema.put(connection, schema.channel_snapshots, rows)
         yield
-    head = {"position": position, "stored": now, "kept": kept, "data": shared}
+    head = {"position": position, "stored": now, "kept": kept, "data": snapshot.shared}
     with database.monitoring() as connection:
         connection.execute(schema.snapshots.delete().where(~_heads.kept))
         schema.put(connection, schema.snapshots, [head])

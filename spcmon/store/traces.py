@@ -56,9 +56,9 @@ class Traces:
         self, connection: sa.Connection, channels: Sequence[str], count: int
     ) -> dict[str, Samples]:
         ids = [self._ids.get(name, -1) for name in channels]
-        fresh = {int(part.channel[0]): part for part in self._fresh_of(ids).by_channel()}
+        fresh = self._fresh_of(ids).by_channel()
         return {
-            name: _last(connection, self._chunks_of(id_), fresh.get(id_, NOTHING), count)
+            name: _last(connection, self._chunks_of(id_), fresh.of_channels(id_, id_ + 1), count)
             for name, id_ in zip(channels, ids, strict=True)
         }
 

@@ -49,7 +49,7 @@ def timed(what, work):
 
 def catch_up(monitor, plant, rows):
     everything, began = np.arange(len(plant.names)), time.perf_counter()
-    for some in np.array_split(np.arange(rows), max(1, rows * len(everything) // 50_000)):
+    for some in np.array_split(np.arange(rows), max(1, rows * len(everything) // 20_000)):
         monitor.submit(plant.batch(some, everything))
     monitor.submit(plant.batch(some[:0], everything), wait=True)
     rate = rows * len(everything) / (time.perf_counter() - began)

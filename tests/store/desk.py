@@ -63,4 +63,4 @@ class Desk:
 
     def saving(self, kept=False):
         position = self.writer.position
-        return save_snapshot(self.database, position, self.now, self.engine.save(), kept=kept)
+        return save_snapshot(self.database, position, self.now, self.engine, kept=kept)
