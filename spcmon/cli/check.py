@@ -11,5 +11,5 @@ def check(config: Annotated[Path, typer.Argument(help="The plant's YAML file.")]
     from spcmon.ui.screens import load_screens
 
     plant = load_config(config)
-    load_screens(plant.dashboard.screens)
+    load_screens(plant.dashboard.screens, plant.inheritance.lines)
     print(f"{config} is valid.", *describe(plant, forecast(plant)), sep="\n")

@@ -34,8 +34,6 @@ def _show(port: int, browser: bool) -> None:
     from pathlib import Path
     from tempfile import TemporaryDirectory
 
-    from tzlocal import get_localzone_name
-
     from spcmon.runtime.demo import Demo, demo_config
     from spcmon.runtime.monitor import Monitor
     from spcmon.ui.process import Dashboard
@@ -43,7 +41,7 @@ def _show(port: int, browser: bool) -> None:
     logging.basicConfig(level=logging.ERROR)  # the page shows the alarms
     faults, injected = multiprocessing.Pipe(duplex=False)
     with TemporaryDirectory(prefix="spcmon-demo-") as folder:
-        config = demo_config(Path(folder), port, get_localzone_name() or "UTC")
+        config = demo_config(Path(folder), port)
         with Dashboard(config, injected) as page:
             print("Starting. The first start compiles the engine, which takes longer.", flush=True)
             with Monitor(config) as monitor, monitor.running() as monitoring:

@@ -62,6 +62,14 @@ def control_chart(
     return {"data": chart.traces, "layout": layout}
 
 
+def _change(before: Baseline, now: Baseline) -> str:
+    """What to call a change of baseline. One that has merely grown is not worth a mark."""
+    if now.context != before.context:
+        return now.context
+    grown = not before.frozen and now.points > before.points
+    return "" if grown or now.version == before.version else f"Baseline {now.version}"
+
+
 @dataclass
 class _Chart:
     start: int
@@ -105,11 +113,9 @@ class _Chart:
         for name, sigmas, dash in (("+3σ", 3, "dash"), ("Mean", 0, "solid"), ("−3σ", -3, "dash")):
             self.add(name, x, level(sigmas), line=self.theme.pen(self.theme.muted, 1, dash))
             self.name_level(name, level(sigmas)[-1], self.theme.muted, baselines[seen[-1]].sigma)
-        for i in seen[1:][-MOST_CHANGES:]:
-            now, before = baselines[i], baselines[i - 1]
-            if (now.context, now.version) != (before.context, before.version):
-                words = now.context if now.context != before.context else f"Baseline {now.version}"
-                self.mark_change(int(bounds[i]), words)
+        changes = [(i, words) for i in seen[1:] if (words := _change(*baselines[i - 1 : i + 1]))]
+        for i, words in changes[-MOST_CHANGES:]:
+            self.mark_change(int(bounds[i]), words)
 
     def mark_change(self, x: int, words: str) -> None:
         (where,) = self.place([x])

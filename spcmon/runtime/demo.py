@@ -3,8 +3,10 @@
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
+from zoneinfo import available_timezones
 
 import numpy as np
+from tzlocal import get_localzone_name
 
 from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.config.plant import Config
@@ -38,7 +40,7 @@ _REMEDIES = {
 }
 
 
-def demo_config(folder: Path, port: int, timezone: str) -> Config:
+def demo_config(folder: Path, port: int) -> Config:
     lines: dict[str, dict[str, dict[str, object]]] = {}
     for sensor in SENSORS:
         settings: dict[str, object] = {"unit": sensor.unit}
@@ -48,7 +50,7 @@ def demo_config(folder: Path, port: int, timezone: str) -> Config:
     return Config.model_validate(
         {
             "name": "Bottling demo",
-            "timezone": timezone,
+            "timezone": _local_zone(),
             "store": folder / "demo.db",
             "retention": "1d",
             "min_free_disk": "20 MB",
@@ -57,6 +59,14 @@ def demo_config(folder: Path, port: int, timezone: str) -> Config:
             "dashboard": {"port": port},
         }
     )
+
+
+def _local_zone() -> str:
+    try:
+        name = get_localzone_name()
+    except (LookupError, ValueError):
+        return "UTC"
+    return name if name in available_timezones() else "UTC"
 
 
 class Demo:

@@ -25,6 +25,7 @@ PASSWORD_LENGTHS = range(8, 257)
 ATTEMPTS_ON_A_NAME = 5
 ATTEMPTS_FROM_AN_ADDRESS = 30
 ATTEMPT_SECONDS = 300
+IDLE_SECONDS = 12 * 3600
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,36 @@ class Accounts:
         assert self.path is not None
         with replacing(self.path, mode=0o600) as file:
             file.write(_File(accounts=accounts).model_dump_json(indent=2))
+
+
+class Sessions:
+    """Who is signed in. They are kept in memory only, so a restart signs everyone out."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._open: dict[str, tuple[str, str, float]] = {}  # name, password hash, last use
+        self._lock = threading.Lock()
+
+    def begin(self, name: str, account: Account) -> str:
+        token, now = secrets.token_urlsafe(32), self._clock()
+        with self._lock:
+            self._open = {t: s for t, s in self._open.items() if now - s[2] < IDLE_SECONDS}
+            self._open[token] = name, account.password_hash, now
+        return token
+
+    def user(self, token: str, accounts: dict[str, Account]) -> User | None:
+        """A session ends with its account, its password, or half a day without a page open."""
+        with self._lock:
+            name, password_hash, used = self._open.pop(token, ("", "", 0.0))
+            account, now = accounts.get(name), self._clock()
+            if not account or account.password_hash != password_hash or now - used > IDLE_SECONDS:
+                return None
+            self._open[token] = name, password_hash, now
+        return User(name, account.role)
+
+    def end(self, token: str) -> None:
+        with self._lock:
+            self._open.pop(token, None)
 
 
 class Attempts:

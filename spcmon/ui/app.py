@@ -67,9 +67,15 @@ def create_app(site: Site) -> Dash:
         url = urlsplit(question.url)
         theme = replace(DARK if question.theme == "dark" else LIGHT, scale=question.scale)
         page = url.path.removeprefix(site.home).strip("/")
-        title, tree = draw(View(site, g.user, page, dict(parse_qsl(url.query)), theme))
+        title, tree, revision = draw(View(site, g.user, page, dict(parse_qsl(url.query)), theme))
         found, held = changes(html.Div(tree, id="root"), question.held)
-        return {"changes": found, "held": held, "title": title}
+        news = f"{site.home}news/{revision}"
+        return {"changes": found, "held": held, "title": title, "news": news}
+
+    @server.get(f"{site.home}news/<int:revision>")
+    def wait(revision: int) -> tuple[str, int]:
+        site.await_news(revision)
+        return "", 204
 
     @app.callback(Output("outcome", "data"), Input("order", "data"), prevent_initial_call=True)
     def obey(given: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The state of the whole plant at one moment, in the words and the order of the screens."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from spcmon.figures.wording import alarm_title, pattern_title
 from spcmon.records import Alarm, Category
@@ -54,6 +54,7 @@ class Condition:
         return self.channel.status.mode not in _UNTRUSTED
 
 
+@cache
 def line_title(area: str, line: str) -> str:
     return " › ".join(filter(None, (area, line)))
 
@@ -67,7 +68,8 @@ def alarm_look(stored: StoredAlarm) -> str:
 
 
 class Floor:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, revision: int) -> None:
+        self.revision = revision
         self.categories = {
             category.id: category for category in reader.categories() if not category.dropped
         }
@@ -89,11 +91,11 @@ class Floor:
 
     @cached_property
     def lines(self) -> dict[str, list[Condition]]:
-        """By name. Channels that belong to no line are under the empty one."""
+        """By name. Channels that belong to no line come last, under the empty one."""
         lines: dict[str, list[Condition]] = {}
         for condition in self.conditions.values():
             lines.setdefault(condition.line, []).append(condition)
-        return dict(sorted(lines.items()))
+        return dict(sorted(lines.items(), key=lambda entry: (not entry[0], entry[0])))
 
     @cached_property
     def inbox(self) -> list[Category]:
@@ -145,5 +147,5 @@ class Floor:
         if baseline is None:
             return Condition(channel, _IDLE, "idle", "Learning its baseline")
         if baseline.problem:
-            return Condition(channel, _IDLE, "idle", "Cannot be charted yet")
+            return Condition(channel, _IDLE, "idle", "Cannot be charted")
         return Condition(channel, _NORMAL, "normal", "Normal", channel.status.context)

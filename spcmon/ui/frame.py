@@ -23,13 +23,13 @@ PAGES: dict[str, Callable[[View], Page]] = {
 _SECTIONS = {"alarm": "alarms", "category": "categories"}
 
 
-def draw(view: View) -> tuple[str, w.Node]:
-    """The window's title, and everything in it."""
+def draw(view: View) -> tuple[str, w.Node, int]:
+    """The window's title, everything in it, and the revision of the store that it shows."""
     try:
-        return _framed(view, _page(view))
+        return *_framed(view, _page(view)), view.floor.revision
     except StoreError as error:
         words = f"This page is stale: the store cannot be read ({error}). Still trying."
-        return "Stale", html.Div(words, className="stopped", role="alert")
+        return "Stale", html.Div(words, className="stopped", role="alert"), 0
 
 
 def _page(view: View) -> Page:

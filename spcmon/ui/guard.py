@@ -1,22 +1,26 @@
 """The one gate that every request passes: where it comes from, and who sent it."""
 
-import hashlib
 import logging
-import secrets
 import socket
-from datetime import timedelta
 from urllib.parse import urlencode
 
-from flask import Flask, Response, abort, g, redirect, render_template, request, session
+from flask import Flask, Response, abort, g, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
 from spcmon.config.plant import Config
 from spcmon.errors import InputError
-from spcmon.ui.accounts import ATTEMPT_SECONDS, NAME_LENGTH, Account, Accounts, Attempts, User
+from spcmon.ui.accounts import (
+    ATTEMPT_SECONDS,
+    NAME_LENGTH,
+    Account,
+    Accounts,
+    Attempts,
+    Sessions,
+    User,
+)
 from spcmon.ui.addresses import as_address, is_loopback, without_port
 
 LARGEST_REQUEST = 1 << 20
-IDLE_SESSION = timedelta(hours=12)
 PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
 LOCAL = User("local", "engineer", signed_in=False)
 ANONYMOUS = User("anonymous", "viewer", signed_in=False)
@@ -32,6 +36,8 @@ class Guard:
         self._settings, self._plant = settings, plant
         self._home = f"{settings.path_prefix}/"
         self._accounts, self._attempts = Accounts.of(config), Attempts()
+        self._sessions = Sessions()
+        self._cookie = f"spcmon{settings.port}"  # browsers share cookies among a host's ports
         self._public = {host.lower() for host in settings.public_hosts}
         own = (settings.host, socket.gethostname(), "localhost")
         self._names = {without_port(host) for host in (*own, *self._public)}
@@ -42,15 +48,7 @@ class Guard:
             "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; font-src 'self' data:; "
             "frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
         )
-        server.config.update(
-            SECRET_KEY=secrets.token_bytes(32),  # never stored, so a restart signs everyone out
-            MAX_CONTENT_LENGTH=LARGEST_REQUEST,
-            PERMANENT_SESSION_LIFETIME=IDLE_SESSION,
-            SESSION_COOKIE_NAME=f"spcmon{self._settings.port}",  # cookies ignore the port
-            SESSION_COOKIE_PATH=self._home,
-            SESSION_COOKIE_SAMESITE="Lax",
-            SESSION_COOKIE_SECURE=self._settings.certificate is not None,
-        )
+        server.config["MAX_CONTENT_LENGTH"] = LARGEST_REQUEST
         # Before Dash's own hooks, which would otherwise work for a request that is then refused.
         server.before_request_funcs.setdefault(None, []).insert(0, self._admit)
         server.after_request(self._add_headers)
@@ -97,9 +95,8 @@ class Guard:
         return True
 
     def _identify(self, accounts: dict[str, Account]) -> User | None:
-        name = session.get("name", "")
-        if name in accounts and session.get("stamp") == _stamp(accounts[name]):
-            return User(name, accounts[name].role)
+        if user := self._sessions.user(request.cookies.get(self._cookie, ""), accounts):
+            return user
         basic = request.authorization
         if basic and basic.type == "basic" and self._for_programs():
             account = self._verify(basic.username or "", basic.password or "")
@@ -125,15 +122,21 @@ class Guard:
         account = self._verify(name, request.form.get("password", ""))
         if account is None:
             return self._form("The name or the password is wrong.")
-        session.clear()
-        session.update(name=name, stamp=_stamp(account))
-        session.permanent = True
         wanted = request.args.get("next", "")
         inside = wanted.startswith(self._home) and wanted[1:2] not in ("/", "\\")
-        return redirect(wanted if inside and wanted.isprintable() else self._home, 303)
+        response = redirect(wanted if inside and wanted.isprintable() else self._home, 303)
+        response.set_cookie(
+            self._cookie,
+            self._sessions.begin(name, account),
+            path=self._home,
+            secure=request.is_secure or request.headers.get("X-Forwarded-Proto") == "https",
+            httponly=True,
+            samesite="Lax",
+        )
+        return response
 
     def _logout(self) -> ResponseReturnValue:
-        session.clear()
+        self._sessions.end(request.cookies.get(self._cookie, ""))
         return redirect(self._home, 303)
 
     def _form(self, problem: str = "") -> str:
@@ -146,8 +149,3 @@ class Guard:
         response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
         response.headers.setdefault("Cache-Control", "no-store")
         return response
-
-
-def _stamp(account: Account) -> str:
-    """Changes with the password, which thereby ends the account's sessions."""
-    return hashlib.sha256(account.password_hash.encode()).hexdigest()

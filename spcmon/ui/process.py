@@ -3,6 +3,7 @@
 import errno
 import logging
 import multiprocessing
+import os
 import signal
 import socket
 import ssl
@@ -18,7 +19,7 @@ from spcmon.ui.accounts import Accounts
 from spcmon.ui.addresses import is_loopback
 from spcmon.ui.screens import load_screens
 
-THREADS = 8
+THREADS = 128  # each open page keeps one waiting for news
 STOP_SECONDS = 3
 
 log = logging.getLogger(__name__)
@@ -62,14 +63,17 @@ class Dashboard:
         self._store = store
         far_end, self._lifeline = context.Pipe(duplex=False)
         arguments = self._config, store, self._listener, far_end, self._faults
-        self._process = context.Process(target=_serve, args=arguments, daemon=True)
+        process = context.Process(target=_serve, args=arguments, daemon=True)
         # The child inherits this, so that a Ctrl-C while it loads is left to its parent too.
         on_main_thread = threading.current_thread() is threading.main_thread()
         before = signal.signal(signal.SIGINT, signal.SIG_IGN) if on_main_thread else None
-        self._process.start()
-        if before is not None:
-            signal.signal(signal.SIGINT, before)
-        far_end.close()
+        try:
+            process.start()
+            self._process = process
+        finally:
+            far_end.close()
+            if before is not None:
+                signal.signal(signal.SIGINT, before)
 
     def revive(self) -> None:
         """Starts the process again if it has died."""
@@ -82,7 +86,7 @@ class Dashboard:
 def _check(config: Config) -> None:
     """Raises `InputError` where the dashboard could not be served, or not safely."""
     settings = config.dashboard
-    load_screens(settings.screens)
+    load_screens(settings.screens, config.inheritance.lines)
     if not Accounts.of(config).read() and not is_loopback(settings.host):
         problem = f"is {settings.host}, which other computers can reach, and there are no accounts"
         raise InputError("dashboard.host", problem, "add one with `spcmon users add`")
@@ -116,6 +120,8 @@ def _serve(
     faults: Connection | None,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(5)  # where cores are short, samples come before viewers
     import uvicorn
     from a2wsgi import WSGIMiddleware
 

@@ -1,13 +1,14 @@
 """Screens as a plant declares them: one YAML file each, named after its URL."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo
 
 from spcmon.config.document import Node, read_document
+from spcmon.config.inheritance import suggestion
 from spcmon.config.layout import Length
 from spcmon.config.messages import explain
 from spcmon.errors import InputError
@@ -18,7 +19,7 @@ _PACKAGE = Path(__file__).parents[1]
 SHIPPED = next(f for top in (_PACKAGE, _PACKAGE.parent) if (f := top / "dashboards").is_dir())
 RESERVED = frozenset(
     {"alarm", "alarms", "api", "assets", "categories", "category", "channel", "health"}
-    | {"healthz", "login", "logout", "metrics"}
+    | {"healthz", "login", "logout", "metrics", "news"}
 )
 
 
@@ -51,10 +52,17 @@ class AndonPanel(_Panel):
 Panel: TypeAlias = TilesPanel | ChartPanel | AlarmsPanel | AndonPanel
 
 
+def _known_line(name: str, info: ValidationInfo) -> str:
+    if name not in (lines := info.context or ()):
+        remedy = suggestion(name, lines, "add it to the config, or remove it")
+        raise ValueError(f'the config has no line "{name}"; {remedy}')
+    return name
+
+
 class Screen(Section):
     title: Text
     order: int = 50
-    lines: tuple[Text, ...] = ()
+    lines: tuple[Annotated[Text, AfterValidator(_known_line)], ...] = ()
     one_line: bool = False
     wall: bool = False
     panels: tuple[Annotated[Panel, Field(discriminator="type")], ...] = Field(
@@ -62,7 +70,7 @@ class Screen(Section):
     )
 
 
-def load_screens(folder: Path | None) -> dict[str, Screen]:
+def load_screens(folder: Path | None, lines: Collection[str] = ()) -> dict[str, Screen]:
     """The shipped screens and the plant's, which replace those of the same name, in order."""
     if folder and not folder.is_dir():
         raise InputError(folder, "this is not a folder of screens", "check dashboard.screens")
@@ -72,7 +80,7 @@ def load_screens(folder: Path | None) -> dict[str, Screen]:
     for path in paths:
         if path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith("."):
             try:
-                screens[path.stem] = _load(path, errors)
+                screens[path.stem] = _load(path, lines, errors)
             except* InputError as failure:
                 errors += [error for error in failure.exceptions if isinstance(error, InputError)]
     if errors:
@@ -80,13 +88,13 @@ def load_screens(folder: Path | None) -> dict[str, Screen]:
     return dict(sorted(screens.items(), key=lambda entry: entry[1].order))
 
 
-def _load(path: Path, errors: list[InputError]) -> Screen:
+def _load(path: Path, lines: Collection[str], errors: list[InputError]) -> Screen:
     if path.stem in RESERVED or not re.fullmatch(r"[A-Za-z0-9][\w-]*", path.stem, re.ASCII):
         remedy = "rename the file, with letters, digits and dashes, unlike any built-in page"
         raise InputError(path, f'"{path.stem}" cannot be the URL of a screen', remedy)
     root = read_document(path, errors)
     try:
-        return Screen.model_validate(_plain(root))
+        return Screen.model_validate(_plain(root), context=lines)
     except ValidationError as failure:
         raise ExceptionGroup(str(path), list(_explained(failure, root, path))) from None
 

@@ -1,6 +1,7 @@
 """What a page is drawn from."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from spcmon.ui.floor import Floor
 from spcmon.ui.memo import Memo
 from spcmon.ui.screens import load_screens
 
+NEWS_SECONDS, LOOK_SECONDS = 0.7, 0.05
 SILENT_MONITOR = 6 * SECOND  # it commits every second at least
 
 Choice = TypeVar("Choice")
@@ -31,16 +33,24 @@ class Site:
         self.name = config.name or "spcmon"
         self.home = f"{config.dashboard.path_prefix}/"
         self.clock, self.memo = Clock(config.zone), Memo()
-        self.screens = load_screens(config.dashboard.screens)
-        self._floor: tuple[int, Floor] | None = None
+        self.screens = load_screens(config.dashboard.screens, config.inheritance.lines)
+        self._floor: Floor | None = None
         self._lock = threading.Lock()
 
     def floor(self) -> Floor:
         with self._lock:
             revision = self.reader.pulse().revision
-            if self._floor is None or self._floor[0] != revision:
-                self._floor = revision, Floor(self.reader)
-            return self._floor[1]
+            if self._floor is None or self._floor.revision != revision:
+                self._floor = Floor(self.reader, revision)
+            return self._floor
+
+    def await_news(self, revision: int) -> None:
+        """Returns once an alarm or a state has changed, or it is time to show new samples."""
+        deadline = time.monotonic() + NEWS_SECONDS
+        while time.monotonic() < deadline:
+            if self.memo.get("pulse", self.reader.pulse, LOOK_SECONDS).revision > revision:
+                return
+            time.sleep(LOOK_SECONDS)
 
     def monitor_alive(self) -> bool:
         pulse = self.reader.pulse()

@@ -25,7 +25,7 @@ class _Widget(Component):
     def __init__(self, kind: str, properties: Mapping[str, Any]) -> None:
         self._type, self._prop_names = kind, list(properties)
         self._valid_wildcard_attributes: list[str] = []
-        super().__init__(**properties)
+        super().__init__(**properties)  # type: ignore[no-untyped-call]
 
 
 def marked(**attributes: str | None) -> dict[str, Any]:
@@ -153,19 +153,20 @@ def graph(name: str, figure: Figure, look: str = "") -> Component:
     return html.Div(plot, className=f"chart {look}")
 
 
-def spark_path(values: ArrayLike, covering: Sequence[float] = ()) -> str:
-    """An SVG path in a square of 100, broken at NaN. Its height spans `covering` too."""
+def spark(values: ArrayLike, band: Sequence[float] = ()) -> dict[str, Any]:
+    """A sparkline in a square of 100: an SVG path, broken at NaN, and the edges of a `band`."""
     points = np.asarray(values, float)
     drawn = np.isfinite(points)
     if not drawn.any():
-        return ""
-    reach = np.concatenate([points[drawn], covering]) / 2  # halved, so that no range overflows
-    span = np.ptp(reach)
-    y = 100 * ((reach.max() - points / 2) / span) if span else np.full(len(points), 50.0)
-    x = np.linspace(0, 100, len(points))
-    joined = np.append(False, drawn[:-1])
-    steps = zip(x[drawn].tolist(), y[drawn].tolist(), joined[drawn].tolist(), strict=True)
-    return "".join(f"{'L' if on else 'M'}{a:.1f} {b:.0f}{'' if on else 'h0'}" for a, b, on in steps)
+        return {"path": "", "band": []}
+    levels = np.concatenate([points[drawn], band]) / 2  # halved, so that no range overflows
+    span = np.ptp(levels)
+    y = (100 * ((levels.max() - levels) / span) if span else np.full(len(levels), 50.0)).tolist()
+    x = np.linspace(0, 100, len(points))[drawn].tolist()
+    joined = np.append(False, drawn[:-1])[drawn].tolist()
+    steps = zip(x, y, joined, strict=False)
+    path = "".join(f"L{a:.1f} {b:.0f}" if on else f"M{a:.1f} {b:.0f}h0" for a, b, on in steps)
+    return {"path": path, "band": sorted(round(edge, 1) for edge in y[len(x) :])}
 
 
 def count(number: int, one: str, many: str = "") -> str:

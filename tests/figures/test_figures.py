@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -59,6 +60,12 @@ def test_history_keeps_the_limits_that_it_had_then():
         (100, 23),
     ]
     assert "Baseline 2" in [note["text"] for note in figure["layout"]["annotations"]]
+
+
+def test_a_baseline_that_has_merely_grown_is_not_marked():
+    young = replace(baseline(1, 24, 10), frozen=False)
+    figure = control_chart(series(np.zeros(101)), [young, replace(baseline(2, 60, 10), points=60)])
+    assert figure["layout"]["shapes"] == []
 
 
 def test_the_line_breaks_at_a_gap_and_at_bad_data_in_the_plants_time():

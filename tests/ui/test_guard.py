@@ -124,6 +124,14 @@ def test_a_changed_role_password_or_removal_holds_at_once(plant):
     assert look(client, "/") == 401
 
 
+def test_signing_out_ends_the_session_on_the_server(plant):
+    client = signed_in(plant, "viewer")
+    cookie = client.get_cookie(f"spcmon{plant.config.dashboard.port}")
+    client.post("/logout")
+    client.set_cookie(cookie.key, cookie.value)
+    assert look(client, "/") == 401
+
+
 def test_after_five_wrong_passwords_even_the_right_one_must_wait(plant):
     client = plant.client()
     for _ in range(5):

@@ -5,7 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.ui.rig import look, order, running_plant, shown
+from spcmon.config.plant import Config
+from spcmon.runtime.monitor import Monitor
+from tests.servers import until
+from tests.ui.rig import Plant, look, order, running_plant, shown
 
 LINES = {"Press": {"channels": ["press/*"]}, "Oven": {"channels": ["oven/*"]}}
 
@@ -37,6 +40,21 @@ def test_a_mistyped_url_still_gives_a_page(plant, client, page, junk):
     query = dict.fromkeys(["id", "page", "from", "to", "window", "line", "show", "q"], junk)
     query |= {"name": "first", "do": "rebaseline"}
     assert look(client, f"/{page}?{urlencode(query)}")["title"]
+
+
+def test_before_any_sample_each_page_says_what_will_be_there(tmp_path):
+    with (
+        Monitor(Config(store=tmp_path / "plant.db", min_free_disk=0)) as monitor,
+        monitor.running(),
+    ):
+        client = Plant(monitor).client()
+        until(lambda: monitor.reader.pulse().running)
+        assert "No channels yet" in shown(client, "/") and "No channels yet" in shown(
+            client, "/andon"
+        )
+        assert "No active alarms" in shown(client, "/alarms")
+        assert "The inbox is empty" in shown(client, "/categories")
+        assert "List them under sources" in shown(client, "/health")
 
 
 def test_the_worst_channel_comes_first_and_bad_data_never_reads_as_normal(plant, client):

@@ -11,7 +11,7 @@ from spcmon.ui.clock import HOUR, MINUTE, Clock
 from spcmon.ui.events import events
 from spcmon.ui.memo import Memo
 from spcmon.ui.performance import INTERVAL, measure
-from spcmon.ui.widgets import spark_path
+from spcmon.ui.widgets import spark
 
 
 def active(id_, second, line="A", priority="medium", state="unacknowledged"):
@@ -71,7 +71,10 @@ def test_a_span_in_the_repeated_hour_covers_both_passings():
 
 
 def test_a_sparkline_breaks_at_a_bad_value():
-    assert spark_path([0, 1, np.nan, 2, 2]) == "M0.0 100h0L25.0 50M75.0 0h0L100.0 0"
+    assert spark([0, 1, np.nan, 2, 2], band=(0, 1)) == {
+        "path": "M0.0 100h0L25.0 50M75.0 0h0L100.0 0",
+        "band": [50, 100],
+    }
 
 
 def test_viewers_who_ask_at_once_share_one_answer():

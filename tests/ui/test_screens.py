@@ -33,10 +33,12 @@ def test_every_error_in_every_screen_is_given_with_its_line(tmp_path):
     (tmp_path / "a.yaml").write_text(
         "title: A\npanels:\n  - type: tyles\n  - {type: tiles, most: 0}\n"
     )
-    (tmp_path / "b.yaml").write_text("title: B\nwal: true\npanels: [{type: andon}]\n")
+    (tmp_path / "b.yaml").write_text(
+        "title: B\nwal: true\nlines: [Oven]\npanels: [{type: andon}]\n"
+    )
     (tmp_path / "health.yaml").write_text("title: C\npanels: [{type: andon}]\n")
     (tmp_path / "void.yaml").write_text("")
     errors = errors_of(tmp_path)
     places = [error.split(": ")[0] for error in errors]
-    assert places == ["a.yaml:3", "a.yaml:4", "b.yaml:2", "health.yaml", "void.yaml:1"]
+    assert places == ["a.yaml:3", "a.yaml:4", "b.yaml:3", "b.yaml:2", "health.yaml", "void.yaml:1"]
     assert "tiles" in errors[0]

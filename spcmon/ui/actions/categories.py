@@ -67,8 +67,8 @@ def _in_control(site: Site, channel: str, row: int) -> Floats:
     for stored in site.reader.alarms(channel=channel, start=int(samples.time.min(initial=now()))):
         last = row if stored.alarm.end_row is None else stored.alarm.end_row
         quiet &= (samples.row < stored.alarm.onset_row) | (samples.row > last)
-    if baselines and baselines[-1].version > 1:
-        quiet &= samples.row >= min(b.row for b in baselines if b.version == baselines[-1].version)
+    if baselines:
+        quiet &= samples.row > baselines[-1].row - baselines[-1].points
     values = samples.value[quiet]
     if not baselines or len(values) < FEWEST or not np.ptp(values):
         raise RefusalError("the span must follow a stretch in which the channel was in control")

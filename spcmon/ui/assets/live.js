@@ -1,8 +1,8 @@
 // Keeps the page in step with the server, which draws it from the URL (see ui/changes.py).
 // A refresh is asked for only when the last has been answered: a fixed timer that outruns its
-// callback freezes a Dash page without a sign.
+// callback freezes a Dash page without a sign. In between, the page waits for news.
 (() => {
-  const PAUSE = 350; // these are in milliseconds
+  const PAUSE = 200; // these are in milliseconds
   const RETRY = 2000;
   const STALE = 5000;
   const GIVE_UP = 30000;
@@ -34,6 +34,14 @@
     const scale = parseFloat(getComputedStyle(root).fontSize) / 15;
     const data = { url: here(), theme: root.dataset.theme, scale, held, serial: ++serial };
     setProps("question", { data });
+  }
+
+  async function askOnNews(news) {
+    const answered = serial;
+    askAfter(RETRY); // whatever becomes of the wait
+    await new Promise((resume) => setTimeout(resume, PAUSE));
+    await fetch(news).catch(() => null);
+    if (answered === serial) ask();
   }
 
   function refreshNow() {
@@ -122,7 +130,7 @@
         asking = false;
         waitingSince = 0;
         if (outdated) return askAfter(0);
-        askAfter(PAUSE);
+        askOnNews(answer.news);
         // Nothing moves under a finger, or while a span is being dragged out.
         if (Date.now() - pressedAt < LONGEST_PRESS) return;
         held = answer.held;

@@ -20,9 +20,10 @@
     return h("dialog", { ref: dialog, "aria-label": label, onClose }, children);
   }
 
-  function Sparkline({ path }) {
+  function Sparkline({ path, band: [top, bottom] }) {
     const box = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
-    return h("svg", { ...box, className: "sparkline" }, h("path", { d: path }));
+    const normal = bottom > top ? h("rect", { y: top, width: 100, height: bottom - top }) : null;
+    return h("svg", { ...box, className: "sparkline" }, normal, h("path", { d: path }));
   }
 
   // One component draws all the tiles: Dash takes too long over a thousand of its own.
@@ -34,20 +35,20 @@
         { key: tile.href, href: tile.href, className: `tile ${tile.look}`, title: tile.name },
         part("tile-name", tile.name),
         part("tile-value", tile.value, " ", h("small", null, tile.unit)),
-        h(Sparkline, { path: tile.path }),
+        h(Sparkline, tile.spark),
         part("tile-state", h("i", { className: "symbol" }), h("b", null, tile.state), part("", tile.detail)),
       );
     return h("div", { className: "tiles" }, tiles.map(draw));
   }
 
   // Sounds once for each alarm that is annunciated. A browser allows sound only after a click.
-  function Horn({ latest }) {
+  function Horn({ alarms }) {
     const [audio, setAudio] = React.useState(null);
-    const heard = React.useRef(latest);
+    const heard = React.useRef(new Set(alarms));
     React.useEffect(() => {
-      if (latest > heard.current && audio) chime(audio, 3);
-      heard.current = Math.max(heard.current, latest);
-    }, [latest]);
+      if (audio && alarms.some((id) => !heard.current.has(id))) chime(audio, 3);
+      heard.current = new Set(alarms);
+    }, [alarms]);
     React.useEffect(() => {
       if (audio) chime(audio, 1);
       return () => void audio?.close();

@@ -32,15 +32,15 @@ _ALARM_COLUMNS = [
     _column(
         "rank", 115, headerName="Priority", cellRenderer="Priority", filter=False, tooltipField=None
     ),
-    _column("raised", 185),
+    _column("raised", 205),
     _column("channel", 180),
-    _column("alarm", 150),
+    _column("alarm", 190),
     _column("state", 175),
     _column("line", 110),
     _column("details", 160, flex=420),
 ]
 _AUDIT_COLUMNS = [
-    _column("time", 185),
+    _column("time", 205),
     _column("who", 120),
     _column("what", 220),
     _column("channel", 180),

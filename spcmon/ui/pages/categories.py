@@ -6,7 +6,7 @@ from dash import html
 
 from spcmon.figures import bits_figure, shape_figure
 from spcmon.patterns.model import EVERYWHERE, LONGEST_NAME
-from spcmon.records import Category
+from spcmon.records import Category, Floats
 from spcmon.simulation.faults import illustration
 from spcmon.store.entries import StoredAlarm
 from spcmon.ui import widgets as w
@@ -93,7 +93,7 @@ def _gallery(view: View, heading: str, categories: list[Category]) -> w.Node:
         html.A(
             [
                 html.Strong(category_title(category)),
-                w.widget("Sparkline", path=w.spark_path(_shape(category), (-4, 4))),
+                w.widget("Sparkline", **w.spark(_shape(category), (-3, 3))),
                 None if category.origin == "built_in" else w.muted(_standing(view, category)),
             ],
             href=view.to("category", id=category.id),
@@ -109,11 +109,14 @@ def _detail(view: View, category: Category) -> w.Node:
     examples = view.site.memo.get(("examples", category.id), lambda: _examples(view, category), 3)
     sparks = [
         html.A(
-            [w.widget("Sparkline", path=path), w.muted(view.clock.short(stored.alarm.time))],
+            [
+                w.widget("Sparkline", **w.spark(values)),
+                w.muted(view.clock.short(stored.alarm.time)),
+            ],
             href=view.to("alarm", id=stored.id),
             title=view.floor.label(stored.alarm.channel),
         )
-        for stored, path in examples
+        for stored, values in examples
     ]
     shape = w.stack(
         html.H3("Typical shape"),
@@ -182,13 +185,13 @@ def _decisions(view: View, category: Category, href: str) -> list[w.Node]:
     return [w.form("name", given, naming, then=href), w.row(*others)]
 
 
-def _examples(view: View, category: Category) -> list[tuple[StoredAlarm, str]]:
-    """Its latest alarms, each with a sparkline of the points that it was judged on."""
+def _examples(view: View, category: Category) -> list[tuple[StoredAlarm, Floats]]:
+    """Its latest alarms, each with the points that it was judged on."""
     found = []
     for stored in view.reader.alarms(category=category.id, limit=EXAMPLES):
         alarm = stored.alarm
         last = alarm.row if alarm.judged_row is None else alarm.judged_row
         samples = view.reader.samples(alarm.channel, last - 63, last, by="row")
-        if path := w.spark_path(samples.value[samples.good]):
-            found.append((stored, path))
+        if samples.good.any():
+            found.append((stored, samples.value[samples.good]))
     return found

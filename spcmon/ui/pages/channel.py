@@ -113,8 +113,8 @@ def _baseline(view: View, channel: Channel) -> w.Node:
         why = baseline.problem if baseline else "it is still being learned from the first samples"
         return w.card("Baseline", w.muted(f"There is none yet: {why}."), id="baseline")
     unit = channel.settings.watch.unit
-    stated = isinstance(channel.settings.watch_for(baseline.context).baseline, Given)
-    stated = stated and not baseline.points
+    configured = channel.settings.watch_for(baseline.context).baseline
+    stated = configured == Given(baseline.centre, baseline.sigma)
     if channel.approved_by:
         standing = f"Approved by {channel.approved_by}"
     elif stated:
@@ -125,7 +125,7 @@ def _baseline(view: View, channel: Channel) -> w.Node:
     numbers = {
         "Mean": f"{reading(baseline.centre, baseline.sigma)} {unit}",
         "Standard deviation": f"{baseline.sigma:.3g} {unit}",
-        "Points": f"{baseline.points:,}" if baseline.points else "",
+        "Points": f"{baseline.points:,}" if not stated else "",
         "Version": str(baseline.version),
         "False-alarm budget": f"1 in {baseline.arl0:,.0f} points",
     }

@@ -60,7 +60,7 @@ def draw(view: View) -> Page:
             ),
             html.Div(figures, className="figures", id="figures"),
             w.card("Sources", _sources(view), id="sources"),
-            w.stack(_rejects(view), id="rejects"),
+            w.stack(_undelivered(view), _rejects(view), id="rejects"),
             w.card("Alarms in each 10 minutes", w.graph("rates", bars, "short")),
             w.columns(
                 w.card("Ten most frequent alarms", _frequent(view, measured), id="frequent"),
@@ -126,6 +126,13 @@ def _sources(view: View) -> w.Node:
 
 def _lag(lag: int) -> str:
     return f"{max(lag, 0) / SECOND:.1f} s" if lag < 10 * SECOND else lasting(lag)
+
+
+def _undelivered(view: View) -> w.Node:
+    failing = view.reader.pulse().vitals.failing_routes
+    rows = [(route, w.status("bad", why)) for route, why in failing.items()]
+    listed = w.table(("Route", "Problem"), rows, "")
+    return w.card("Notifications that cannot be delivered", listed) if rows else None
 
 
 def _rejects(view: View) -> w.Node:

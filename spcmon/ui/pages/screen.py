@@ -73,7 +73,7 @@ def _wall_controls(view: View, scope: list[Condition]) -> list[w.Node]:
         if s.state == "unacknowledged" and s.alarm.channel not in elsewhere
     ]
     return [
-        w.widget("Horn", latest=max(ours, default=0)),
+        w.widget("Horn", alarms=ours),
         w.gesture_button("Full screen", "fullscreen"),
         w.link_button("Leave", view.to("")),
     ]
@@ -113,14 +113,14 @@ def _tiles(view: View, name: str, scope: list[Condition], most: int, by_line: bo
     shown = scope[page * most : (page + 1) * most]
     names = tuple(condition.channel.name for condition in shown)
     traces = view.site.memo.get(("sparks", names), lambda: _traces(view, shown), seconds=0.7)
-    groups: dict[str, list[dict[str, str]]] = {}
-    for condition, (value, path) in zip(shown, traces, strict=True):
-        tile = {
+    groups: dict[str, list[dict[str, object]]] = {}
+    for condition, (value, spark) in zip(shown, traces, strict=True):
+        tile: dict[str, object] = {
             "href": view.to("channel", name=condition.channel.name),
             "name": condition.label,
             "value": value if condition.trusted else "–",
             "unit": condition.channel.settings.watch.unit,
-            "path": path,
+            "spark": spark,
             "look": condition.look,
             "state": condition.words,
             "detail": condition.detail,
@@ -145,17 +145,17 @@ def _tiles(view: View, name: str, scope: list[Condition], most: int, by_line: bo
     return [*parts, pager]
 
 
-def _traces(view: View, shown: list[Condition]) -> list[tuple[str, str]]:
-    """Each channel's last value, and its sparkline on a scale at least as wide as its limits."""
+def _traces(view: View, shown: list[Condition]) -> list[tuple[str, object]]:
+    """Each channel's last value, and its sparkline over the band of its control limits."""
     recent = view.reader.recent([condition.channel.name for condition in shown], SPARK_POINTS)
-    traces = []
+    traces: list[tuple[str, object]] = []
     for condition in shown:
         samples, baseline = recent[condition.channel.name], condition.channel.baseline
         values = np.where(samples.good, samples.value, np.nan)
         sigma = baseline.sigma if baseline else 0
-        limits = [baseline.centre + side * sigma for side in (-4, 4)] if baseline and sigma else []
+        limits = [baseline.centre + side * sigma for side in (-3, 3)] if baseline and sigma else []
         last = reading(values[-1], sigma) if len(values) and np.isfinite(values[-1]) else "–"
-        traces.append((last, w.spark_path(values, limits)))
+        traces.append((last, w.spark(values, limits)))
     return traces
 
 
@@ -175,7 +175,9 @@ def _chart(view: View, name: str, condition: Condition, panel: ChartPanel) -> w.
 def _andon(view: View, scope: list[Condition]) -> w.Node:
     worst = scope[0]
     href, look = view.to("channel", name=worst.channel.name), worst.look
-    if worst.alarm:
+    if not view.site.monitor_alive():
+        look, words, notes = "bad", "Not being watched", ["The monitor is not running"]
+    elif worst.alarm:
         names = {condition.channel.name for condition in scope}
         event = next(event for event in view.floor.events if worst.alarm in event.alarms)
         ours = [stored for stored in event.alarms if stored.alarm.channel in names]
