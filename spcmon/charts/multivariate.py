@@ -1,22 +1,22 @@
 """Hotelling's T² and the residual Q of principal components, with each sensor's share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
-from spcmon.charts.panels import PLOT
+from spcmon.charts.history import PLOT
 from spcmon.charts.standard import UnchartableError
 from spcmon.charts.subgroups import Records
 from spcmon.compiled import kernel
 from spcmon.records import Floats
 
-MOST_SENSORS = 500
 EXPLAINED = 0.9  # the share of the variance that the components keep by default
 _SINGULAR = 1e-10  # an eigenvalue of the correlations below this is rounding
 _LEAST_VARIANCE = 1e-6
+_FOLDS = 5
 
 
 @kernel
@@ -93,6 +93,8 @@ class Space:
 
     def t2_limit(self, risk: float, own: bool) -> float:
         """Beta for the baseline's `own` points and F for later ones (Tracy, Young, Mason 1992)."""
+        from scipy import special  # slow to import
+
         m, p = self.points, self.components
         if own:
             return float((m - 1) ** 2 / m * special.betainccinv(p / 2, (m - p - 1) / 2, risk))
@@ -101,6 +103,8 @@ class Space:
 
     def q_limit(self, risk: float) -> float:
         """From the chi-square with Q's first three moments (Pearson 1959)."""
+        from scipy import special
+
         rest = self.variances[self.components :]
         first, second, third = (float((rest**power).sum()) for power in (1, 2, 3))
         freedom = second**3 / third**2
@@ -119,6 +123,26 @@ class Space:
     def _regression(self) -> Floats:
         precision = (self.axes / np.maximum(self.variances, _LEAST_VARIANCE)) @ self.axes.T
         return np.asarray(precision / np.sqrt(np.diag(precision)))
+
+
+def held_out_limits(values: Floats, space: Space, risk: float) -> tuple[float, float]:
+    """The limits of T² and Q for later points, widened as far as the baseline shows the need.
+
+    A plant's readings are seldom independent, so a baseline holds less than its length says.
+    Each fifth of it is judged by the rest, and a limit grows as their mean exceeds the theory's.
+    """
+    names, means = [""] * values.shape[1], []
+    for fold in np.array_split(np.arange(len(values)), _FOLDS):
+        with suppress(UnchartableError):
+            rest = Space.of(np.delete(values, fold, axis=0), names, space.components)
+            shares = rest.t2_shares(values[fold]), rest.q_shares(values[fold])
+            means.append([each.sum(axis=1).mean() for each in shares])
+    t2, q = np.mean(means, axis=0).tolist() if means else (0, 0)
+    m, p = space.points, space.components
+    t2_limit = space.t2_limit(risk, own=False) * max(t2 * max(m - p - 2, 1) / (m * p), 1)
+    if not space.has_residual:
+        return t2_limit, np.inf
+    return t2_limit, space.q_limit(risk) * max(q / float(space.variances[p:].sum()), 1)
 
 
 def limit_plots(values: Floats, limit: Floats) -> Records:

@@ -8,6 +8,7 @@ import numpy as np
 
 from spcmon.charts import rules
 from spcmon.charts.constants import RANGES, c4, remembered_moments
+from spcmon.charts.history import PLOT
 from spcmon.charts.settings import RULES, Chart
 from spcmon.charts.standard import Standard
 from spcmon.charts.subgroups import POINT, Record, Records
@@ -36,17 +37,6 @@ PANEL = np.dtype(
         ("high_sum", "<f8"),
         ("low_sum", "<f8"),
         *rules.MEMORY,
-    ]
-)
-PLOT = np.dtype(
-    [
-        ("value", "<f8"),  # NaN where the subgroup gives this panel no point
-        ("lower", "<f8"),  # a CUSUM's second value
-        ("centre", "<f8"),
-        ("lcl", "<f8"),
-        ("ucl", "<f8"),
-        ("signals", "<u2"),  # a bit for each of RULES
-        ("downward", "<u2"),
     ]
 )
 

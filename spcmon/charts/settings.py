@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 ChartType: TypeAlias = Literal[
     "i", "mr", "xbar-r", "xbar-s", "r", "s", "p", "np", "c", "u", "laney-p", "laney-u", "ewma",
@@ -20,6 +20,7 @@ OF_ITEMS = ("p", "np", "laney-p")  # these count defective items, so never more 
 OF_COUNTS = (*OF_ITEMS, "c", "u", "laney-u")
 LARGEST_SUBGROUP = 1_000_000
 LONGEST_RUN = 60
+MOST_SENSORS = 500  # in a group
 
 # Each rule's usual length, and its definition for a length n.
 RULES = {
@@ -74,6 +75,11 @@ class Exclusion:
     by_time: bool = False
     who: str = ""
 
+    def covers(self, points: Any) -> Any:
+        """Flags records that have the columns `first_row`, `row` and `time`."""
+        first, last = ("time", "time") if self.by_time else ("first_row", "row")
+        return (points[last] >= self.first) & (points[first] <= self.last)
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -113,6 +119,15 @@ class Chart:
     def tags(self) -> tuple[str, ...]:
         named = self.size, self.subgroup and self.subgroup.by
         return tuple(name for name in named if isinstance(name, str))
+
+    @property
+    def needs_more_than_values(self) -> bool:
+        return bool(self.tags or (self.subgroup and self.subgroup.seconds))
+
+    @property
+    def makeup(self) -> tuple[object, ...]:
+        """What its points are made of. A baseline does not outlive a change of this."""
+        return self.type, self.subgroup, self.size
 
     @property
     def sigma_from(self) -> Estimator:

@@ -1,8 +1,9 @@
 """How many false alarms a plant should expect, as far as that can be told without connecting."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from spcmon.charts.settings import Subgrouping
 from spcmon.config.earlier import usual_interval
 from spcmon.config.inheritance import suggestion
 from spcmon.config.plant import Config
@@ -28,16 +29,39 @@ class Forecast:
     each_further: dict[str, float] = field(default_factory=dict)  # by wildcard; "*" for the rest
     assumes_pace: bool = False
     notes: list[str] = field(default_factory=list)
+    rules: dict[str, float] = field(default_factory=dict)  # points per false alarm, by description
+    _simulated: dict[str, float] = field(default_factory=dict)
 
     def rate(self, channel: ChannelSettings, interval: float | None) -> float:
-        budget = channel.watch.budget
         interval = max(interval or 0, channel.resample or 0)
+        by = (channel.chart and channel.chart.subgroup) or Subgrouping()
+        interval = min(filter(None, [by.seconds, interval * (by.count or 0)]), default=interval)
+        spacing = interval or ASSUMED_INTERVAL * (by.count or 1)
+        return self._of_art1(channel, interval, spacing) + self._of_rules(
+            channel, interval, spacing
+        )
+
+    def _of_rules(self, channel: ChannelSettings, interval: float, spacing: float) -> float:
+        if not (chart := channel.chart) or not chart.alarm_on:
+            return 0.0
+        from spcmon.charts.chance import points_per_false_alarm  # slow to import
+
+        plain = replace(chart, exclusions=(), size=None), channel.clear_after
+        if repr(plain) not in self._simulated:
+            self._simulated[repr(plain)] = points_per_false_alarm(*plain)
+        points = self._simulated[repr(plain)]
+        self.rules[f"{', '.join(chart.alarm_on)} on the {chart.title}"] = points
+        self.assumes_pace |= not interval
+        return DAY / (points * spacing)
+
+    def _of_art1(self, channel: ChannelSettings, interval: float, spacing: float) -> float:
+        budget = channel.watch.budget
         if budget is None:
             return DAY / max(WEEK, LEAST_DEFAULT_POINTS * interval)
         if isinstance(budget, Every):
             return DAY / (budget.seconds * budget.channels)
         self.assumes_pace |= not interval
-        return DAY / (budget * (interval or ASSUMED_INTERVAL))
+        return DAY / (budget * spacing)
 
 
 def forecast(config: Config) -> Forecast:
@@ -59,6 +83,12 @@ def forecast(config: Config) -> Forecast:
             result.channels[channel.line] += 1
             rate = result.rate(channel, interval)
             result.rates[channel.line] = result.rates.get(channel.line, 0) + rate
+    for name, group in settings.groups.items():
+        pace = max(intervals.get(sensor) or 0 for sensor in group.channels)
+        line, rate = settings.of(group.channels[0]).line, DAY / (pace or ASSUMED_INTERVAL)
+        result.rates[line] = result.rates.get(line, 0) + rate / group.budget
+        result.rules[f'T² and Q of group "{name}"'] = group.budget
+        result.assumes_pace |= not pace
     if not complete:
         _add_unseen(config, settings, result)
     for pattern in config.causes.keys() - CAUSES.keys():
@@ -126,6 +156,10 @@ def describe(config: Config, found: Forecast) -> list[str]:
     for pattern, rate in found.each_further.items():
         which = "" if pattern == "*" else f' as "{pattern}"'
         lines.append(f"Expect {_a_day(100 * rate)} from each 100 channels that turn up{which}.")
+    for rules, points in found.rules.items():
+        lines.append(
+            f"That includes alarms from {rules}: one in {float(f'{points:.2g}'):,.0f} points."
+        )
     if found.assumes_pace:
         lines.append("A budget in points is counted at one sample a second if the pace is unknown.")
     return lines + [f"Note: {note}" for note in found.notes]

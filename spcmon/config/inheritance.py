@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 from zoneinfo import ZoneInfo
 
+from spcmon.charts.settings import Chart, ChartError
+from spcmon.config.charts import baseline_problem
 from spcmon.config.earlier import Series, read_series
 from spcmon.config.layout import Area, ChannelSection, Line
 from spcmon.config.quantities import Effect, Reference
@@ -89,7 +91,9 @@ class Inheritance:
         entries = self._with_wildcards(self._entries(others))
         sections = {name: entry.merged() for name, entry in entries.items()}
         everything = (plant.defaults, *sections.values())
+        charted = (tag for s in everything if s.chart for tag in s.chart.tags)
         self.tags = frozenset(t for s in everything for t in (s.context, s.running) if t)
+        self.tags |= frozenset(charted)
         self._shares = self._line_budgets(entries, sections)
         self.defaults = self._settings(None, others, plant.defaults)
         if plant.other_channels == "ignore":
@@ -201,7 +205,7 @@ class Inheritance:
             )
             for product, own in (section.products or {}).items()
         }
-        return ChannelSettings(
+        settings = ChannelSettings(
             watch=watch,
             ignore=section.ignore,
             label=section.label or "",
@@ -219,7 +223,23 @@ class Inheritance:
             running=section.running,
             running_when=section.running_when,
             settle=_seconds(section.settle) or 0.0,
+            chart=self._chart(entry, section),
         )
+        if problem := baseline_problem(settings):
+            self._note(entry.keys("baseline"), *problem)
+        return settings
+
+    def _chart(self, entry: Entry, section: ChannelSection) -> Chart | None:
+        if section.chart is None:
+            return None
+        chart = section.chart.settings(self._time)
+        try:
+            chart.check()
+        except ChartError as error:
+            self._note((*entry.keys("chart"), error.setting), error.problem, error.remedy)
+        if any(map(is_wildcard, chart.tags)):
+            self._note(entry.keys("chart"), "a tag in it holds a wildcard", "name one channel")
+        return chart
 
     def _check(self, entry: Entry, section: ChannelSection) -> None:
         def note(setting: str, problem: str, remedy: str) -> None:

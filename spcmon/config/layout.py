@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from spcmon.alarms.lifecycle import Priority
+from spcmon.config.charts import AnyChart
 from spcmon.config.quantities import AnyBaseline, Budget, Ends, MinEffect, Rate
 from spcmon.engine.tags import as_text
 from spcmon.fields import Duration, Section, Text
@@ -67,6 +68,8 @@ class ChannelSection(Section):
     """The smallest change worth an alarm: in sigmas, or an amount such as "0.02 mm"."""
     spec: Ends | None = None
     """Specification limits. A value outside them raises an alarm."""
+    chart: AnyChart | None = None
+    """A classical chart to keep. The baseline and the budget then count its plotted points."""
     valid: Ends | None = None
     """The sensor's range. A value outside it is bad data."""
     clear_after: int = Field(default=5, ge=1, le=1_000_000)

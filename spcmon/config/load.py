@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from spcmon.config.charts import group_problems
 from spcmon.config.document import Node, read_document
 from spcmon.config.inheritance import Keys, Problem, suggestion
 from spcmon.config.messages import explain
@@ -20,6 +21,7 @@ MAX_ERRORS = 100
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^{}]*))?\}")
 _SECTIONS = frozenset(
     {"sources", "notifications", "dashboard", "defaults", "channels", "lines", "areas", "causes"}
+    | {"groups"}
 )
 
 
@@ -105,6 +107,10 @@ def _plain(node: Node, keys: Keys, problems: list[Problem]) -> Any:
 
 
 def _across_sections(config: Config) -> Iterator[Problem]:
+    for group, setting, problem, remedy in (
+        group_problems(config.settings()) if config.groups else ()
+    ):
+        yield Problem(("groups", group, setting), problem, remedy)
     names = [source.name for source in config.sources]
     for name in sorted({name for name in names if names.count(name) > 1}):
         yield Problem(("sources",), f'several are called "{name}"', "give each its own name")

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from pydantic import ByteSize, Field, PlainValidator, SecretStr, TypeAdapter, ValidationInfo
 
 from spcmon.config import quantities
+from spcmon.config.charts import GroupSection
 from spcmon.config.dashboard import DashboardSettings
 from spcmon.config.health import HealthSettings
 from spcmon.config.inheritance import Inheritance
@@ -69,6 +70,8 @@ class Config(Section):
     """Lines in no area, by name."""
     areas: dict[Text, Area] = Field(default_factory=dict)
     """By name."""
+    groups: dict[Text, GroupSection] = Field(default_factory=dict)
+    """Sensors that are watched together, by name."""
     other_channels: Literal["watch", "ignore"] = "watch"
     """What to do with a channel that no name or wildcard fits."""
     max_channels: int = Field(default=100_000, ge=1, le=10_000_000)
@@ -132,6 +135,7 @@ class Config(Section):
             recorded=recorded,
             sources=tuple(source.name for source in self.sources),
             unrepeating=tuple(source.name for source in self.sources if source.unrepeating),
+            groups={name: group.settings for name, group in self.groups.items()},
         )
 
 

@@ -21,6 +21,8 @@ _TITLES = {
     "Config": "Top level",
     "ChannelSection": "Channel",
     "ProductSection": "Product",
+    "ChartSection": "Chart",
+    "GroupSection": "Group",
     "Reference": "Baseline",
     "Hints": "Reading a file",
 }

@@ -102,6 +102,7 @@ class Channels:
         if reading == tag.facts.reading:
             return
         tag.facts.reading = reading
+        work.readings.append((work.count, tag.name, reading))
         tag.reasons("data").pop("unknown_tag", None)
         for channel in sorted(self._followers[tag.name], key=lambda follower: follower.name):
             self._follow_tags(channel, work, time)
@@ -146,7 +147,7 @@ class Channels:
             baseline = watch.baseline
         self._interrupt(channel, work)
         number = channel.tracks[channel.facts.context or ""]
-        self.tracks.restart(number, replace(watch, baseline=baseline))
+        self.tracks.restart(number, replace(watch, baseline=baseline), channel.settings.chart)
 
     def reload(self, settings: Settings, work: Work) -> None:
         """Takes new settings. A baseline starts again only if what it is made of has changed."""
@@ -212,14 +213,14 @@ class Channels:
         new = channel.settings
         for context, number in channel.tracks.items():
             watch = new.watch_for(context)
-            if (watch.baseline, new.resample) == (old.watch_for(context).baseline, old.resample):
+            if (watch.baseline, new.makeup) == (old.watch_for(context).baseline, old.makeup):
                 # An engineer may have replaced the configured baseline since.
                 in_use = self.tracks[number].watch.baseline
-                self.tracks.retune(number, replace(watch, baseline=in_use))
+                self.tracks.retune(number, replace(watch, baseline=in_use), new.chart)
                 continue
             if number == self.row(channel)["track"]:
                 self._interrupt(channel, work)
-            self.tracks.restart(number, watch)
+            self.tracks.restart(number, watch, new.chart)
 
     def _follow_tags(self, channel: Channel, work: Work, time: int | None) -> None:
         """Holds or watches a channel, on the track of the product that its tags now show."""
@@ -265,7 +266,8 @@ class Channels:
 
     def _track(self, channel: Channel, context: str) -> int:
         if context not in channel.tracks and len(channel.tracks) < self.settings.max_contexts:
-            track = Track(channel.name, context, channel.settings.watch_for(context))
+            settings = channel.settings
+            track = Track(channel.name, context, settings.watch_for(context), settings.chart)
             channel.tracks[context] = self.tracks.open(track)
         return channel.tracks.get(context, -1)
 

@@ -6,16 +6,22 @@ wherever the engine is saved and restored.
 
 import struct
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from spcmon.alarms.annunciator import Annunciator, RefusedError
 from spcmon.alarms.lifecycle import AlarmCommand, Priority
+from spcmon.charts.history import group_key
+from spcmon.charts.settings import TYPES
 from spcmon.engine.admit import ROW
 from spcmon.engine.channels import LARGEST, Channel, Channels
+from spcmon.engine.charting import Charting
+from spcmon.engine.grouping import Grouping
 from spcmon.engine.inputs import (
     Condition,
+    Exclude,
     Input,
     NewModel,
     Rebaseline,
@@ -47,7 +53,7 @@ from spcmon.patterns.settings import Earlier, Given
 from spcmon.patterns.teaching import Example
 from spcmon.records import Batch, Category, Tick
 
-DETECTORS = ("art1", "data", "specification")
+DETECTORS = ("art1", "data", "specification", *TYPES)
 
 
 class Engine:
@@ -60,6 +66,7 @@ class Engine:
         self._channels = Channels(settings, tracks)
         self._silence = Silence(self._channels, subjects)
         self._intake = Intake(self._channels, self._silence)
+        self._charting, self._grouping = Charting(self._channels), Grouping(self._channels)
         self._annunciator = Annunciator()
         self._expecting = False
         self._saved_settings: tuple[Settings, bytes] | None = None
@@ -80,10 +87,10 @@ class Engine:
     @property
     def stages(self) -> tuple[Callable[[Any], Any], ...]:
         """Each takes what the one before returns. An input passes them all before the next."""
-        return self.admit, self.watch, self.name, self.alarm
+        return self.admit, self.chart, self.watch, self.name, self.alarm
 
     def feed(self, item: Input) -> Step:
-        return self.alarm(self.name(self.watch(self.admit(item))))
+        return self.alarm(self.name(self.watch(self.chart(self.admit(item)))))
 
     def admit(self, item: Input) -> Work:
         """Gives samples their rows, checks order and quality, and follows the tags."""
@@ -95,6 +102,12 @@ class Engine:
             self._dispatch(item, work)
         except (RefusedError, InputError) as refusal:
             work.step.refusal = str(refusal)
+        return work
+
+    def chart(self, work: Work) -> Work:
+        """Keeps the groups and the classical charts. A subgroup goes on as one point."""
+        self._grouping.follow(work)
+        self._charting.follow(work)
         return work
 
     def watch(self, work: Work) -> Work:
@@ -115,7 +128,9 @@ class Engine:
         step = work.step
         step.alarms = work.ordered_events()
         step.baselines = [baseline for _, baseline in work.findings.baselines]
-        step.categories = [category for _, category in work.findings.categories]
+        categories = sorted([*work.formed, *work.findings.categories], key=itemgetter(0))
+        step.categories = [category for _, category in categories]
+        step.limits = [limits for _, limits in sorted(work.limits, key=itemgetter(0))]
         for event in step.alarms:
             if event.change != "revised":
                 name = event.alarm.channel
@@ -149,6 +164,8 @@ class Engine:
                 self._obey(item, work)
             case Rebaseline():
                 self._rebaseline(item, work)
+            case Exclude():
+                self._charting.exclude(item, work)
             case Settings():
                 self._reload(item, work)
             case NewModel() | ReviewCategory() | Teach():
@@ -161,7 +178,7 @@ class Engine:
         subjects = (subject.latch.channel for subject in self._silence.subjects.by_name.values())
         if command.channel not in self._channels.by_name and command.channel not in subjects:
             raise RefusedError(f'there is no channel "{command.channel}"')
-        if command.detector not in DETECTORS:
+        if command.detector not in DETECTORS and not command.detector.startswith(group_key("")):
             raise RefusedError(f'there is no detector "{command.detector}"')
         priority = self.priority(command.channel)
         work.step.transitions.append(self._annunciator.obey(command, priority))
@@ -174,6 +191,9 @@ class Engine:
             channel = self._channels.by_name.get(name)
             if channel is None or channel.facts.context not in channel.tracks:
                 raise RefusedError(f'"{name}" is not a channel that is being watched')
+            chart = channel.settings.chart
+            if isinstance(command.baseline, Earlier) and chart and chart.needs_more_than_values:
+                raise RefusedError(f'"{name}" can learn a baseline only from the points to come')
             channels.append(channel)
         for channel in channels:
             self._channels.rebaseline(channel, command.baseline, work)
@@ -216,6 +236,7 @@ class Engine:
             SHARED_HEAD.dump_json(SharedHead(channels.clock, subjects, lamps)),
             self._settings_json,
             self._tracks.recogniser.save_shared(),
+            self._grouping.save(),
         )
         saved = (channels.all[index] for index in indexes)
         return Snapshot(
@@ -238,7 +259,8 @@ class Engine:
             channel.facts.context if row["track"] >= 0 else None,
         )
         tracks = map(self._tracks.recogniser.save_track, numbers)
-        return pack([CHANNEL_HEAD.dump_json(head), row.tobytes(), *tracks])
+        charts = map(self._charting.save, numbers)
+        return pack([CHANNEL_HEAD.dump_json(head), row.tobytes(), *tracks, *charts])
 
     @classmethod
     def restore(cls, snapshot: Snapshot) -> "Engine":
@@ -248,6 +270,7 @@ class Engine:
             engine._restore_shared(snapshot.shared)
             for name, blob in snapshot.channels.items():
                 engine._restore_channel(name, blob)
+            engine._charting.find_tags()
         except InputError:
             raise
         except (ValueError, struct.error) as error:
@@ -255,10 +278,11 @@ class Engine:
         return engine
 
     def _restore_shared(self, blob: bytes) -> None:
-        head_json, settings_json, recogniser = unpack(blob)
+        head_json, settings_json, recogniser, groups = unpack(blob)
         head, settings = SHARED_HEAD.validate_json(head_json), from_json(settings_json)
         assert isinstance(settings, Settings)
         self._assemble(settings, Tracks(None, settings.timezone, recogniser), head.subjects)
+        self._grouping = Grouping(self._channels, groups)
         self._channels.clock = head.clock
         for lamp in head.lamps:
             self._annunciator.keep(lamp)
@@ -268,8 +292,10 @@ class Engine:
         head = CHANNEL_HEAD.validate_json(head_json)
         [saved_row] = np.frombuffer(row_bytes, ROW)
         channel = self._channels.add(name, head.facts, saved_row)
-        for track, saved in zip(head.tracks, tracks, strict=True):
+        count = len(head.tracks)
+        for track, saved, chart in zip(head.tracks, tracks[:count], tracks[count:], strict=True):
             channel.tracks[track.context] = self._tracks.open(track, saved)
+            self._charting.restore(channel.tracks[track.context], chart)
         # Numbers of tracks and sources hold only within one engine.
         row = self._channels.row(channel)
         row["track"] = -1 if head.current is None else channel.tracks[head.current]

@@ -33,6 +33,18 @@ class Rebaseline:
 
 
 @dataclass(frozen=True)
+class Exclude:
+    """Leaves a span of time out of the baseline of a channel's chart, which gives new limits."""
+
+    channel: str
+    start: int
+    end: int
+    who: str
+    time: int
+    why: str = ""
+
+
+@dataclass(frozen=True)
 class Condition:
     """Something outside the samples goes wrong or comes right: a link, a disk, a gap.
 
@@ -78,7 +90,7 @@ class Teach:
     why: str = ""
 
 
-Command: TypeAlias = AlarmCommand | Rebaseline | ReviewCategory | Teach
+Command: TypeAlias = AlarmCommand | Rebaseline | Exclude | ReviewCategory | Teach
 Entry: TypeAlias = Tick | Resume | Condition | Command | Settings | NewModel
 Input: TypeAlias = Batch | Entry
 

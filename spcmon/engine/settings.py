@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from spcmon.alarms.lifecycle import Priority
+from spcmon.charts.settings import Chart, Group
 from spcmon.patterns.settings import Earlier, Given, Span, Watch
 from spcmon.records import NO_TIME, Batch
 
@@ -53,6 +54,22 @@ class ChannelSettings:
     running: str | None = None  # the tag that says whether the line runs
     running_when: tuple[str, ...] = ()  # its readings that mean so; empty: not 0, or a usual word
     settle: float = 0.0  # not watched for this long after a start or a changeover
+    chart: Chart | None = None  # a classical one, kept beside ART1
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        named = self.context, self.running, *(self.chart.tags if self.chart else ())
+        return tuple(filter(None, named))
+
+    @property
+    def condensed(self) -> bool:
+        """Whether ART1's baseline is that of a plotted statistic, and not of the samples."""
+        return self.chart is not None and self.chart.condenses
+
+    @property
+    def makeup(self) -> tuple[object, ...]:
+        """What its points are made of. A baseline does not outlive a change of this."""
+        return self.resample, self.chart and self.chart.makeup
 
     def spec_for(self, context: str) -> Limits:
         return self.products.get(context, Product()).spec or self.spec
@@ -72,6 +89,7 @@ class Settings:
     recorded: bool = False  # a replay: every sample gets a row, whatever its time
     sources: tuple[str, ...] = ()  # by name; one that a reload drops is no longer missed
     unrepeating: tuple[str, ...] = ()  # those that never send a sample twice, such as files
+    groups: Mapping[str, Group] = field(default_factory=dict)  # by name
 
     def of(self, channel: str) -> ChannelSettings:
         """The entry with this very name, else the first wildcard that fits, else the defaults."""
@@ -96,18 +114,20 @@ class Settings:
 
     @cached_property
     def tags(self) -> frozenset[str]:
-        """The context and running tags. They are stored, may be text, and are not charted."""
+        """Of context, running, subgroup and size. They are stored, may be text, and are not charted."""
         entries = (self.defaults, *self.channels.values())
-        return frozenset(tag for entry in entries for tag in (entry.context, entry.running) if tag)
+        return frozenset(tag for entry in entries for tag in entry.tags)
 
     @cached_property
     def named(self) -> list[str]:
         """The channels that are expected by name."""
-        return [
+        listed = [
             name
             for name, entry in self.channels.items()
             if entry.expected and not entry.ignore and not is_wildcard(name)
         ]
+        grouped = (name for group in self.groups.values() for name in group.channels)
+        return list(dict.fromkeys([*listed, *grouped]))
 
     @cached_property
     def _wildcards(self) -> list[tuple[re.Pattern[str], ChannelSettings]]:

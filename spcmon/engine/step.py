@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from spcmon.alarms.lifecycle import Transition
+from spcmon.charts.history import ChartBaseline, Plotted
 from spcmon.engine.inputs import Input
 from spcmon.records import AlarmEvent, Baseline, Batch, Category, Ints
 
@@ -55,5 +56,7 @@ class Step:
     baselines: list[Baseline] = field(default_factory=list)
     categories: list[Category] = field(default_factory=list)
     statuses: list[Status] = field(default_factory=list)
+    plotted: list[Plotted] = field(default_factory=list)  # in order within each chart
+    limits: list[ChartBaseline] = field(default_factory=list)  # and so are these
     rejects: list[Refused] = field(default_factory=list)
     refusal: str | None = None  # why a command changed nothing

@@ -39,11 +39,11 @@ def with_coded_words(batch: Batch, tags: frozenset[str]) -> Floats:
     values = np.array(batch.value, np.float64)
     for at, word in batch.words.items():
         if batch.names[batch.channel[at]] in tags and word.strip():
-            values[at] = _code(word)
+            values[at] = code(word)
     return values
 
 
 @lru_cache(maxsize=4096)
-def _code(word: str) -> float:
+def code(word: str) -> float:
     digest = blake2b(word.encode(errors="replace"), digest_size=6).digest()
     return int.from_bytes(digest) + 0.5

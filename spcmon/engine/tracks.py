@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
+from spcmon.charts.settings import Chart
 from spcmon.patterns.model import Model
 from spcmon.patterns.recogniser import Recogniser
-from spcmon.patterns.settings import Watch
+from spcmon.patterns.settings import Earlier, Given, Watch
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,18 @@ class Track:
     channel: str
     context: str
     watch: Watch
+    chart: Chart | None = None
+
+    @property
+    def for_art1(self) -> Watch:
+        """A baseline that is stated for samples is no baseline for the statistic of a subgroup.
+
+        ART1 then learns its own from the first points.
+        """
+        stated = isinstance(self.watch.baseline, Given | Earlier)
+        if stated and self.chart and self.chart.condenses:
+            return replace(self.watch, baseline=None)
+        return self.watch
 
 
 class Tracks:
@@ -22,35 +35,38 @@ class Tracks:
         self._timezone = timezone
         self.recogniser = Recogniser(model, ZoneInfo(timezone), saved)
         self._tracks: dict[int, Track] = {}
-        self._restarts: list[int] = []
+        self.restarts: list[int] = []
         self._outdated = False
+
+    def __len__(self) -> int:
+        return len(self._tracks)
 
     def __getitem__(self, number: int) -> Track:
         return self._tracks[number]
 
     def open(self, track: Track, saved: bytes | None = None) -> int:
-        number = self.recogniser.open(track.channel, track.context, track.watch, saved)
+        number = self.recogniser.open(track.channel, track.context, track.for_art1, saved)
         self._tracks[number] = track
         return number
 
-    def restart(self, number: int, watch: Watch) -> None:
+    def restart(self, number: int, watch: Watch, chart: Chart | None) -> None:
         """Starts the track's next baseline."""
-        self._tracks[number] = replace(self._tracks[number], watch=watch)
-        self._restarts.append(number)
+        self._tracks[number] = replace(self._tracks[number], watch=watch, chart=chart)
+        self.restarts.append(number)
 
-    def retune(self, number: int, watch: Watch) -> None:
+    def retune(self, number: int, watch: Watch, chart: Chart | None) -> None:
         """Changes settings that leave the baseline as it is."""
         self._outdated |= watch != self._tracks[number].watch
-        self._tracks[number] = replace(self._tracks[number], watch=watch)
+        self._tracks[number] = replace(self._tracks[number], watch=watch, chart=chart)
 
     def move_to(self, timezone: str) -> None:
         self._outdated |= timezone != self._timezone
         self._timezone = timezone
 
     def catch_up(self) -> None:
-        for number in self._restarts:
-            self.recogniser.restart(number, self._tracks[number].watch)
-        self._restarts.clear()
+        for number in self.restarts:
+            self.recogniser.restart(number, self._tracks[number].for_art1)
+        self.restarts.clear()
         if self._outdated:
             old, self._outdated = self.recogniser, False
             self.recogniser = Recogniser(None, ZoneInfo(self._timezone), old.save_shared())

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from spcmon.charts.history import ChartBaseline
 from spcmon.engine.step import Step
 from spcmon.patterns.recogniser import Findings, Looks, Points
-from spcmon.records import AlarmEvent
+from spcmon.records import AlarmEvent, Category
 
 
 class Work:
@@ -13,6 +14,9 @@ class Work:
         self.buffer = _room_for(room)
         self.count = 0  # of points in the buffer
         self.events: list[tuple[int, AlarmEvent]] = []  # each with the count of points before it
+        self.readings: list[tuple[int, str, str | None]] = []  # and so are a tag's changes,
+        self.limits: list[tuple[int, ChartBaseline]] = []  # a chart's new limits,
+        self.formed: list[tuple[int, Category]] = []  # and a group's categories
         self.looks: Looks | None = None
         self.findings = Findings()
 

@@ -59,7 +59,7 @@ def draw_charts(outcome: Outcome, progress: Callable[[float], None]) -> list[Cha
         entry = outcome.settings.of(chart.channel)
         chart.figure = control_chart(
             Series.join(chart.parts),
-            outcome.baselines.get(chart.channel, ()),
+            () if entry.condensed else outcome.baselines.get(chart.channel, ()),
             outcome.weightiest(chart.alarms, MOST_EPISODES),
             zone=(outcome.run.zone or UTC) if outcome.is_on_a_time_axis else None,
             unit=entry.watch.unit,

@@ -14,6 +14,7 @@ from spcmon.engine.settings import Settings
 from spcmon.patterns.causes import CAUSES
 from spcmon.patterns.model import Entry, Model
 from spcmon.records import Alarm, Baseline
+from spcmon.report.classical import Gallery
 from spcmon.report.results import Tally, alarm_table
 from spcmon.tables.run import Run
 
@@ -94,6 +95,7 @@ class Tables:
 @dataclass(repr=False, kw_only=True)
 class Outcome(Tables):
     run: Run  # closed once `spcmon.replay` returns, but its description stays
+    gallery: Gallery  # the classical charts
 
     @cached_property
     def process_alarms(self) -> list[Alarm]:

@@ -4,11 +4,13 @@ import hashlib
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
+from datetime import UTC
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
+from spcmon.charts import wording
 from spcmon.engine.explain import duration
 from spcmon.figures import pattern_title, shape_figure
 from spcmon.records import Alarm
@@ -37,6 +39,8 @@ def render(
     charted = list(dict.fromkeys(chart.channel for chart in charts))
     formed = sorted(outcome.formed, key=lambda category: -category.count)[:MOST_CATEGORIES]
     figures = [chart.figure for chart in charts] + [shape_figure(c.shape) for c in formed]
+    axis_zone = (outcome.run.zone or UTC) if outcome.is_on_a_time_axis else None
+    classical = outcome.gallery.sections(outcome.run.zone, axis_zone, figures)
     filters: dict[str, Callable[..., object]] = {
         "counted": summary.counted,
         "titled": pattern_title,
@@ -65,6 +69,8 @@ def render(
         charts=charts,
         most_listed=MOST_LISTED,
         formed=formed,
+        classical=classical,
+        chart_wording=wording,
         watched=int(table.not_watched.isna().sum()),
         quality=_records(table.loc[trouble.sort_values(ascending=False, kind="stable").index]),
         command=shlex.join(command),

@@ -18,6 +18,7 @@ from spcmon.errors import InputError
 from spcmon.patterns.model import Model
 from spcmon.patterns.settings import Watch
 from spcmon.records import Alarm, Baseline
+from spcmon.report.classical import Gallery
 from spcmon.report.outcome import Outcome
 from spcmon.report.results import Tally
 from spcmon.runtime.graph import Graph
@@ -131,17 +132,20 @@ def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share
     graph = Graph(Engine(settings, plan.model))
     tally, baselines = Tally(run.names), dict[str, list[Baseline]]()
     alarms: dict[tuple[str, str, int], Alarm] = {}
-    done = 0
+    gallery, done = Gallery(settings, run.names), 0
     for batch in one_ahead(run.batches()):
         step = graph.feed(settings.tags_first(batch))
         tally.add(step.samples)
+        gallery.add(step)
         alarms.update((event.alarm.key, event.alarm) for event in step.alarms)
         for baseline in step.baselines:
             baselines.setdefault(baseline.channel, []).append(baseline)
         done += len(batch)
         progress(done / run.size)
     episodes, model = list(alarms.values()), graph.engine.model
-    return Outcome(run.zone, settings, tally, episodes, baselines, plan.causes, model, run=run)
+    return Outcome(
+        run.zone, settings, tally, episodes, baselines, plan.causes, model, run=run, gallery=gallery
+    )
 
 
 def watch_each(

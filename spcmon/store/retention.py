@@ -56,5 +56,6 @@ def _expired_records(cutoff: int) -> list[sa.Delete]:
         schema.audit.delete().where(
             audit.stored < cutoff, audit.who == "", ~episode(schema.alarms, schema.audit)
         ),
+        schema.plotted.delete().where(schema.plotted.c.stored < cutoff),
         schema.inbox.delete().where(schema.inbox.c.done < cutoff),
     ]

@@ -73,6 +73,13 @@ baselines = _table(
     time=Int, points=Int, centre=Double, sigma=Double, arl0=Double, frozen=Boolean, problem=Text,
     caution=Text, revision=Int,
 )  # fmt: skip
+plotted = _table(
+    "plotted", "id", id=Serial, chart=Text, first_time=Int, last_time=Int, stored=Int,
+    data=LargeBinary,
+)  # fmt: skip
+chart_baselines = _table(
+    "chart_baselines", "channel context version", channel=Text, context=Text, version=Int, body=Text
+)
 approvals = _table(
     "approvals", "channel context version", channel=Text, context=Text, version=Int, who=Text,
     revision=Int,
@@ -121,6 +128,8 @@ Index("alarm_events_by_key", *alarm_events.c[ALARM_KEY])
 Index("audit_by_key", *audit.c[ALARM_KEY])
 Index("audit_by_trigger", audit.c.trigger, audit.c.id)
 Index("chunks_by_time", *chunks.c["channel", "last_time", "first_time", "segment"])
+Index("plotted_by_time", *plotted.c["chart", "last_time"])
+Index("plotted_by_age", plotted.c.stored)
 Index("inputs_by_kind", inputs.c.kind, inputs.c.position)
 Index("statuses_by_revision", statuses.c.revision)
 Index("baselines_by_revision", baselines.c.revision)

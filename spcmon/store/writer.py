@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from spcmon.engine.inputs import Input, Rebaseline, ReviewCategory, Teach, to_json
+from spcmon.engine.inputs import Exclude, Input, Rebaseline, ReviewCategory, Teach, to_json
 from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
 from spcmon.errors import InputError
 from spcmon.records import Batch, Category, Ints, Tick
-from spcmon.store import schema
+from spcmon.store import charts, schema
 from spcmon.store.database import Database
 from spcmon.store.entries import Approve, Audit, Channel, Reject, SourceHealth, Vitals
 from spcmon.store.journal import read_names, write_block
@@ -61,12 +61,15 @@ class Writer:
             self._put(schema.inputs, position=self.position, kind=kind, stored=now, body=body)
             self.position += 1
         changed = step.alarms or step.transitions or step.statuses or step.baselines
+        changed = changed or step.limits
         if changed or not isinstance(step.input, Batch | Tick):
             self._revision = self._commits + 1
         for status in step.statuses:
             self._put(schema.statuses, **asdict(status), revision=self._revision)
         for baseline in step.baselines:
             self._put(schema.baselines, **vars(baseline), revision=self._revision)
+        for table, row in charts.rows_of(step, now):
+            self._put(table, **row)
         self.categories(step.categories)
         self._record_alarms(step, settings, now)
         self._record_transitions(step, now)
@@ -241,6 +244,8 @@ def _audit_lines(command: Input) -> list[Audit]:
     match command:
         case Rebaseline(channels, who, time, why):
             return [Audit(time, who, "rebaseline", why, channel) for channel in channels]
+        case Exclude(channel, who=who, time=time, why=why):
+            return [Audit(time, who, "exclude", why, channel)]
         case Teach(name, channel, who=who, time=time, why=why):
             return [Audit(time, who, "teach", why, channel, after=name)]
         case ReviewCategory(review, who, time, why):

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from spcmon.charts.settings import OF_COUNTS, Subgrouping
 from spcmon.errors import InputError
-from spcmon.study import single
+from spcmon.study import joint, single
 from spcmon.study.columns import read_columns
 from spcmon.study.request import GROUP_TYPES, Request
 from spcmon.study.result import Study
@@ -37,8 +37,6 @@ def make_study(
     request = Request(**{f.name: stated.pop(f.name) for f in fields(Request) if f.name in stated})
     hints = _hints(stated)
     if request.type in GROUP_TYPES:
-        from spcmon.study import joint  # slow to import
-
         return joint.study_of(
             request, read_columns(source, request.values, None, None, hints, progress)
         )

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from spcmon.charts.multivariate import MOST_SENSORS, Space, limit_plots
+from spcmon.charts.multivariate import Space, limit_plots
+from spcmon.charts.settings import MOST_SENSORS
 from spcmon.charts.standard import UnchartableError
 from spcmon.errors import InputError
 from spcmon.study.columns import Columns

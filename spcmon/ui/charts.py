@@ -64,7 +64,7 @@ def chart(
     spec = channel.settings.spec_for(channel.status.context)
     figure = control_chart(
         series,
-        instead or view.reader.baselines(channel.name),
+        instead or ([] if channel.settings.condensed else view.reader.baselines(channel.name)),
         [view.floor.named(stored.alarm) for stored in alarms],
         zone=view.clock.zone,
         unit=channel.settings.watch.unit,

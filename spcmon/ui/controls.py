@@ -24,6 +24,7 @@ _TRIGGER_TITLES = {
     "return_to_service": "Returned to service",
     "record": "Cause recorded",
     "rebaseline": "New baseline",
+    "exclude": "Points left out of the limits",
     "approve": "Baseline approved",
     "name": "Category named",
     "harmless": "Category marked harmless",

@@ -107,6 +107,13 @@ def _rebaseline(view: View) -> w.Node:
     return _form(view, "Re-baseline", {"channel": channel.name}, *parts, then=live)
 
 
+def _exclude(view: View) -> w.Node:
+    channel = channel_named(view.site, view.text("name"))
+    about = "The baseline's points in this span stay out of the next version of the chart's limits."
+    parts = w.muted(about), _span_fields(view), _reason()
+    return _form(view, "Leave out", {"channel": channel.name}, *parts)
+
+
 def _teach(view: View) -> w.Node:
     channel = channel_named(view.site, view.text("name"))
     about = 'Every channel will know the pattern by this name. "normal" raises no alarm.'
@@ -172,6 +179,7 @@ _DIALOGS: dict[str, tuple[str, Callable[[View], w.Node]]] = {
     "shelve": ("Shelve this alarm", _shelve),
     "remove_from_service": ("Take this alarm out of service", _remove_from_service),
     "rebaseline": ("Re-baseline from a span", _rebaseline),
+    "exclude": ("Leave a span out of the limits", _exclude),
     "teach": ("Teach this span as a pattern", _teach),
     "harmless": ("Mark this category harmless", _harmless),
     "merge": ("Merge this category", _merge),

@@ -38,6 +38,7 @@ ACTIONS = {
     "remove_from_service": Action("engineer", alarms.remove_from_service),
     "return_to_service": Action("engineer", alarms.return_to_service),
     "rebaseline": Action("engineer", baselines.rebaseline),
+    "exclude": Action("engineer", baselines.exclude),
     "approve": Action("engineer", baselines.approve),
     "name": Action("engineer", categories.name),
     "harmless": Action("engineer", categories.harmless),

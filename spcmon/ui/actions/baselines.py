@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spcmon.engine.inputs import Rebaseline
+from spcmon.engine.inputs import Exclude, Rebaseline
 from spcmon.patterns.settings import Earlier
 from spcmon.store.entries import Approve
 from spcmon.ui.actions.plan import (
@@ -26,6 +26,13 @@ def rebaseline(site: Site, who: str, channel: str, start: str, end: str, reason:
     why = f"{reason} (from {start} to {end})"
     done = f"The baseline is now these {len(samples):,} points."
     return Plan([Rebaseline((channel,), who, now(), why, earlier)], done)
+
+
+def exclude(site: Site, who: str, channel: str, start: str, end: str, reason: Reason) -> Plan:
+    span = site.clock.span(start, end)
+    if span is None:
+        raise RefusalError("the span needs a start and a later end")
+    return Plan([Exclude(channel, *span, who, now(), reason)], "The limits are worked out anew.")
 
 
 def approve(site: Site, who: str, channel: str, version: int) -> Plan:

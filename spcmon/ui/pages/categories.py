@@ -69,7 +69,7 @@ def draw_one(view: View) -> Page:
             w.card(
                 "Latest alarms", alarm_table(view, alarms, "It has named none yet."), id="latest"
             ),
-            w.card("Template", about, template),
+            w.card("Template", about, template) if any(category.template) else None,
         ],
     )
 

@@ -5,7 +5,7 @@ from dash import html
 from spcmon.figures.wording import reading
 from spcmon.patterns.settings import Given
 from spcmon.store.entries import Channel
-from spcmon.ui import charts
+from spcmon.ui import charts, classical
 from spcmon.ui import widgets as w
 from spcmon.ui.actions.alarms import moved_level
 from spcmon.ui.clock import now
@@ -29,7 +29,7 @@ def draw(view: View) -> Page:
         condition.label,
         [
             _heading(view, condition),
-            _chart(view, channel),
+            *_charts(view, channel),
             w.columns(
                 _baseline(view, channel),
                 w.card("Latest alarms", listed, history if alarms else None, id="latest"),
@@ -60,7 +60,7 @@ def _heading(view: View, condition: Condition) -> w.Node:
     return w.heading(title, " · ".join(filter(None, about)), *controls)
 
 
-def _chart(view: View, channel: Channel) -> w.Node:
+def _charts(view: View, channel: Channel) -> list[w.Node]:
     window, length = view.choice("window", charts.WINDOWS, charts.usual_window(view, channel))
     paused = view.clock.span(view.text("from"), view.text("to"))
     if paused:
@@ -95,9 +95,11 @@ def _chart(view: View, channel: Channel) -> w.Node:
         hint += " There are no samples in this span."
     uses = [
         dialog_button(view, "Re-baseline from this span", "rebaseline", **pinned(*span)),
-        dialog_button(view, "Teach this span", "teach", **pinned(*span)),
+        dialog_button(view, "Teach this span", "teach", **pinned(*span))
+        if not channel.settings.condensed
+        else None,
     ]
-    return w.stack(
+    samples = w.stack(
         w.row(
             w.tabs(windows, None if paused else window), w.row(*steps), look="spread", id="times"
         ),
@@ -105,6 +107,7 @@ def _chart(view: View, channel: Channel) -> w.Node:
         w.row(w.muted(hint), w.row(*uses), look="spread", id="uses"),
         look="card",
     )
+    return [samples, *classical.cards(view, channel, span)]
 
 
 def _baseline(view: View, channel: Channel) -> w.Node:

@@ -1,0 +1,94 @@
+"""What the dashboard and the report say about a stretch of a running chart."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spcmon.charts import rules, wording
+from spcmon.charts.chance import instability
+from spcmon.charts.history import ChartBaseline
+from spcmon.charts.settings import Chart, Exclusion
+from spcmon.charts.subgroups import Records
+from spcmon.records import Floats
+
+if TYPE_CHECKING:
+    from spcmon.charts.capability import Capability
+
+
+def panels_of(chart: Chart | None, points: Records) -> dict[str, Records]:
+    """Each panel's plots by its title. No chart stands for a group's."""
+    titles = wording.statistics(chart) if chart else ["T²", "Q"]
+    if chart is None and not np.isfinite(points["plots"]["ucl"][:, 1]).any():
+        titles.pop()
+    return {title: points["plots"][:, panel] for panel, title in enumerate(titles)}
+
+
+def capability_of(
+    chart: Chart, points: Records, values: Floats, lsl: float | None, usl: float | None
+) -> "Capability | None":
+    """That of the values behind some PLOTTED points, where it can be told."""
+    points = points[np.isfinite(points["sigma"])]
+    if chart.counts or (lsl, usl) == (None, None) or len(points) < 2 or len(values) < 2:
+        return None
+    # A point's spread over its centre line is its own sigma over the baseline's.
+    spread, within = points["plots"][:, len(chart.panels) - 1], points["sigma"]
+    if chart.panels[-1] in ("mr", "r", "s"):
+        within = within * spread["value"] / spread["centre"]
+    within = within[np.isfinite(within)]
+    if not within.any() or np.ptp(values) == 0:
+        return None
+    from spcmon.charts.capability import capability  # slow to import
+
+    unstable = instability(chart, list(panels_of(chart, points).values()))
+    return capability(values, float(within.mean()), lsl, usl, unstable=unstable)
+
+
+def rule_rows(chart: Chart, points: Records) -> list[list[str]]:
+    """A table of the rules with the points that break each, and its header."""
+    signals = np.bitwise_or.reduce(points["plots"]["signals"], axis=1)
+    return [["Rule", "Definition", "Effect", "Points"]] + [
+        [
+            *(rule, chart.definition(rule), "alarms" if rule in chart.alarm_on else "marks"),
+            f"{np.count_nonzero(signals & rules.mask_of((rule,))):,}",
+        ]
+        for rule in chart.rules_of()
+    ]
+
+
+def version_rows(
+    baselines: Sequence[ChartBaseline], moment: Callable[[int], str]
+) -> list[list[str]]:
+    """A table of the versions of the limits, the latest first, with its header."""
+
+    def left_out(exclusion: Exclusion) -> str:
+        ends = dict.fromkeys((exclusion.first, exclusion.last))
+        span = " to ".join(moment(end) if exclusion.by_time else f"row {end}" for end in ends)
+        return f"without {span}: {exclusion.reason}" + f" ({exclusion.who})" * bool(exclusion.who)
+
+    rows = [["Version", "In force from", "Made of", "Centre", "Sigma", "Remarks"]]
+    for each in reversed(baselines):
+        made_of = f"{each.points:,} points" if each.points else ""
+        if each.first_time is not None and each.last_time is not None:
+            made_of += f", {moment(each.first_time)} to {moment(each.last_time)}"
+        numbers: tuple[Any, ...] = (each.centre, each.sigma)
+        remarks = [each.problem and f"no limits: {each.problem}", each.method, each.caution]
+        rows.append(
+            [
+                f"{each.context} {each.version}".strip(),
+                f"row {each.row:,}" if each.time is None else moment(each.time),
+                made_of,
+                *(wording.number(n, each.sigma) if each.sigma else "" for n in numbers),
+                "; ".join(filter(None, [*remarks, *map(left_out, each.excluded)])),
+            ]
+        )
+    return rows
+
+
+def left_out(baselines: Sequence[ChartBaseline], points: Records) -> Any:
+    """Flags the points that the latest limits of any product leave out."""
+    flags = np.zeros(len(points), np.bool_)
+    for baseline in {each.context: each for each in baselines}.values():
+        for exclusion in baseline.excluded:
+            flags |= exclusion.covers(points)
+    return flags

@@ -1,0 +1,128 @@
+"""One track's chart: the subgroups of its baseline, and each version of the limits they give."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spcmon.charts.chance import instability
+from spcmon.charts.history import ChartBaseline
+from spcmon.charts.panels import panels, plot
+from spcmon.charts.settings import Chart, Exclusion
+from spcmon.charts.standard import FORMULAS, Standard, UnchartableError, estimate, given
+from spcmon.charts.subgroups import POINT, SUBGROUP, Records, gather_run
+from spcmon.engine.tracks import Track
+from spcmon.patterns.settings import Earlier, Given, Span
+from spcmon.records import NO_TIME, Alarm, Flags
+
+USUAL_SUBGROUPS, USUAL_VALUES = 25, 100  # in a baseline whose length is not stated
+MOST_HELD = 1_000_000
+
+
+@dataclass
+class Notes:
+    """What is saved of a book beside its arrays."""
+
+    chart: Chart
+    version: int = 0
+    wanted: int = 0  # subgroups; 0 once there are limits
+    span: Span | None = None
+    exclusions: tuple[Exclusion, ...] = ()  # an engineer's, beside those of the config
+    alarm: Alarm | None = None
+
+
+@dataclass(frozen=True)
+class Fit:
+    baseline: ChartBaseline
+    panels: Records  # the two rows to go on with
+    plots: list[Records]  # of the baseline's own subgroups
+
+
+class Book:
+    def __init__(self, track: Track, notes: Notes, held: bytes = b"") -> None:
+        self.channel, self.context, self.notes = track.channel, track.context, notes
+        self._held = bytearray(held)
+
+    @property
+    def held(self) -> Records:
+        return np.frombuffer(bytes(self._held), SUBGROUP)
+
+    def begin(self, track: Track, row: int, time: int) -> Fit | None:
+        """Starts the next baseline, which gives limits at once if it needs no points."""
+        notes, source = self.notes, track.watch.baseline
+        notes.wanted = source if isinstance(source, int) else self._usual
+        notes.span, notes.exclusions = source if isinstance(source, Span) else None, ()
+        self._held.clear()
+        if isinstance(source, Earlier):
+            earlier = gather_run(notes.chart, np.array(source.values, np.float64))
+            earlier["first_row"] = earlier["row"] = -1
+            self._held += earlier[(earlier["kind"] == POINT) & earlier["closed"]].tobytes()
+        if not isinstance(source, Given | Earlier):
+            return None
+        return replace(self.fit(row, time, source if isinstance(source, Given) else None), plots=[])
+
+    def take(self, subgroups: Records) -> tuple[int, bool]:
+        """Holds those that the baseline wants. Returns how many it is past, and if it is full."""
+        notes, room = self.notes, MOST_HELD - len(self._held) // SUBGROUP.itemsize
+        if notes.span is None:
+            room += notes.wanted - MOST_HELD
+            self._held += subgroups[:room].tobytes()
+            return min(room, len(subgroups)), len(subgroups) >= room
+        later = np.flatnonzero(subgroups["time"] > notes.span.end)
+        within = subgroups[: later[0]] if len(later) else subgroups
+        self._held += within[within["time"] >= notes.span.start][:room].tobytes()
+        return len(within), bool(len(later))
+
+    def fit(self, row: int, time: int, stated: Given | None = None) -> Fit:
+        """The next version. Where it gives no limits, the book goes on collecting."""
+        notes, chart, held = self.notes, self.notes.chart, self.held.copy()
+        held["track"], kept = 0, self.kept()
+        notes.version += 1
+        times = [when(held["time"][end]) for end in (0, -1)] if len(held) else [None, None]
+        baseline = ChartBaseline(
+            *(self.channel, self.context, notes.version, row, when(time), int(kept.sum())),
+            *times,  # type: ignore[arg-type]
+            excluded=tuple(e for e in self._exclusions if e.covers(held).any()),
+        )
+        notes.span = None
+        try:
+            standard = self._standard(held, kept, stated)
+        except UnchartableError as error:
+            # Rare defects only need more samples; equal readings would spoil the next try.
+            if not chart.counts or len(held) >= MOST_HELD // 2:
+                self._held.clear()
+            notes.wanted = max(2 * len(self.held), self._usual)
+            return Fit(replace(baseline, problem=str(error)), panels(chart, None), [])
+        notes.wanted, table = 0, panels(chart, standard)[None]
+        plots = [plot(table, panel, held) for panel in range(2)]
+        unstable = instability(chart, [each[kept] for each in plots[: len(chart.panels)]])
+        baseline = replace(
+            baseline,
+            centre=standard.centre,
+            sigma=standard.sigma,
+            method=f"{standard.estimator}: {FORMULAS[standard.estimator]}",
+            caution=unstable and f"it is not stable: {unstable}",
+        )
+        return Fit(baseline, table[0], plots)
+
+    def kept(self, *more: Exclusion) -> Flags:
+        held = self.held
+        kept = np.ones(len(held), np.bool_)
+        for exclusion in (*self._exclusions, *more):
+            kept &= ~exclusion.covers(held)
+        return kept
+
+    def _standard(self, held: Records, kept: Flags, stated: Given | None) -> Standard:
+        chart = self.notes.chart
+        return given(chart, stated.centre, stated.sigma) if stated else estimate(chart, held, kept)
+
+    @property
+    def _exclusions(self) -> tuple[Exclusion, ...]:
+        return (*self.notes.chart.exclusions, *self.notes.exclusions)
+
+    @property
+    def _usual(self) -> int:
+        return USUAL_SUBGROUPS if self.notes.chart.condenses else USUAL_VALUES
+
+
+def when(time: int) -> int | None:
+    return None if time == NO_TIME else int(time)

@@ -1,0 +1,256 @@
+"""Keeps the classical chart of each track that has one, and hands ART1 its plotted statistic."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from spcmon.alarms.annunciator import RefusedError
+from spcmon.charts import rules, stream
+from spcmon.charts.constants import RANGES
+from spcmon.charts.history import Plotted, plotted
+from spcmon.charts.panels import PANEL, panels, plot, tune
+from spcmon.charts.settings import RULES, Exclusion
+from spcmon.charts.standard import UnchartableError, estimate
+from spcmon.charts.subgroups import BREAK, GATHERER, POINT, Records, Samples, gather, gatherer
+from spcmon.engine import tags
+from spcmon.engine.channels import Channels
+from spcmon.engine.chart_alarms import chart_alarm
+from spcmon.engine.chart_book import Book, Fit, Notes, when
+from spcmon.engine.inputs import Exclude
+from spcmon.engine.settings import Settings
+from spcmon.engine.snapshot import pack, unpack
+from spcmon.engine.work import Work
+from spcmon.records import NO_TIME, AlarmEvent, Flags, Ints
+
+_NOTES = TypeAdapter(Notes)
+
+
+class Charting:
+    def __init__(self, channels: Channels) -> None:
+        self._channels, self._tracks = channels, channels.tracks
+        self._books: dict[int, Book] = {}  # all of these are by track
+        self._names: dict[int, str] = {}
+        self._gatherers = np.zeros(0, GATHERER)
+        self._panels = np.zeros((0, 2), PANEL)
+        self._followers = np.zeros(0, stream.FOLLOWER)
+        self._collecting = np.zeros(0, np.bool_)
+        self._known = 0  # tracks
+        self._slots: dict[str, int] = {}  # by tag, its row of the readings
+        self._readings = np.full((1, 2), np.nan)  # each as a size, and as an id
+        self.find_tags()
+
+    def find_tags(self) -> None:
+        """Takes up the tags that the settings name, with the readings that they have now."""
+        settings, known = self._channels.settings, self._channels.by_name
+        charts = [entry.chart for entry in (settings.defaults, *settings.channels.values())]
+        for name in (name for chart in charts if chart for name in chart.tags):
+            self._slots.setdefault(name, len(self._slots) + 1)
+        texts = [known[name].facts.reading if name in known else None for name in self._slots]
+        self._readings = np.array([_as_numbers(text) for text in (None, *texts)])
+
+    def follow(self, work: Work) -> None:
+        """Plots an input's points, and then takes in what it changed about the tracks."""
+        reloaded = isinstance(work.step.input, Settings)
+        if reloaded:
+            self.find_tags()
+        for track in range(self._known, len(self._tracks)):
+            self._begin(track, work)
+        self._known = len(self._tracks)
+        if (self._books and work.count) or (self._slots and work.readings):
+            self._plot(work)
+        for track in self._by_name(self._tracks.restarts):
+            self._begin(track, work)
+        for track in self._by_name(self._books) if reloaded else ():
+            self._retune(track, work)
+
+    def exclude(self, command: Exclude, work: Work) -> None:
+        channel = self._channels.by_name.get(command.channel)
+        track = channel.tracks.get(channel.facts.context or "", -1) if channel else -1
+        book = self._books.get(track)
+        if book is None or book.notes.wanted:
+            raise RefusedError(f'"{command.channel}" has no chart with limits yet')
+        if not command.why.strip():
+            raise RefusedError("give a reason for leaving points out")
+        exclusion = Exclusion(command.start, command.end, command.why, True, command.who)
+        kept = book.kept(exclusion)
+        if kept.sum() == book.kept().sum():
+            raise RefusedError("none of the points that the limits rest on lies in that span")
+        try:
+            estimate(book.notes.chart, book.held, kept)
+        except UnchartableError as error:
+            raise RefusedError(f"the rest would be no baseline: {error}") from None
+        book.notes.exclusions += (exclusion,)
+        self._use(track, book.fit(*self._now(track)), work)
+
+    def save(self, track: int) -> bytes:
+        if track not in self._books:
+            return b""
+        book, follower = self._books[track], self._followers[track : track + 1].copy()
+        follower["size_tag"] = follower["id_tag"] = 0  # these hold only within one engine
+        arrays = book.held, self._gatherers[track], self._panels[track], follower
+        return pack([_NOTES.dump_json(book.notes), *(array.tobytes() for array in arrays)])
+
+    def restore(self, track: int, saved: bytes) -> None:
+        self._known = track + 1
+        if saved:
+            notes, held, *rows = unpack(saved)
+            self._open(track, Book(self._tracks[track], _NOTES.validate_json(notes), held))
+            tables = self._gatherers, self._panels, self._followers
+            for table, row in zip(tables, rows, strict=True):
+                table[track : track + 1] = np.frombuffer(row, table.dtype)
+            self._configure(track)
+
+    def _by_name(self, tracks: Any) -> list[int]:
+        return sorted(tracks, key=lambda t: (self._tracks[t].channel, self._tracks[t].context))
+
+    def _open(self, track: int, book: Book) -> None:
+        if track >= len(self._gatherers):
+            self._gatherers, self._panels, self._followers, self._collecting = (
+                np.concatenate([table, np.zeros((track + 16, *table.shape[1:]), table.dtype)])
+                for table in (self._gatherers, self._panels, self._followers, self._collecting)
+            )
+        self._books[track], self._names[track] = book, book.channel
+
+    def _begin(self, number: int, work: Work) -> None:
+        track, old = self._tracks[number], self._books.pop(number, None)
+        if old:
+            for table in (self._gatherers, self._followers, self._collecting):
+                table[number] = 0
+        if track.chart is None:
+            return
+        book = Book(track, Notes(track.chart, old.notes.version if old else 0))
+        self._open(number, book)
+        self._gatherers[number] = gatherer(track.chart)
+        self._panels[number] = panels(track.chart, None)
+        # A track that has only just been opened may have had samples since, in this same batch.
+        fit = book.begin(track, *((0, NO_TIME) if number >= self._known else self._now(number)))
+        self._configure(number)
+        if fit:
+            self._use(number, fit, work, -1)
+
+    def _retune(self, track: int, work: Work) -> None:
+        book, chart = self._books[track], self._tracks[track].chart
+        assert chart is not None  # taking a chart away restarts its track
+        old, book.notes.chart = book.notes.chart, chart
+        self._configure(track)
+        same = (old.sigma_from, old.exclusions) == (chart.sigma_from, chart.exclusions)
+        if not (same or book.notes.wanted) and len(book.held):
+            self._use(track, book.fit(*self._now(track)), work)
+
+    def _configure(self, track: int) -> None:
+        book, follower = self._books[track], self._followers[track]
+        chart = book.notes.chart
+        tune(self._panels[track], chart)
+        follower["statistic"] = stream.statistic_for_art1(chart)
+        follower["alarms"] = rules.mask_of(chart.alarm_on)
+        follower["lengths"] = [chart.length(rule) for rule in RULES]
+        follower["clear_after"] = self._channels.settings.of(book.channel).clear_after
+        follower["size_tag"] = self._slots[chart.size] if isinstance(chart.size, str) else 0
+        follower["id_tag"] = self._slots.get((chart.subgroup and chart.subgroup.by) or "", 0)
+        self._collecting[track] = book.notes.wanted > 0
+
+    def _now(self, track: int) -> tuple[int, int]:
+        row = self._channels.row(self._channels.by_name[self._names[track]])
+        return int(row["rows"]), int(row["time"])
+
+    def _use(self, track: int, fit: Fit, work: Work, position: int | None = None) -> None:
+        book = self._books[track]
+        self._panels[track], self._collecting[track] = fit.panels, book.notes.wanted > 0
+        self._channels.row(self._channels.by_name[book.channel])["changed"] = True
+        work.limits.append((work.count if position is None else position, fit.baseline))
+
+    def _plot(self, work: Work) -> None:
+        points = work.points
+        sizes, ids = np.empty((2, work.count))
+        samples = Samples(points.track, points.row, points.time, points.value, sizes, ids)
+        if self._slots:
+            self._read_tags(work, samples)
+        subgroups = gather(self._gatherers, samples)
+        stream.hand_over(self._followers, subgroups, RANGES, samples)
+        if not len(subgroups):
+            return
+        early, fits = self._collect(subgroups)
+        drawn = plotted(subgroups)
+        if early.any():
+            self._draw(subgroups, drawn, early)
+        for track, position, fit in fits:
+            self._use(track, fit, work, position)
+        self._draw(subgroups, drawn, ~early if early.any() else slice(None))
+        self._alarm(subgroups, drawn, work)
+        shown = subgroups["kind"] == POINT
+        shown_points = drawn if shown.all() else drawn[shown]
+        work.step.plotted.append(Plotted(self._names, subgroups["track"][shown], shown_points))
+        for track, _, fit in fits:
+            if fit.plots:
+                held = self._books[track].held
+                again = plotted(held, fit.plots, fit.panels["sigma"][0])
+                work.step.plotted.append(Plotted(self._names, held["track"] * 0 + track, again))
+
+    def _read_tags(self, work: Work, samples: Samples) -> None:
+        news = [reading for reading in work.readings if reading[1] in self._slots]
+        stream.read_tags(
+            *(self._followers, self._readings),
+            np.array([position for position, _, _ in news], np.int64),
+            np.array([self._slots[name] for _, name, _ in news], np.int64),
+            np.array([_as_numbers(text) for _, _, text in news]).reshape(-1, 2),
+            samples,
+        )
+
+    def _collect(self, subgroups: Records) -> tuple[Flags, list[tuple[int, int, Fit]]]:
+        """Flags the subgroups that come before their limits do, and works those limits out."""
+        early = self._collecting[subgroups["track"]] & (subgroups["kind"] == POINT)
+        fits: list[tuple[int, int, Fit]] = []
+        for track, at in _by_track(subgroups["track"], np.flatnonzero(early)):
+            book = self._books[track]
+            while len(at) and book.notes.wanted:
+                spanned = book.notes.span is not None
+                past, full = book.take(subgroups[at])
+                if full:
+                    last = subgroups[at[past - (not spanned)]]
+                    fits.append((track, last["position"], book.fit(int(last["row"]), last["time"])))
+                at = at[past:]
+            early[at] = False
+        return early, fits
+
+    def _draw(self, subgroups: Records, drawn: Records, which: Flags | slice) -> None:
+        chosen = subgroups[which]
+        drawn["sigma"][which] = self._panels["sigma"][chosen["track"], 0]
+        for panel in range(2):
+            drawn["plots"][which, panel] = plot(self._panels, panel, chosen)
+
+    def _alarm(self, subgroups: Records, drawn: Records, work: Work) -> None:
+        both = drawn["plots"]["signals"]
+        changes = np.empty(len(subgroups), stream.CHANGE)
+        signals = (both[:, 0] | both[:, 1]).astype(np.int64)
+        for change in changes[: stream.find_episodes(self._followers, subgroups, signals, changes)]:
+            subgroup, plots = subgroups[change["at"]], drawn["plots"][change["at"]]
+            book = self._books[subgroup["track"]]
+            notes, settings = book.notes, self._channels.settings
+            if notes.alarm is None:
+                notes.alarm = chart_alarm(
+                    book.channel, notes.chart, settings, subgroup, plots, change
+                )
+                event = AlarmEvent("raised", notes.alarm)
+            else:
+                row = max(int(subgroup["row"]) - int(subgroup["kind"] != BREAK), notes.alarm.row)
+                ended = replace(notes.alarm, end_row=row, end_time=when(subgroup["time"]))
+                event, notes.alarm = AlarmEvent("cleared", ended), None
+            work.events.append((int(subgroup["position"]), event))
+
+
+def _by_track(tracks: Any, at: Ints) -> list[tuple[int, Ints]]:
+    if not len(at):
+        return []
+    at = at[np.argsort(tracks[at], kind="stable")]
+    keys, starts = np.unique(tracks[at], return_index=True)
+    return list(zip(keys.tolist(), np.split(at, starts[1:]), strict=True))
+
+
+def _as_numbers(reading: str | None) -> tuple[float, float]:
+    """A tag's reading as a size, and as an id."""
+    try:
+        return (float(reading or "nan"),) * 2
+    except ValueError:
+        return np.nan, tags.code(reading or "")

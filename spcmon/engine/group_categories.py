@@ -1,0 +1,100 @@
+"""A group's faults among the site's categories, where they are named and kept like any other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spcmon.charts import faults
+from spcmon.patterns.catalogue import Catalogue, record
+from spcmon.patterns.model import Entry, Template, new_id
+from spcmon.records import Category, Ints
+
+MOST_FORMED = 64  # unnamed categories of one group
+_NEVER = (1.0, 1.0, 1.0, 1.0)  # the vigilances are for a single channel's fields
+
+
+@dataclass(frozen=True)
+class GroupCategories:
+    site: Catalogue
+    group: str
+    sensors: tuple[str, ...]
+
+    def place(
+        self, window: Ints, channel: str, row: int, time: int | None, shape: tuple[float, ...]
+    ) -> tuple[Entry, float, list[Category]]:
+        """The category that takes an episode, formed if need be, its match, and what changed."""
+        entries = [entry for entry in self.site.entries.values() if entry.group == self.group]
+        found = self.recognise(window)
+        changes: dict[str, Entry | None] = {}
+        if found is None:
+            spare = [entry.id for entry in entries if self.site.is_spare(entry)]
+            changes = dict.fromkeys(spare[: max(len(spare) + 1 - MOST_FORMED, 0)])
+            category = new_id(self.group, row, time, window.tobytes())
+            while category in self.site.entries:
+                category = new_id(category)
+            templates, match = (self.template(window, window),), 1.0
+            entry = Entry(
+                id=category,
+                origin="formed",
+                group=self.group,
+                first_time=time,
+                shape=shape,
+                templates=templates,
+            )
+        else:
+            entry, slot, match = found
+            if entry.origin == "formed" and not (entry.frozen or self.site.head(entry).frozen):
+                low, high = self._ends(entry.templates[slot])
+                grown = self.template(np.minimum(low, window), np.maximum(high, window))
+                templates = (*entry.templates[:slot], grown, *entry.templates[slot + 1 :])
+                entry = entry.model_copy(update={"templates": templates})
+        dropped = [c for c in self.site.change(changes | {entry.id: entry}) if c.dropped]
+        self.site.tally(entry.id, channel, 1)
+        return self.site.entries[entry.id], match, [*dropped, record(self.site.entries[entry.id])]
+
+    def recognise(self, window: Ints, vigilant: bool = True) -> tuple[Entry, int, float] | None:
+        """Named categories go first, so that a formed one cannot hide them."""
+        entries = [entry for entry in self.site.entries.values() if entry.group == self.group]
+        entries.sort(key=lambda entry: entry.id)
+        for named in (True, False):
+            homes = [
+                (entry, slot)
+                for entry in entries
+                for slot, template in enumerate(entry.templates)
+                if bool(self.site.head(entry).name) == named and self._fits(template)
+            ]
+            ends = np.array([self._ends(entry.templates[slot]) for entry, slot in homes], np.int64)
+            ends = ends.reshape(len(homes), 2, *window.shape)
+            taught = [entry.origin == "taught" for entry, _ in homes]
+            winner, match = faults.recognise(window, ends[:, 0], ends[:, 1], taught, vigilant)
+            if winner >= 0:
+                return *homes[winner], match
+        return None
+
+    def teach(self, name: str, windows: Ints) -> Entry:
+        """Adds the box that one labelled stretch spans to the category of that name."""
+        box = self.template(windows.min(axis=0), windows.max(axis=0))
+        category = new_id(self.group, name)
+        entry = self.site.entries.get(category) or Entry(
+            id=category, name=name, origin="taught", group=self.group, templates=(box,)
+        )
+        templates = entry.templates if box in entry.templates else (*entry.templates, box)
+        entry = entry.model_copy(update={"templates": templates, "count": len(templates)})
+        self.site.put(entry)
+        return entry
+
+    def template(self, low: Ints, high: Ints) -> Template:
+        spans = zip(low.ravel().tolist(), high.ravel().tolist(), strict=True)
+        return Template(box=dict(zip(self._features, spans, strict=True)), vigilance=_NEVER)
+
+    @property
+    def _features(self) -> list[str]:
+        return [f"{sensor}:{feature}" for sensor in self.sensors for feature in faults.FEATURES]
+
+    def _fits(self, template: Template) -> bool:
+        """What was learned of other sensors says nothing about these."""
+        return template.box.keys() == set(self._features)
+
+    def _ends(self, template: Template) -> Ints:
+        spans = np.array([template.box[feature] for feature in self._features], np.int64)
+        return spans.T.reshape(2, len(self.sensors), -1)

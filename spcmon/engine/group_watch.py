@@ -1,0 +1,219 @@
+"""One group of sensors while one product is being made: its T² and Q, and its alarm."""
+
+import io
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from spcmon.charts import faults, rounds
+from spcmon.charts.history import ChartBaseline, Plotted, group_key, plotted
+from spcmon.charts.multivariate import Space, held_out_limits, limit_plots
+from spcmon.charts.settings import Group
+from spcmon.charts.standard import UnchartableError
+from spcmon.engine import explain
+from spcmon.engine.channels import Channels
+from spcmon.engine.chart_book import when
+from spcmon.engine.group_categories import GroupCategories
+from spcmon.engine.snapshot import pack, unpack
+from spcmon.engine.work import Work
+from spcmon.patterns.model import EVERYWHERE, NEW
+from spcmon.records import Alarm, AlarmEvent, Floats, Ints
+
+QUIET = 16  # rounds within the limits that end an episode
+LEAST_AGE = 8  # rounds, without which an episode is too brief to have a category
+_SPACE = ("mean", "scale", "variances", "axes")
+
+
+@dataclass
+class Notes:
+    name: str
+    context: str
+    group: Group
+    version: int = 0
+    first_time: int | None = None  # of the baseline
+    components: int = 0  # 0 until there are limits
+    limits: tuple[float, float | None] = (0.0, None)  # of T², and of Q if there is a residual
+    alarm: Alarm | None = None  # None too in an episode that proved harmless
+    quiet: int = 0  # rounds that it still takes to end the episode
+    age: int = 0  # rounds since its start
+    category: str | None = None
+
+
+@dataclass(frozen=True)
+class _Rounds:
+    position: Ints  # among the input's points
+    time: Ints
+    rows: Ints  # rounds by sensors, as are the values
+    values: Floats
+
+
+_NOTES = TypeAdapter(Notes)
+
+
+class GroupWatch:
+    def __init__(self, notes: Notes, channels: Channels) -> None:
+        self.notes, self._channels = notes, channels
+        self._sensors = rounds.sensors(len(notes.group.channels))
+        # The baseline's rounds until it is full, and from then on the latest ones.
+        self._held = np.empty((0, len(notes.group.channels)))
+        self._space: Space | None = None
+
+    def take(self, at: Ints, columns: Ints, work: Work) -> None:
+        """Points of its sensors with no break among them."""
+        points = work.points
+        times = points.time[at]
+        ends, rows, values = rounds.line_up(
+            self._sensors, columns, points.row[at], times, points.value[at]
+        )
+        found = _Rounds(at[ends], times[ends], rows, values)
+        while len(found.time) and self._space is None:
+            found = self._collect(found, work)
+        if len(found.time) and self._space is not None:
+            self._judge(self._space, found, work)
+
+    def interrupt(self, position: int, time: int | None, work: Work) -> None:
+        """No round, window or episode spans a break."""
+        self._end(position, self._sensors["row"], time, work)
+        self._sensors["unused"] = 0
+        if self._space is not None:
+            self._held = self._held[:0]
+
+    def rename(self, position: int, time: int | None, work: Work, rows: Any = None) -> None:
+        """Brings a standing alarm into line with what is now known of its category."""
+        notes, site = self.notes, self._channels.tracks.recogniser.site
+        if notes.alarm is None or notes.category is None:
+            return
+        entry = site.entries.get(notes.category)
+        head = entry and site.head(entry)
+        named = replace(notes.alarm, pattern=(head and head.name) or NEW, category=head and head.id)
+        if named != notes.alarm:
+            notes.alarm = named
+            work.events.append((position, AlarmEvent("revised", named)))
+        if head and {EVERYWHERE, *notes.group.channels}.intersection(head.harmless_on):
+            self._clear(position, self._sensors["row"] if rows is None else rows, time, work)
+
+    def save(self) -> bytes:
+        arrays, file = [self._sensors, self._held], io.BytesIO()
+        for array in arrays + [getattr(self._space, part) for part in _SPACE if self._space]:
+            np.save(file, array, allow_pickle=False)
+        return pack([_NOTES.dump_json(self.notes), file.getvalue()])
+
+    @classmethod
+    def restore(cls, saved: bytes, channels: Channels) -> "GroupWatch":
+        notes, arrays = unpack(saved)
+        watch, file = cls(_NOTES.validate_json(notes), channels), io.BytesIO(arrays)
+        watch._sensors, watch._held = np.load(file), np.load(file)
+        if components := watch.notes.components:
+            mean, scale, variances, axes = (np.load(file) for _ in _SPACE)
+            points = watch.notes.group.baseline
+            watch._space = Space(points, mean, scale, variances, axes, components)
+        return watch
+
+    def _collect(self, found: _Rounds, work: Work) -> _Rounds:
+        """Adds to the baseline, and returns the rounds that come after it."""
+        notes, group = self.notes, self.notes.group
+        if not len(self._held):
+            notes.first_time = when(found.time[0])
+        taken = min(group.baseline - len(self._held), len(found.time))
+        self._held = np.concatenate([self._held, found.values[:taken]])
+        if len(self._held) == group.baseline:
+            notes.version += 1
+            row, time = int(found.rows[taken - 1, 0]), when(found.time[taken - 1])
+            key = group_key(notes.name), notes.context, notes.version
+            baseline = ChartBaseline(*key, row, time, group.baseline, notes.first_time, time)
+            try:
+                baseline = replace(baseline, method=self._fit())
+            except UnchartableError as error:
+                baseline = replace(baseline, problem=f"up to row {row}, {error}")
+            work.limits.append((int(found.position[taken - 1]), baseline))
+            self._held = self._held[:0]
+        return _Rounds(*(column[taken:] for column in vars(found).values()))
+
+    def _fit(self) -> str:
+        notes, group = self.notes, self.notes.group
+        space = self._space = Space.of(self._held, group.channels, group.components)
+        t2, q = held_out_limits(self._held, space, 1 / (group.budget * (1 + space.has_residual)))
+        notes.components, notes.limits = space.components, (t2, q if space.has_residual else None)
+        return f"{space.components} principal components of {len(group.channels)} sensors"
+
+    def _judge(self, space: Space, found: _Rounds, work: Work) -> None:
+        notes = self.notes
+        shares = space.t2_shares(found.values), space.q_shares(found.values)
+        plots = [
+            limit_plots(part.sum(axis=1), np.array(limit or np.nan))
+            for part, limit in zip(shares, notes.limits, strict=True)
+        ]
+        rows = found.rows[:, 0]
+        points = plotted({"first_row": rows, "row": rows, "time": found.time}, plots)
+        names = {0: group_key(notes.name)}
+        work.step.plotted.append(Plotted(names, np.zeros(len(points), np.int8), points))
+        recent = np.concatenate([self._held, found.values])
+        before, self._held = len(self._held), recent[-faults.WINDOW - QUIET :].copy()
+        beyond = (plots[0]["signals"] | plots[1]["signals"]).astype(np.bool_)
+        marked, at = np.flatnonzero(beyond), 0
+        while at < len(beyond):
+            if not notes.quiet:
+                if not len(later := marked[np.searchsorted(marked, at) :]):
+                    return
+                at = int(later[0])
+                self._raise(found, at, [part[at] for part in shares], work)
+            notes.age += 1
+            notes.quiet = QUIET if beyond[at] else notes.quiet - 1
+            lasted = notes.age - (QUIET - notes.quiet)
+            ripe = lasted >= faults.WINDOW or (lasted >= LEAST_AGE and not notes.quiet)
+            if ripe and notes.category is None:
+                end = before + at + 1 - (notes.age - lasted)
+                self._name(space, recent[end - min(lasted, faults.WINDOW) : end], found, at, work)
+            if not notes.quiet:
+                self._end(int(found.position[at]), found.rows[at] - 1, when(found.time[at]), work)
+            at += 1
+
+    def _raise(self, found: _Rounds, at: int, shares: list[Floats], work: Work) -> None:
+        notes, sensors = self.notes, self.notes.group.channels
+        ratios = [
+            part.sum() / (limit or np.inf) for part, limit in zip(shares, notes.limits, strict=True)
+        ]
+        worse = int(ratios[1] > ratios[0])
+        total = float(shares[worse].sum())
+        # Q spreads one sensor's fault over its neighbours, so the blame goes by who is surprising.
+        assert self._space is not None
+        surprises = np.abs(self._space.surprises(found.values[at : at + 1])[0])
+        leader = int(np.argmax(surprises if worse else shares[0]))
+        most = np.argsort(-shares[worse], kind="stable")[:3]
+        row, time = int(found.rows[at, leader]), when(found.time[at])
+        words = (
+            f"the sensors of {notes.name} {('left their usual range together', 'no longer agree')[worse]} "
+            f"since {explain.moment(row, time, self._channels.settings.timezone)}: "
+            f"{('T²', 'Q')[worse]} is {total:.4g} against a limit of {notes.limits[worse]:.4g}, from "
+            + ", ".join(f"{sensors[s]} ({shares[worse][s] / total:.0%})" for s in most)
+        )
+        notes.alarm = Alarm(
+            sensors[leader], group_key(notes.name), row, time, row, time, NEW, words
+        )
+        work.events.append((int(found.position[at]), AlarmEvent("raised", notes.alarm)))
+
+    def _name(self, space: Space, window: Floats, found: _Rounds, at: int, work: Work) -> None:
+        notes, sensors, alarm = self.notes, self.notes.group.channels, self.notes.alarm
+        assert alarm is not None
+        leader, position = sensors.index(alarm.channel), int(found.position[at])
+        shape = tuple(space.scores(window)[:, leader].round(2).tolist())
+        known = GroupCategories(self._channels.tracks.recogniser.site, notes.name, sensors)
+        [steps] = faults.describe(space, window, len(window))
+        entry, match, changed = known.place(steps, alarm.channel, alarm.row, alarm.time, shape)
+        work.formed += [(position, category) for category in changed]
+        notes.category = entry.id
+        notes.alarm = replace(alarm, match=match, judged_row=int(found.rows[at, leader]))
+        self.rename(position, when(found.time[at]), work, found.rows[at])
+
+    def _end(self, position: int, rows: Any, time: int | None, work: Work) -> None:
+        self._clear(position, rows, time, work)
+        self.notes.quiet, self.notes.age, self.notes.category = 0, 0, None
+
+    def _clear(self, position: int, rows: Any, time: int | None, work: Work) -> None:
+        if alarm := self.notes.alarm:
+            row = max(int(rows[self.notes.group.channels.index(alarm.channel)]), alarm.row)
+            ended = replace(alarm, end_row=row, end_time=time or alarm.time)
+            work.events.append((position, AlarmEvent("cleared", ended)))
+            self.notes.alarm = None

@@ -1,0 +1,98 @@
+"""Hands the points of grouped sensors to their group's watch, in the order in which they came."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spcmon.engine.channels import Channels
+from spcmon.engine.chart_book import when
+from spcmon.engine.group_watch import GroupWatch, Notes
+from spcmon.engine.inputs import NewModel, ReviewCategory
+from spcmon.engine.settings import Settings
+from spcmon.engine.snapshot import pack, unpack
+from spcmon.engine.work import Work
+from spcmon.records import Ints
+
+_MEMBER = np.dtype([("group", "<i8"), ("watch", "<i8"), ("column", "<i8")])
+
+
+class Grouping:
+    def __init__(self, channels: Channels, saved: bytes = b"") -> None:
+        self._channels = channels
+        restored = (GroupWatch.restore(part, channels) for part in (unpack(saved) if saved else ()))
+        self._watches = {(watch.notes.name, watch.notes.context): watch for watch in restored}
+        self._forget_members()
+
+    def follow(self, work: Work) -> None:
+        """Judges an input's points, and then takes in what it changed."""
+        if not (self._channels.settings.groups or self._watches):
+            return
+        item, clock = work.step.input, when(self._channels.clock)
+        if isinstance(item, Settings):
+            self._reload(item, work)
+        self._find_members()
+        if work.count:
+            self._hand_out(work)
+        restarted = {int(self._members["watch"][t]) for t in self._channels.tracks.restarts}
+        for key in sorted(self._keys[number] for number in restarted - {-1}):
+            self._restart(key, work)
+        if isinstance(item, NewModel | ReviewCategory):
+            for key in sorted(self._watches):
+                self._watches[key].rename(work.count, clock, work)
+
+    def save(self) -> bytes:
+        return pack(self._watches[key].save() for key in sorted(self._watches))
+
+    def _forget_members(self) -> None:
+        self._members = np.zeros(0, _MEMBER)  # by track
+        self._keys: list[tuple[str, str]] = []
+
+    def _reload(self, settings: Settings, work: Work) -> None:
+        for key in sorted(self._watches):
+            if settings.groups.get(key[0]) != self._watches[key].notes.group:
+                self._restart(key, work)
+        self._forget_members()
+
+    def _restart(self, key: tuple[str, str], work: Work) -> None:
+        old = self._watches.pop(key)
+        old.interrupt(work.count, when(self._channels.clock), work)
+        if group := self._channels.settings.groups.get(key[0]):
+            notes = replace(Notes(*key, group), version=old.notes.version)
+            self._watches[key] = GroupWatch(notes, self._channels)
+
+    def _find_members(self) -> None:
+        tracks, groups = self._channels.tracks, self._channels.settings.groups
+        if len(self._members) == len(tracks):
+            return
+        homes = {
+            sensor: (number, name, column)
+            for number, (name, group) in enumerate(groups.items())
+            for column, sensor in enumerate(group.channels)
+        }
+        added = []
+        for track in map(tracks.__getitem__, range(len(self._members), len(tracks))):
+            if track.channel not in homes:
+                added.append((-1, -1, -1))
+                continue
+            number, name, column = homes[track.channel]
+            key = name, track.context
+            if key not in self._watches:
+                self._watches[key] = GroupWatch(Notes(*key, groups[name]), self._channels)
+            if key not in self._keys:
+                self._keys.append(key)
+            added.append((number, self._keys.index(key), column))
+        self._members = np.concatenate([self._members, np.array(added, _MEMBER)])
+
+    def _hand_out(self, work: Work) -> None:
+        points = work.points
+        groups = self._members["group"][points.track]
+        at: Ints = np.flatnonzero(groups >= 0)
+        at = at[np.argsort(groups[at], kind="stable")]
+        members, breaks = self._members[points.track[at]], np.isnan(points.value[at])
+        cuts = (np.diff(members["watch"]) != 0) | breaks[1:] | breaks[:-1]
+        for part in np.split(np.arange(len(at)), np.flatnonzero(cuts) + 1) if len(at) else ():
+            watch = self._watches[self._keys[members["watch"][part[0]]]]
+            if breaks[part[0]]:
+                watch.interrupt(int(at[part[0]]), when(points.time[at[part[0]]]), work)
+            else:
+                watch.take(at[part], members["column"][part], work)

@@ -1,0 +1,157 @@
+"""The classical charts and the groups of a replay, gathered in bounded memory as it goes."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spcmon.charts import review
+from spcmon.charts.history import ChartBaseline, group_key, latest
+from spcmon.engine.settings import Settings
+from spcmon.engine.step import Status, Step
+from spcmon.figures import Figure
+from spcmon.figures.classical import classical_chart, histogram
+from spcmon.report.results import moments
+
+if TYPE_CHECKING:
+    from spcmon.charts.capability import Capability
+
+MOST_CHARTS = 30
+MOST_POINTS = 30_000  # of one chart
+MOST_VALUES = 200_000  # of one channel
+MOST_VERSIONS = MOST_PRODUCTS = 12
+_VALUE = np.dtype([("row", "<i8"), ("value", "<f8")])
+
+
+@dataclass
+class _Tail:
+    """The last so many records."""
+
+    most: int
+    parts: list[Any] = field(default_factory=list)
+
+    def add(self, part: Any) -> None:
+        self.parts.append(part)
+        if sum(map(len, self.parts)) > 2 * self.most or len(self.parts) > 100:
+            self.parts = [np.concatenate(self.parts)[-self.most :].copy()]
+
+
+@dataclass(frozen=True)
+class Section:
+    """One chart as the report shows it. Figures are places in the report's list of them."""
+
+    title: str
+    about: str
+    figure: int
+    versions: list[list[str]]
+    rules: list[list[str]]
+    capabilities: list[tuple[str, "Capability", int]]  # with the product and the histogram
+
+
+class Gallery:
+    def __init__(self, settings: Settings, names: tuple[str, ...]) -> None:
+        self._settings = settings
+        entries = ((name, settings.of(name)) for name in names if name not in settings.tags)
+        charted = [name for name, entry in entries if entry.chart and not entry.ignore]
+        keys = [*map(group_key, settings.groups), *charted]
+        self.omitted = max(len(keys) - MOST_CHARTS, 0)
+        self._points = {key: _Tail(MOST_POINTS) for key in keys[:MOST_CHARTS]}
+        self._values = {name: _Tail(MOST_VALUES) for name in charted if name in self._points}
+        self._statuses = defaultdict[str, list[Status]](list)
+        self.limits = defaultdict[str, list[ChartBaseline]](list)
+
+    def add(self, step: Step) -> None:
+        if not self._points:
+            return
+        for key, points in (each for plotted in step.plotted for each in plotted.by_chart()):
+            if key in self._points:
+                self._points[key].add(points[-MOST_POINTS:].copy())
+        for limits in step.limits:
+            self.limits[limits.channel].append(limits)
+        for status in step.statuses:
+            if status.channel in self._values:
+                self._statuses[status.channel].append(status)
+        samples = step.samples
+        for name, tail in self._values.items():
+            entry = self._settings.of(name)
+            if name in samples.names and (
+                entry.products or any(s is not None for s in vars(entry.spec).values())
+            ):
+                own = np.flatnonzero((samples.channel == samples.names.index(name)) & samples.good)
+                values = np.empty(len(own), _VALUE)
+                values["row"], values["value"] = step.rows[own], samples.value[own]
+                tail.add(values)
+
+    def points(self, key: str) -> Any:
+        """The PLOTTED records of a channel, or of `group:NAME`."""
+        return latest(self._points[key].parts)[-MOST_POINTS:]
+
+    def sections(
+        self, zone: tzinfo | None, axis_zone: tzinfo | None, figures: list[Figure]
+    ) -> list[Section]:
+        """Adds their figures to the list. Without an `axis_zone` those go by rows."""
+
+        def moment(time: int) -> str:
+            return moments([time], zone)[0].strftime("%Y-%m-%d %H:%M:%S")
+
+        sections = []
+        for key in self._points:
+            chart = self._settings.of(key).chart if key in self._values else None
+            points, limits = self.points(key), self.limits[key]
+            starts = [(b.time if axis_zone else b.row, b) for b in limits[-MOST_VERSIONS:]]
+            drawn = classical_chart(
+                points["time" if axis_zone else "row"],
+                review.panels_of(chart, points),
+                zone=axis_zone,
+                x_title="Row",
+                excluded=review.left_out(limits, points),
+                changes=[(at, f"Limits {b.context} {b.version}") for at, b in starts if at],
+                buckets=400,
+            )
+            figures.append(drawn)
+            figure, studies = len(figures) - 1, []
+            for product, study in self._capabilities(key, points):
+                studies.append((product, study, len(figures)))
+                figures.append(histogram(study, self._settings.of(key).watch.unit))
+            about = f"{'the last ' * (len(points) == MOST_POINTS)}{len(points):,} points"
+            sections.append(
+                Section(
+                    f"{chart.title} of {key}"
+                    if chart
+                    else f"T² and Q of {key.replace(':', ' ', 1)}",
+                    about + ", too few to fill a baseline" * (not limits),
+                    figure,
+                    review.version_rows(limits[-MOST_VERSIONS:], moment),
+                    review.rule_rows(chart, points) if chart else [],
+                    studies,
+                )
+            )
+        return sections
+
+    def _capabilities(self, name: str, points: Any) -> list[tuple[str, "Capability"]]:
+        """One for each product, from the values that came while it was being watched."""
+        entry, statuses = self._settings.of(name), self._statuses[name]
+        if name not in self._values or not (
+            self._values[name].parts and len(points) and entry.chart
+        ):
+            return []
+        values = np.concatenate(self._values[name].parts)[-MOST_VALUES:]
+        values = values[
+            (values["row"] >= points["first_row"][0]) & (values["row"] <= points["row"][-1])
+        ]
+        starts, studies = [status.row for status in statuses], []
+        products = dict.fromkeys(status.context for status in statuses if status.mode == "watched")
+        for product in list(products)[:MOST_PRODUCTS]:
+            made = np.array(
+                [s.context == product and s.mode in ("watched", "bad") for s in statuses]
+            )
+            own, seen = (
+                each[made[np.searchsorted(starts, each["row"], "right") - 1]]
+                for each in (points, values)
+            )
+            spec = entry.spec_for(product)
+            if study := review.capability_of(entry.chart, own, seen["value"], spec.low, spec.high):
+                studies.append((product, study))
+        return studies

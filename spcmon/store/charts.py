@@ -1,0 +1,54 @@
+"""The points of the classical charts and the versions of their limits, in and out of the store."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from spcmon.charts.history import PLOTTED, ChartBaseline, latest
+from spcmon.engine.step import Step
+from spcmon.store import schema
+from spcmon.store.database import Database
+
+MOST_POINTS = 20_000  # read at once
+_PART = 2000  # points in a row of the table
+_BASELINE = TypeAdapter(ChartBaseline)
+
+
+def rows_of(step: Step, now: int) -> Iterator[tuple[sa.Table, dict[str, Any]]]:
+    for plotted in step.plotted:
+        for chart, points in plotted.by_chart():
+            for start in range(0, len(points), _PART):
+                part = points[start : start + _PART]
+                times = part["time"].tolist()
+                row = {"chart": chart, "first_time": min(times), "last_time": max(times)}
+                yield schema.plotted, row | {"stored": now, "data": part.tobytes()}
+    for baseline in step.limits:
+        key = {name: getattr(baseline, name) for name in schema.key_of(schema.chart_baselines)}
+        yield schema.chart_baselines, key | {"body": _BASELINE.dump_json(baseline).decode()}
+
+
+def read_points(database: Database, chart: str, start: int, end: int) -> Any:
+    """The PLOTTED records of a span of time, or its last MOST_POINTS."""
+    columns, parts, count = schema.plotted.c, [], 0
+    query = sa.select(columns.id, columns.data).filter_by(chart=chart)
+    query = query.where(columns.last_time >= start, columns.first_time <= end)
+    with database.reading() as connection:
+        found = connection.execute(query.order_by(columns.last_time.desc()).limit(MOST_POINTS))
+        for serial, data in found:
+            parts.append((serial, data))
+            if (count := count + len(data) // PLOTTED.itemsize) >= MOST_POINTS + _PART:
+                break
+        found.close()
+    points = latest([np.frombuffer(b"".join(data for _, data in sorted(parts)), PLOTTED)])
+    return points[(points["time"] >= start) & (points["time"] <= end)][-MOST_POINTS:]
+
+
+def read_baselines(database: Database, chart: str) -> list[ChartBaseline]:
+    """Every version, in the order in which they came into force."""
+    query = sa.select(schema.chart_baselines.c.body).filter_by(channel=chart)
+    with database.reading() as connection:
+        found = map(_BASELINE.validate_json, connection.scalars(query).all())
+    return sorted(found, key=lambda baseline: (baseline.row, baseline.version))
