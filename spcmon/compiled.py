@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ALWAYS = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 @cache
@@ -30,16 +33,37 @@ def _compile(function: Function, **options: object) -> Function:
     usual = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent)
     try:
-        return cast(Function, numba.njit(function, cache=True, error_model="numpy", **options))
+        return cast(Function, numba.njit(function, **_ALWAYS, **options))
     finally:
         numba.config.CACHE_DIR = usual
 
 
 def kernel(function: Function) -> Function:
     """Compiles a function. Division by zero follows numpy, and other threads run meanwhile."""
-    return _compile(function, nogil=True, no_cfunc_wrapper=True)
+    return _compile(function, nogil=True, _nrt=True)
+
+
+def loop(function: Function) -> Function:
+    """Compiles a loop over points, which makes no arrays itself and so need count no references."""
+    return _compile(function, nogil=True, _nrt=False)
 
 
 def inline(function: Function) -> Function:
-    """Compiles a step of a hot loop, to be merged into the kernels that call it."""
-    return _compile(function, forceinline=True, no_cfunc_wrapper=True)
+    """Compiles a step of such a loop, to be merged into the kernels that call it."""
+    return _compile(function, forceinline=True, _nrt=False)
+
+
+def _prefetch(_typing: Any, record: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        byte, whole = ir.IntType(8).as_pointer(), ir.IntType(32)
+        address = builder.gep(builder.bitcast(arguments[0], byte), [arguments[1]])
+        kind = ir.FunctionType(ir.VoidType(), [byte, whole, whole, whole])
+        fetch = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        builder.call(fetch, [address, whole(1), whole(3), whole(1)])  # to write, keep, as data
+        return context.get_dummy_value()
+
+    return numba.types.void(record, offset), generate
+
+
+# Asks the processor for the memory at a byte offset in a record. Only kernels can call it.
+prefetch = numba.extending.intrinsic(_prefetch)

@@ -6,10 +6,20 @@ import numpy as np
 
 from spcmon.compiled import inline, kernel
 from spcmon.patterns import budget, gauge, noise, statistics
-from spcmon.patterns.tracks import GIVEN, GROWING, MAX_ORDER, RECENT, SPAN, Pool, Recent, Track
+from spcmon.patterns.tracks import (
+    FEWEST,
+    FULL,
+    GIVEN,
+    GROWING,
+    MAX_ORDER,
+    RECENT,
+    SPAN,
+    Pool,
+    Recent,
+    Track,
+)
 from spcmon.records import NO_TIME, Floats
 
-FEWEST, FULL = 25, 500  # points in a growing baseline
 GROWTH = 1.67  # from each version of it to the next
 FEWEST_IN_SPAN = 10  # a span with fewer points gives way to a growing baseline
 DRIFTING = 3.5  # the t statistic of a slope
@@ -67,7 +77,7 @@ def collect(track: Track, pool: Pool, value: float, time: int) -> bool:
     return True
 
 
-@kernel
+@inline
 def _make_room(track: Track, pool: Pool) -> bool:
     """Moves a track's full stretch of the pool to a larger one, if the pool has it to give."""
     start, room = pool.used[0], min(max(2 * track.pool_room, FULL), track.wanted)
@@ -145,7 +155,7 @@ def _accept_given(track: Track) -> None:
     """Watches by the centre and sigma that the track was given, as white normal noise."""
     track.hold, track.run_scale, track.readings = 1, GIVEN_RUN_SCALE, GIVEN_READINGS
     track.noise = track.sigma
-    noise.assume_normal(track, np.inf)
+    noise.assume_normal(track, track.readings)
     budget.set_cut(track)
 
 
@@ -170,6 +180,7 @@ def fit(track: Track, index: int, pool: Pool, recent: Recent, position: int, rep
             track.pooled = track.fitted
             return False
         track.interval = _interval(pool.wait[stretch]) or track.interval
+        track.fitted = track.pooled
         centred = _learn(track, values)
         if not track.watched:
             for lag in range(1, MAX_ORDER + 1):
@@ -177,7 +188,7 @@ def fit(track: Track, index: int, pool: Pool, recent: Recent, position: int, rep
                 recent.value[(track.count - lag) % RECENT, index] = track.centre + past
             statistics.forget(track)
     if track.sigma:
-        track.watched, track.fitted = True, track.pooled
+        track.watched = True
         track.collecting = track.origin in (GROWING, GIVEN) and track.pooled < track.wanted
     track.version += 1
     report.version, report.centre, report.sigma = track.version, track.centre, track.sigma

@@ -2,12 +2,13 @@
 
 A baseline's centre, spread and filter are estimates, and sensors wander. An error that is small
 beside one point adds up over a long window, so each statistic is made to ignore that much.
-The constants are calibrated by simulation, and tests/patterns/test_budget.py holds them to it.
+The constants are calibrated on simulated noise and on public plant data; tests/benchmarks/recognition.py
+measures the result.
 """
 
 import numpy as np
 
-from spcmon.compiled import kernel
+from spcmon.compiled import inline, kernel
 from spcmon.patterns import statistics
 from spcmon.patterns.noise import moments
 from spcmon.patterns.statistics import (
@@ -15,7 +16,9 @@ from spcmon.patterns.statistics import (
     ALTERNATING,
     COST,
     DISTANCE,
+    GAIN,
     HANDICAP,
+    MEMORY,
     PLAIN,
     RUN,
     SQUARE,
@@ -24,7 +27,7 @@ from spcmon.patterns.statistics import (
     TONE_SCALE,
     TONES,
 )
-from spcmon.patterns.tracks import Track
+from spcmon.patterns.tracks import FULL, GROWING, Track
 from spcmon.records import Floats
 
 WITHOUT_TIMES = 10_000.0  # the budget in points, where it is a time and there are no times
@@ -56,7 +59,7 @@ def _wander(scores: Floats) -> float:
     return float(np.sqrt(variance))
 
 
-@kernel
+@inline
 def _persistence(track: Track) -> float:
     """Readings that say as much about the mean as one independent reading would."""
     rest = 1.0
@@ -65,50 +68,72 @@ def _persistence(track: Track) -> float:
     return float(max((track.noise / track.sigma / max(rest, 1e-6)) ** 2, 1.0))
 
 
+@inline
+def _allowances(track: Track, doubt: float, horizon: float) -> tuple[float, float]:
+    """The offset, and the factor on the spread, that an in-control process may well show."""
+    persistence, fitted = _persistence(track), np.sqrt(track.order)
+    slow = min(np.log(persistence) / 2.2, 2.0)
+
+    # The baseline is an estimate, and so is each term of its filter.
+    offset = doubt * (0.8 + 0.9 * slow + 0.4 * fitted + 0.5 * horizon)
+    wider = 1 + doubt * (0.45 + 0.3 * slow + 0.2 * fitted)
+    # Wander that shows in the baseline reaches further in a longer run. A little may be chance.
+    offset += track.wander * (0.6 + 10 * min(track.wander, 0.2) + 2 * horizon)
+    # No real sensor keeps its level and spread exactly for as long as a large budget lasts.
+    offset += horizon * (0.15 / persistence**0.3 + 0.04 * slow**2)
+    wider += horizon * (0.05 + 0.02 * slow**2)
+    if track.origin == GROWING:
+        # Whatever is slower than the baseline is long has not been seen yet.
+        unseen = np.log(max(FULL / track.fitted, 1.0))
+        offset, wider = offset + 0.15 * unseen, wider + 0.12 * unseen
+    return offset, wider
+
+
 @kernel
 def set_cut(track: Track) -> None:
     """Sets the normal template and each statistic's scale."""
-    readings = track.readings
     needed = np.log(max(points_per_alarm(track) * track.readings_a_point, 20.0))
     track.cut = int(np.ceil(needed)) - 1
     track.episode_cut = min(track.cut, EPISODE_CUT)
     track.head_start = track.cut + 1 - needed
 
-    doubt = needed / readings
-    persistence = _persistence(track)
-    filtered = min(np.log(persistence), 1.0)
-    horizon = max(needed - 6.9, 0.0)
-    offset = doubt * (1.0 + 3.0 * filtered) + (1.5 + 0.2 * horizon) * track.wander
-    offset += horizon * (0.01 + 0.03 * filtered)
-    wider = 1 + doubt * (0.7 + 0.5 * filtered) + horizon * (0.003 + 0.01 * filtered)
-    narrower = wider**-2
+    doubt = needed / track.readings
+    beyond = max(needed - 8.5, 0.0) / 3  # 0 up to 5,000 points, and 1 at 100,000
+    horizon = min(beyond**2, beyond, 2.0)
+    offset, wider = _allowances(track, doubt, horizon)
 
     # Each sum tests against the in-control process that looks most like its own fault.
     for k in range(SUMS):
         if PLAIN[k] or ALTERNATING[k]:
-            size = abs(PLAIN[k] + ALTERNATING[k])
-            track.cost[k] = COST[k] * wider + size * (offset if PLAIN[k] else doubt)
-            track.scale[k] = 1 / wider
-        else:
-            variance = narrower**2 if SQUARE[k] < 0 and not ABSOLUTE[k] else wider**2 + offset**2
+            allowed = abs(PLAIN[k]) * offset + abs(ALTERNATING[k]) * doubt
+            track.cost[k], track.scale[k] = COST[k] * wider + allowed, 1 / wider
+        elif ABSOLUTE[k]:
+            variance = wider**2 + offset**2
             drift = SQUARE[k] * (variance - 1) + ABSOLUTE[k] * 0.8 * (np.sqrt(variance) - 1)
-            track.cost[k] = COST[k] + abs(drift)
-            track.scale[k] = 1 / wider if SQUARE[k] > 0 else 1.0
+            track.cost[k], track.scale[k] = COST[k] + abs(drift) + doubt, 1.0
+        elif SQUARE[k] > 0:
+            variance = wider**2 + offset**2 + 0.02 * horizon / GAIN[k]
+            track.cost[k], track.scale[k] = COST[k] + SQUARE[k] * (variance - 1), 1 / wider
+        else:
+            variance = 1 / (1 + 0.3 * (doubt + wider - 1) + 4 * (wider - 1) ** 2)
+            track.cost[k], track.scale[k] = COST[k] + SQUARE[k] * (variance - 1), 1.0
     for k in range(TONES):
+        coloured = wider + doubt * (0.3 + 0.4 * np.sqrt(track.order))
+        coloured += (0.25 * horizon + track.wander) * MEMORY[k] / 55
         power = needed + HANDICAP[SUMS + k]
-        coloured = wider + doubt * (0.3 + 0.1 * track.order) + 0.002 * horizon
         amplitude = np.sqrt(power) * coloured + offset * TONE_OFFSET[k]
         track.scale[SUMS + k] = TONE_SCALE[k] * power / amplitude**2
-
     for k in range(DISTANCE):
         track.scale[k] /= 1 + track.widening[k]
 
     # The filter hides a lasting offset on a slow signal, so the plain distance is watched too,
     # at Student's limit for the few independent readings that such a baseline holds.
-    independent = readings / persistence
+    persistence = _persistence(track)
+    independent = track.readings / persistence
     limit = (independent + 1) * np.expm1(min(2 * (needed + 1) / independent, 30.0))
     tails = max(track.tail_slope[0], track.tail_slope[1]) ** 2
     track.scale[DISTANCE] = needed / limit / tails**2 if persistence > 1.5 else 0.0
+
     track.stuck_run = max(SHORTEST_STUCK_RUN, int(1.5 * track.run_scale * (needed + 3)))
     track.scale[RUN] = 0.0 if track.on_change else needed / (track.stuck_run - 0.5) ** 2
 
@@ -119,16 +144,21 @@ def admit_baseline(track: Track, scores: Floats) -> None:
 
     That covers what the noise model lacks, such as a season or bursts of noise.
     """
+    values, peaks = np.zeros(DISTANCE, np.float32), np.zeros(DISTANCE, np.float32)
+    totals = np.zeros(DISTANCE, np.float32)
     track.wander, track.widening[:] = _wander(scores), 0
     set_cut(track)
-    peaks = np.zeros(DISTANCE)
     statistics.forget(track)
     for at, score in enumerate(scores):
-        statistics.advance(track, score, 1 - 2 * (at & 1))
+        statistics.advance(track, score, 1 - 2 * (at & 1), values)
         for k in range(DISTANCE):
-            peaks[k] = max(peaks[k], track.value[k])
+            peaks[k] = values[k] if values[k] > peaks[k] else peaks[k]
+            totals[k] += values[k]
+    n = len(scores) + 1
     for k in range(DISTANCE):
-        by_chance = np.log(len(scores) + 1) + 1 + HANDICAP[k]
-        excess = peaks[k] * track.scale[k] / by_chance - 1
-        track.widening[k] = 2 * max(excess, 0.0)
+        by_chance = np.log(n) + 1.3 + HANDICAP[k]
+        track.widening[k] = 3 * max(peaks[k] * track.scale[k] / by_chance - 1, 0.0)
+    for k in range(TONES):
+        excess = totals[SUMS + k] * TONE_SCALE[k] / n - 1 - 1.5 * np.sqrt(MEMORY[k] / n)
+        track.widening[SUMS + k] = max(track.widening[SUMS + k], excess)
     set_cut(track)

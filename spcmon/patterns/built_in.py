@@ -22,8 +22,9 @@ FIELD_ENDS = code.FIELD_ENDS[:2]
 WORDS = int(FIELD_ENDS[-1])
 
 # A pattern resonates while it is within three nats (six steps) of the leader's evidence, and
-# its misfit is within five steps of what its own examples showed.
-VIGILANCE = np.tile([1 - 6.5 / (KINDS * code.STEPS), 1 - 5.5 / code.STEPS], (KINDS, 1))
+# its misfit is within four steps of what its own examples showed.
+VIGILANCE = np.tile([1 - 6.5 / (KINDS * code.STEPS), 1 - 4.5 / code.STEPS], (KINDS, 1))
+MOST_MISFIT = code.PLAIN_MISFIT - 4
 GAIN = 1e6  # so large that the best match is tried first, whatever the templates' sizes
 
 NAMING = np.dtype([("winner", "i8"), ("second", "i8"), ("match", "f8")])

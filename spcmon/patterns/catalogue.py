@@ -1,6 +1,6 @@
 """A site's categories as an ART1 network: taught ones, and those that form while it watches."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,9 @@ from spcmon.records import Category
 
 MATURE = 64  # readings that a new pattern must last before it founds a category
 MOST_FORMED = 256  # unnamed categories
-MISFITS = 16  # the step from which a window's misfit is plain
-FORMING = boxes.vigilance_for([np.inf, code.STEPS - MISFITS + 2, 56, np.inf])
+SOME_MISFIT = code.PLAIN_MISFIT - 3  # what a window must show to be taken for an unfamiliar shape
+FORMING = boxes.vigilance_for([np.inf, code.STEPS - SOME_MISFIT, 64, np.inf])
 GRACE = 24  # readings for which an episode no larger than a harmless pattern may be that pattern
-SIZE_SLACK = 2  # steps, each about 16 %
 
 _RULES = np.full(len(code.FIELDS), art.INTERSECTION)
 _ALWAYS = 1 << 60
@@ -60,28 +59,43 @@ class _Network:
         return winner, float(matches[winner, 2])
 
 
+def _loosened(template: Template, shape_slack: int, size_slack: int) -> Template:
+    """A harmless template minds size, so that a larger fault of the same shape still alarms."""
+    widths = boxes.widths(boxes.bits_of(template))
+    evidence, _, shape, _ = (1 - np.array(template.vigilance)) * boxes.FIELD_STEPS
+    widest = [
+        evidence,
+        widths[1] + shape_slack // 2 + 6,
+        shape + shape_slack,
+        widths[3] + size_slack,
+    ]
+    return template.model_copy(update={"vigilance": boxes.vigilance_for(widest)})
+
+
+def _envelope(template: Template, *also: str) -> Template:
+    """Takes any window that reaches no further than the template's examples did."""
+    highs = {feature: template.box.get(feature, (0, code.STEPS))[1] for feature in SIZE[:2]}
+    box = {feature: (0, min(high + 2, code.STEPS)) for feature, high in highs.items()}
+    box |= {feature: template.box[feature] for feature in also}
+    exact = boxes.widths(boxes.bits_of(Template(box=box, vigilance=(0, 0, 0, 0))))
+    return Template(box=box, vigilance=boxes.vigilance_for(exact))
+
+
 def _harmless(template: Template) -> tuple[Template, int]:
-    """A template that also minds size and, unless its shape repeats, how long it lasts.
-
-    So a larger or longer fault of the same shape still alarms.
-    """
-    bits = boxes.bits_of(template)
-    widest = boxes.widths(bits) + SIZE_SLACK * len(SIZE)
-    vigilance = (*template.vigilance[:3], boxes.vigilance_for(widest)[3])
-    to_age = _ALWAYS if boxes.repeats(bits) else int(1.3 * template.longest) + 4
-    return template.model_copy(update={"vigilance": vigilance}), to_age
+    """With the age up to which it applies: a shape that does not repeat may not last longer."""
+    repeats = boxes.repeats(boxes.bits_of(template))
+    return _loosened(template, 0, 6), _ALWAYS if repeats else int(1.3 * template.longest) + 4
 
 
-def _opening(template: Template, with_misfit: bool) -> Template:
-    """What the start of a harmless pattern looks like, before its shape can be seen."""
-    box = {
-        feature: (0, min(template.box.get(feature, (0, code.STEPS))[1] + SIZE_SLACK, code.STEPS))
-        for feature in SIZE[:2]
-    }
-    if with_misfit and "misfit" in template.box:
-        box["misfit"] = (min(template.box["misfit"][0], code.STEPS // 4), code.STEPS)
-    loose = Template(box=box, vigilance=(0, 0, 0, 0))
-    return Template(box=box, vigilance=boxes.vigilance_for(boxes.widths(boxes.bits_of(loose))))
+def _openings(template: Template) -> Iterator[tuple[Template, int]]:
+    """What a harmless pattern may look like before its shape is clear, and up to which age."""
+    yield _envelope(template), min(template.longest, GRACE)
+    if "misfit" in template.box:
+        yield _envelope(template, "misfit"), min(template.longest, MATURE)
+    yield (
+        _loosened(template, 8, 3).model_copy(update={"from_age": 0}),
+        min(template.longest, MATURE),
+    )
 
 
 class Catalogue:
@@ -94,8 +108,12 @@ class Catalogue:
 
     def _note_change(self) -> None:
         self._networks.clear()
-        self.harmless_channels = {c for entry in self.entries.values() for c in entry.harmless_on}
-        self.has_names = any(entry.name for entry in self.entries.values())
+        self.harmless_channels = {c for entry in self.of_channels() for c in entry.harmless_on}
+        self.has_names = any(entry.name for entry in self.of_channels())
+
+    def of_channels(self) -> list[Entry]:
+        """The entries for single channels. Groups of sensors search their own."""
+        return [entry for entry in self.entries.values() if not entry.group]
 
     def put(self, entry: Entry) -> None:
         self.entries[entry.id] = entry
@@ -120,7 +138,7 @@ class Catalogue:
         return self.entries[entry.merged_into] if entry.merged_into else entry
 
     def _rows(self, role: str, channel: str) -> Iterable[tuple[str, int, Template, int]]:
-        for entry in self.entries.values():
+        for entry in self.of_channels():
             head = self.head(entry)
             harmless = EVERYWHERE in head.harmless_on or channel in head.harmless_on
             named = head.name not in (None, NORMAL)
@@ -128,8 +146,7 @@ class Catalogue:
                 if role == "harmless" and harmless:
                     yield entry.id, slot, *_harmless(template)
                 elif role == "opening" and harmless and template.longest:
-                    yield entry.id, -1, _opening(template, False), min(template.longest, GRACE)
-                    yield entry.id, -1, _opening(template, True), min(template.longest, MATURE)
+                    yield from ((entry.id, -1, *opening) for opening in _openings(template))
                 elif role == ("named" if named else "unnamed") and head.name != NORMAL:
                     yield entry.id, slot, template, _ALWAYS
 
@@ -181,7 +198,7 @@ class Catalogue:
         """Commits a new category to a window."""
         bits, age = look["bits"].copy(), int(look["age"])
         bits[code.EVIDENCE_FIELD] = 0
-        box = boxes.box_of(bits) | {"misfit": (MISFITS, code.STEPS)}
+        box = boxes.box_of(bits) | {"misfit": (SOME_MISFIT, code.STEPS)}
         template = Template(box=box, vigilance=FORMING, from_age=min(age, MATURE) // 2, longest=age)
         category = new_id(channel, int(look["row"]), time, bits.tobytes())
         while category in self.entries:
@@ -202,5 +219,5 @@ def sketch(look: Any) -> tuple[float, ...]:
 
 
 def record(entry: Entry, dropped: bool = False) -> Category:
-    fields = {name: value for name, value in entry if name != "templates"}
+    fields = {name: value for name, value in entry if name not in ("templates", "group")}
     return Category(**fields, template=boxes.bits_of(entry.templates[0]).tobytes(), dropped=dropped)

@@ -5,19 +5,23 @@ from typing import Any
 import numpy as np
 
 from spcmon.compiled import kernel
-from spcmon.patterns.window import NO_EVIDENCE, Window, add_onset, gain_over_noise, price_of_size
+from spcmon.patterns.window import NO_EVIDENCE, Window, gain_over_noise, price_of_size, sum_onsets
 from spcmon.records import Floats
 
 FEWEST_TURNS = 1.15  # less of a wave than this is a trend or a bump
 FASTEST = 0.46  # cycles a point; beyond it lies plain alternation
 SHORTEST = 7
-_CIRCLE = 2048
+FINE = 100  # points that are searched at every frequency
+_CIRCLE = 256
 _COSINE = np.cos(2 * np.pi * np.arange(_CIRCLE) / _CIRCLE).astype(np.float32)
 
 
 @kernel
-def _strongest_frequency(residual: Floats) -> tuple[float, int]:
-    """The peak of the periodograms of the last few, and ever more, points; and their number."""
+def _strongest_frequency(residual: Floats) -> tuple[float, float, int]:
+    """The highest peak in the periodograms of the last few, and ever more, points.
+
+    Returns its power, its frequency and the number of points.
+    """
     n, stride = len(residual), _CIRCLE
     while stride > 1 and _CIRCLE // stride < 2.5 * n:
         stride //= 2
@@ -39,6 +43,21 @@ def _strongest_frequency(residual: Floats) -> tuple[float, int]:
                 if real[k] ** 2 + imaginary[k] ** 2 > best * points:
                     best = (real[k] ** 2 + imaginary[k] ** 2) / points
                     frequency, span = k * stride / _CIRCLE, points
+    return best, frequency, span
+
+
+@kernel
+def _first_guess(residual: Floats) -> tuple[float, int]:
+    """Seeks fast waves in the latest points, and slow ones in the means of blocks of all."""
+    power, frequency, span = _strongest_frequency(residual[-FINE:])
+    if len(residual) > FINE:
+        block = -(-len(residual) // FINE)
+        sums = np.zeros(len(residual) // block)
+        for back in range(len(sums) * block):
+            sums[-1 - back // block] += residual[-1 - back]
+        slow_power, slow_frequency, slow_span = _strongest_frequency(sums)
+        if slow_power / block > power and slow_frequency < 0.25:
+            return slow_frequency / block, slow_span * block
     return frequency, span
 
 
@@ -75,32 +94,41 @@ def _sharpen(values: Floats, frequency: float, step: float, explained: Floats) -
 
 
 @kernel
-def fit_cycle(window: Window, cycle: Any) -> None:
+def _weigh_onsets(residual: Floats, frequency: float, explained: Floats, cycle: Any) -> None:
+    n, squares = len(residual), 0.0
+    fit_wave(residual, frequency, explained)
+    fewest = max(SHORTEST, int(np.ceil(FEWEST_TURNS / frequency - 1e-6)))
+    evidences, most = np.full(n, NO_EVIDENCE), 0.0
+    for points in range(fewest, n + 1):
+        most = max(most, explained[points - 1])
+    for points in range(1, n + 1):
+        squares, gained = squares + residual[n - points] ** 2, max(explained[points - 1], 1e-9)
+        variance = max((squares - gained) / points, 1.0)
+        if points >= fewest and gained > most - 20 * variance:
+            evidence = gain_over_noise(squares, squares - gained, points)
+            evidence -= price_of_size(np.sqrt(2 * gained / points), variance, points / 2, 1.0)
+            # The phase and the frequency are fitted too, the latter to within 1 / points.
+            evidences[n - points] = evidence - np.log(
+                max(gained / variance, 1) * points * frequency * 6
+            )
+    sum_onsets(cycle, evidences, explained)
+
+
+@kernel
+def fit_cycle(window: Window, rival: float, cycle: Any) -> None:
+    """`rival` is the best evidence so far. A cycle that is far behind it gets no closer fit."""
     residual, n = window.residual, len(window.residual)
     if n < SHORTEST:
         return
-    explained = np.empty(n)
-    frequency, span = _strongest_frequency(residual)
-    for closeness in (0.2, 0.06):
-        frequency = _sharpen(residual[n - span :], frequency, closeness / span, explained)
-        fit_wave(residual, frequency, explained)
-        squares, cycle.evidence, cycle.best = 0.0, NO_EVIDENCE, NO_EVIDENCE
-        for points in range(1, n + 1):
-            squares += residual[n - points] ** 2
-            if points < SHORTEST or points * frequency < FEWEST_TURNS - 1e-6:
-                continue
-            left = max(squares - explained[points - 1], 0.0)
-            evidence = gain_over_noise(squares, left, points)
-            if evidence < cycle.evidence:
-                continue
-            size = np.sqrt(2 * max(explained[points - 1], 1e-9) / points)
-            error = np.sqrt(2 * max(left / points, 1.0) / points)
-            # The phase and the frequency are fitted too, the latter to within 1 / points.
-            sharpness = max(size / error, 1.0)
-            evidence -= price_of_size(size, error, 1.0) + np.log(
-                sharpness**2 * points * frequency * 6
-            )
-            add_onset(cycle, evidence, n - points, size)
-        span = n - cycle.onset if cycle.best > NO_EVIDENCE else span
+    explained, cycle.onset = np.empty(n), 0
+    frequency, span = _first_guess(residual)
+    for attempt in range(2 + (n > FINE)):
+        frequency = _sharpen(
+            residual[n - span :], frequency, (0.08 if attempt else 0.2) / span, explained
+        )
+        _weigh_onsets(residual, frequency, explained, cycle)
+        span = n - cycle.onset
+        if cycle.evidence < 0.7 * rival - 16:
+            break
     cycle.detail = 1 / frequency
     cycle.size = abs(fit_wave(window.z[n - span :], frequency, explained))

@@ -16,6 +16,7 @@ from spcmon.patterns.window import PATTERNS
 from spcmon.records import NO_TIME, Alarm, AlarmEvent, Baseline, Category
 
 DETECTOR = "art1"
+_OVER = 1 << 60  # the span of an episode that has ended
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Episode:
     unit: str
     alarm: Alarm | None = None  # None while the episode passes for a harmless pattern
     look: bytes = b""  # the last one that counted
+    trusted: bool = False  # that look was of a harmless pattern
     counted_in: str | None = None  # the site category whose count includes this episode
     learned_age: int = 0  # when that category last learned from it
     told_span: int = 0  # when its alarm was last revised
@@ -91,7 +93,7 @@ class Episodes:
 
     def _judge_again(self, episode: Episode, now: Any, span: int | None, found: Findings) -> None:
         looks = np.frombuffer(episode.look, LOOK).copy()
-        looks["span"] = np.iinfo(np.int32).max if span is None else span
+        looks["span"] = _OVER if span is None else span
         self._judge(episode, looks[0], now, built_in.name(looks)[0], found, last=span is None)
 
     def _judge(
@@ -104,13 +106,7 @@ class Episodes:
         last: bool = False,
     ) -> None:
         bits, age, site = look["bits"], int(look["age"]), self._site
-        if site.harmless_channels and (
-            site.search("harmless", bits, age, episode.channel)
-            or (
-                not episode.alarm
-                and site.search("opening", bits, int(look["span"]), episode.channel)
-            )
-        ):
+        if site.harmless_channels and self._is_harmless(episode, look):
             self._clear(episode, now, found)
             return
         winner, second, match = naming.item()
@@ -135,12 +131,23 @@ class Episodes:
             verdict = _Verdict()
         self._tell(episode, verdict, look, now, found)
 
+    def _is_harmless(self, episode: Episode, look: Any) -> bool:
+        bits, age, span = look["bits"], int(look["age"]), int(look["span"])
+        if self._site.search("harmless", bits, age, episode.channel):
+            episode.trusted = True
+            return True
+        if episode.alarm:
+            return False
+        # One odd look among the many at a long harmless episode is let pass.
+        trusted, episode.trusted = episode.trusted and span < _OVER, False
+        return trusted or bool(self._site.search("opening", bits, max(age, span), episode.channel))
+
     def _found(self, episode: Episode, look: Any, now: Any, found: Findings) -> Resonance | None:
         """Forms a category, unless this episode has lately joined one or the cap forbids it."""
         if episode.counted_in and look["age"] < 1.4 * episode.learned_age:
             return None
         site = self._site
-        unnamed = [entry for entry in site.entries.values() if not entry.name]
+        unnamed = [entry for entry in site.of_channels() if not entry.name]
         if len(unnamed) >= MOST_FORMED:
             in_use = {other.counted_in for other in self.open.values()}
             spare = (e for e in sorted(unnamed, key=lambda e: e.count) if e.id not in in_use)

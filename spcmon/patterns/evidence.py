@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import kernel
-from spcmon.patterns import cycles, noise
-from spcmon.patterns.tracks import Track
+from spcmon.compiled import inline, kernel
+from spcmon.patterns import cycles, gauge, noise
+from spcmon.patterns.tracks import MAX_ORDER, Track
 from spcmon.patterns.window import (
     CYCLE,
     INSTABILITY,
@@ -26,35 +26,48 @@ from spcmon.patterns.window import (
     TREND_DOWN,
     TREND_UP,
     Window,
-    add_onset,
+    LOGS,
+    sum_onsets,
     gain_over_noise,
     price_of_size,
 )
 from spcmon.records import Floats
 
 WIDEST_SPIKE = 3
+TREND_PRICE = 0.7  # a ramp fits from many more onsets than a step, and is no likelier for that
 OLD_TREND_PRICE = 14.0  # of its level and its slope
 
 
 @kernel
 def _fit_shape(
-    window: Window, shape: Floats, products: Floats, smallest: float, up: Any, down: Any
+    window: Window,
+    shape: Floats,
+    products: Floats,
+    smallest: float,
+    accounts: Any,
+    up: int,
+    down: int,
 ) -> None:
     """Weighs a shape of any size at every onset.
 
     `shape` is what it leaves in the residuals, and `products` their inner product at each onset.
     """
-    n, squares, energy = len(shape), 0.0, 0.0
-    for points in range(1, n + 1):
-        onset = n - points
-        squares, energy = squares + window.residual[onset] ** 2, energy + shape[points - 1] ** 2
-        size = products[onset] / energy
-        left = squares - size * products[onset]
-        account = up if size > 0 else down
-        evidence = gain_over_noise(squares, left, points)
-        if evidence > account.evidence - 3:
-            error = np.sqrt(max(left / points, 1.0) / energy)
-            add_onset(account, evidence - price_of_size(size, error, smallest), onset, size)
+    n, squares, energy, most = len(shape), 0.0, 0.0, 0.0
+    sizes, energies, evidences = np.empty(n), np.empty(n), np.full((2, n), NO_EVIDENCE)
+    for onset in range(n - 1, -1, -1):
+        energies[onset] = energy = energy + shape[n - 1 - onset] ** 2
+        sizes[onset] = products[onset] / energy
+        most = max(most, sizes[onset] * products[onset])
+    for onset in range(n - 1, -1, -1):
+        squares, points = squares + window.residual[onset] ** 2, n - onset
+        explained = sizes[onset] * products[onset]
+        variance = max((squares - explained) / points, 1.0)
+        if explained > most - 20 * variance and explained > 2 * variance:
+            evidence = gain_over_noise(squares, squares - explained, points)
+            evidence -= price_of_size(sizes[onset], variance, energies[onset], smallest)
+            evidences[int(sizes[onset] > 0 or up == down), onset] = evidence
+    sum_onsets(accounts[down], evidences[0], sizes)
+    sum_onsets(accounts[up], evidences[1], sizes)
 
 
 @kernel
@@ -72,11 +85,12 @@ def _fit_shapes(window: Window, order: int, accounts: Any) -> None:
             product += impulse[age] * window.residual[onset + age]
         steps[onset], swings[onset] = product + steps[onset + 1], product - swings[onset + 1]
         ramps[onset] = steps[onset] + ramps[onset + 1]
-    _fit_shape(window, window.step, steps, 1.0, accounts[SHIFT_UP], accounts[SHIFT_DOWN])
-    _fit_shape(window, ramp, ramps, 0.02, accounts[TREND_UP], accounts[TREND_DOWN])
-    _fit_shape(window, swing, swings, 0.8, accounts[SYSTEMATIC], accounts[SYSTEMATIC])
+    _fit_shape(window, window.step, steps, 1.0, accounts, np.int64(SHIFT_UP), np.int64(SHIFT_DOWN))
+    _fit_shape(window, ramp, ramps, 0.045, accounts, np.int64(TREND_UP), np.int64(TREND_DOWN))
+    _fit_shape(window, swing, swings, 0.8, accounts, np.int64(SYSTEMATIC), np.int64(SYSTEMATIC))
     for pattern in (TREND_UP, TREND_DOWN):
         trend = accounts[pattern]
+        trend.evidence -= TREND_PRICE
         trend.size, trend.detail = trend.size * (n - trend.onset), trend.size
 
 
@@ -100,23 +114,25 @@ def _fit_old_trend(window: Window, accounts: Any) -> None:
 def _fit_spreads(window: Window, wider: Any, narrower: Any, mixed: Any) -> None:
     """Weighs more spread, less spread, and two levels either side of the centre."""
     n, log_noise = len(window.z), np.log(window.noise)
+    spreads, offsets, evidences = np.empty(n), np.empty(n), np.full((3, n), NO_EVIDENCE)
     squares = z_squares = distance = 0.0
-    for points in range(1, n + 1):
-        onset = n - points
-        squares += window.residual[onset] ** 2
-        z_squares, distance = z_squares + window.z[onset] ** 2, distance + abs(window.z[onset])
-        price = 0.5 * np.log(points)
+    for onset in range(n - 1, -1, -1):
+        points, squares = n - onset, squares + window.residual[onset] ** 2
         seen = squares / points
         variance = max(seen, 2.0) if seen > 1 else min(max(seen, 0.003), 0.5)
-        evidence = (squares - squares / variance - points * np.log(variance)) / 2 - price
-        add_onset(wider if seen > 1 else narrower, evidence, onset, np.sqrt(seen))
+        evidence = squares - squares / variance - points * np.log(variance) - LOGS[points]
+        spreads[onset], evidences[int(seen > 1), onset] = np.sqrt(seen), evidence / 2
 
-        offset = distance / points
-        left = max(z_squares - distance * offset, 0.0)
+        z_squares, distance = z_squares + window.z[onset] ** 2, distance + abs(window.z[onset])
+        offsets[onset] = distance / points
+        left = max(z_squares - distance * offsets[onset], 0.0)
         variance = (left + 1.5) / (points + 3)
-        if points >= 4 and offset**2 > 3 * variance:
+        if points >= 4 and offsets[onset] ** 2 > 3 * variance:
             evidence = (squares - left / variance - points * np.log(4 * variance)) / 2
-            add_onset(mixed, evidence + points * log_noise - 2 * price - 1, onset, offset)
+            evidences[2, onset] = evidence + points * log_noise - LOGS[points] - 1
+    sum_onsets(narrower, evidences[0], spreads)
+    sum_onsets(wider, evidences[1], spreads)
+    sum_onsets(mixed, evidences[2], offsets)
 
 
 @kernel
@@ -129,12 +145,16 @@ def _fit_spike(window: Window, spike: Any) -> None:
             peak = at
     for width in range(1, WIDEST_SPIKE + 1):
         for onset in range(max(peak - width, 0), min(peak, n - width) + 1):
-            rest, evidence, height = residual[onset:].copy(), 3.0 - 3.0 * width, 0.0
+            rest, evidence, height = (
+                residual[onset : onset + width + MAX_ORDER].copy(),
+                3.0 - 3.0 * width,
+                0.0,
+            )
             for at in range(width):
                 size = rest[at] / step[0]
                 for later in range(len(rest) - at):
                     rest[at + later] -= size * (step[later] - (step[later - 1] if later else 0))
-                evidence -= price_of_size(size * step[0], 1.0, 3.0) - 0.5
+                evidence -= price_of_size(size, 1.0, step[0] ** 2, 3.0 / step[0]) - 0.5
                 height = size if abs(size) > abs(height) else height
             for at in range(len(rest)):
                 evidence += (residual[onset + at] ** 2 - rest[at] ** 2) / 2
@@ -147,6 +167,15 @@ def _fit_spike(window: Window, spike: Any) -> None:
                 )
 
 
+@inline
+def _leader(accounts: Any) -> int:
+    leader = 0
+    for pattern in range(KINDS):
+        if accounts[pattern].evidence > accounts[leader].evidence:
+            leader = pattern
+    return leader
+
+
 @kernel
 def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     """Fills in each pattern's account, and returns the pattern that leads.
@@ -155,20 +184,15 @@ def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     """
     n = len(window.z)
     for account in accounts:
-        account.evidence = account.best = NO_EVIDENCE
-        account.onset, account.size, account.detail = n - 1, 0, 0
+        account.evidence, account.onset, account.size, account.detail = NO_EVIDENCE, n - 1, 0, 0
     _fit_shapes(window, track.order, accounts)
     if outgrown:
         _fit_old_trend(window, accounts)
     _fit_spreads(window, accounts[INSTABILITY], accounts[STRATIFICATION], accounts[MIXTURE])
     _fit_spike(window, accounts[SPIKE])
-    cycles.fit_cycle(window, accounts[CYCLE])
-
-    leader = 0
-    for pattern in range(KINDS):
-        if accounts[pattern].evidence > accounts[leader].evidence:
-            leader = pattern
-    if track.scale[-1] and track.run >= track.stuck_run:
+    cycles.fit_cycle(window, accounts[_leader(accounts)].evidence, accounts[CYCLE])
+    leader = _leader(accounts)
+    if gauge.is_stuck(track):
         # No account of a continuous signal can match that of exactly equal values.
         stuck = accounts[STUCK]
         stuck.evidence = max(accounts[leader].evidence, 0) + 50

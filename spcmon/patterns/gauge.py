@@ -3,15 +3,25 @@
 import numpy as np
 
 from spcmon.compiled import inline, kernel
+from spcmon.patterns.tracks import Track
 from spcmon.records import Floats
 
 NEVER = 1 << 60
 
 
 @inline
-def is_fresh(run: int, hold: int) -> bool:
-    """Whether the `run`th equal value is a new reading rather than a held one."""
-    return run == 1 or hold == 1 or (run - 1) % hold == 0
+def is_stuck(track: Track) -> bool:
+    return bool(track.watched and track.run >= track.stuck_run and not track.on_change)
+
+
+@inline
+def is_fresh(track: Track, value: float, row: int, time: int) -> bool:
+    """Follows the run of equal values, and tells whether this one is a reading or a held one."""
+    if value != track.last_value:
+        track.last_value, track.run, track.run_row, track.run_time = value, 1, row, time
+        return True
+    track.run += 1
+    return bool(track.hold == 1 or (track.run - 1) % track.hold == 0 or is_stuck(track))
 
 
 @inline

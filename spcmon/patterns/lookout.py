@@ -9,8 +9,11 @@ from spcmon.patterns import baselines, watching
 from spcmon.patterns.budget import MOST_POINTS, set_cut
 from spcmon.patterns.looks import LOOK
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
+from spcmon.patterns.statistics import STATISTICS
 from spcmon.patterns.tracks import (
+    FEWEST,
     FIRST,
+    FULL,
     GIVEN,
     GROWING,
     LOOK_BACK,
@@ -80,6 +83,7 @@ class Lookout:
         self._recent = Recent(*(np.zeros((RECENT, 1), kind) for kind in ("f8", "i8", "i8")))
         self._pool = _new_pool(0)
         self._count = 0
+        self._scratch = np.zeros(STATISTICS, np.float32), np.zeros(STATISTICS, np.uint32)
         self._looks, self._fits = np.zeros(_AT_A_TIME, LOOK), np.zeros(_AT_A_TIME, baselines.FIT)
 
     def add(self) -> int:
@@ -105,14 +109,14 @@ class Lookout:
         }
         match watch.baseline:
             case None:
-                fields |= {"origin": GROWING, "wanted": baselines.FULL}
+                fields |= {"origin": GROWING, "wanted": FULL}
             case Span(start, end):
                 fields |= {"origin": SPAN, "wanted": LARGEST_SPAN}
                 fields |= {"span_start": start, "span_end": end}
             case Given(centre, sigma):
                 # Points are still collected, if a budget in time must learn the sampling rate.
                 fields |= {"origin": GIVEN, "centre": centre, "sigma": sigma}
-                fields["wanted"] = baselines.FEWEST if fields["budget_time"] else 0
+                fields["wanted"] = FEWEST if fields["budget_time"] else 0
             case Earlier(values, interval):
                 fields |= {"origin": FIRST, "wanted": len(values), "interval": interval or 0}
             case points:
@@ -137,14 +141,14 @@ class Lookout:
         while True:
             position, looked, fitted = watching.watch(
                 self._tracks, self._recent, self._pool, columns, position, closely,
-                self._looks, self._fits,
+                *self._scratch, self._looks, self._fits,
             )  # fmt: skip
             looks.append(self._looks[:looked].copy())
             fits.append(self._fits[:fitted].copy())
             if position == len(points.track):
                 break
             if max(looked, fitted + 1) < _AT_A_TIME:
-                self._repack(2 * self._tracks["pool_room"][points.track[position]] + baselines.FULL)
+                self._repack(2 * self._tracks["pool_room"][points.track[position]] + FULL)
         if fitted and not self._tracks["collecting"].any():
             self._repack(0)
         return Looks(points, np.concatenate(looks), np.concatenate(fits))
@@ -176,7 +180,9 @@ class Lookout:
     @staticmethod
     def _slots(track: Any) -> Any:
         """Those of the recent readings that a later window can reach."""
-        reach = RECENT if track["in_episode"] or track["min_effect"] else LOOK_BACK + MAX_ORDER + 1
+        reach = (
+            RECENT if track["in_episode"] or track["min_effect"] else 2 * LOOK_BACK + MAX_ORDER + 1
+        )
         kept = min(reach, track["count"] + MAX_ORDER) if track["watched"] else 0
         return np.arange(track["count"] - kept, track["count"]) % RECENT
 

@@ -63,7 +63,11 @@ def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) 
     # A trend begins earlier than it seems to, so the window reaches back past the onset.
     known = min(track.onset, track.began)
     before = LOOK_BACK if track.onset < 0 else min(24 + track.count - known, LOOK_BACK)
-    wanted = max((track.began if track.onset < 0 else known) - before, track.window_from)
+    wanted = max(
+        (track.began if track.onset < 0 else known) - before,
+        track.window_from,
+        track.began - 2 * LOOK_BACK + 1,
+    )
     start = max(wanted, track.count - LONGEST)
     outgrown = start > known >= 0
     window = _read(track, index, recent, start)
@@ -81,7 +85,7 @@ def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) 
     if outgrown:
         track.best_evidence, track.best_strength = 0.7 * track.best_evidence, 0.0
     look.grown = leader == STUCK or (
-        lead.evidence > track.best_evidence - 2.5 and strength > track.best_strength - 3
+        lead.evidence > track.best_evidence - 4 and strength > track.best_strength - 3
     )
     if look.grown:
         track.best_evidence = max(track.best_evidence, lead.evidence)
@@ -104,7 +108,10 @@ def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) 
     for at, value in enumerate(z[-SKETCH:]):
         look.sketch[at] = value
 
-    settled = lead.evidence > runner_up + 8 and min(structure, share / code.PLAIN_SHARE) < 0.7
-    age = track.count - min(track.onset, track.began)
-    wait = min(max(age // (3 if settled or age > 128 else 10), 2), LONGEST)
+    # A name that is in doubt is looked at again soon, and a settled one seldom.
+    age, lead_by = track.count - min(track.onset, track.began), lead.evidence - runner_up
+    if lead_by > 8 and min(structure, share / code.PLAIN_SHARE) < 0.7:
+        wait = min(2 + age // 2, 2 * LONGEST)
+    else:
+        wait = min(age // 4, LONGEST) if age > 96 else 1 + age // (40 if lead_by < 4 else 12)
     track.next_look = track.count + (min(wait, CLOSELY) if closely else wait)

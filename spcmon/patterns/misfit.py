@@ -6,7 +6,7 @@ import numpy as np
 
 from spcmon.compiled import kernel
 from spcmon.patterns import cycles, noise
-from spcmon.patterns.shape import autocorrelations
+from spcmon.patterns.shape import autocorrelations, repeats
 from spcmon.patterns.tracks import Track
 from spcmon.patterns.window import (
     CYCLE,
@@ -20,6 +20,7 @@ from spcmon.patterns.window import (
 )
 from spcmon.records import Floats
 
+LEVEL_LENIENCE = 0.25
 FEWEST = 10  # readings that can show any structure
 
 
@@ -53,7 +54,7 @@ def _dependence(values: Floats) -> float:
     correlations, total, worst = autocorrelations(values, lags), 0.0, 0.0
     for lag in range(1, lags + 1):
         total += correlations[lag] ** 2 * (n + 2) / (n - lag)
-        beyond_chance = (np.sqrt(2 * n * total) - np.sqrt(2 * lag - 1)) / 4
+        beyond_chance = (np.sqrt(2 * n * total) - np.sqrt(2 * lag - 1)) / 4.4
         worst = max(worst, min(beyond_chance, (total - lag / n) / 0.2))
     return worst
 
@@ -87,8 +88,20 @@ def misfit(track: Track, z: Floats, pattern: int, account: Any) -> tuple[float, 
         # More noise may have passed through the process's own lag, or not.
         dependence = min(dependence, _dependence(noise.whiten(track, unordered)))
         lopsidedness = min(lopsidedness, _lopsidedness(track, noise.whiten(track, rest)))
+    # Noise that comes in bursts shows in the sizes of what is left.
+    sizes = noise.whiten(track, rest)
+    for at in range(len(sizes)):
+        sizes[at] = abs(sizes[at])
+    dependence = max(dependence, 0.85 * _dependence(sizes))
     whole = left = 0.0
     for at in range(len(z)):
         whole, left = whole + z[at] ** 2 - 1, left + rest[at] ** 2 - 1
-    share = 1.0 if spread_only else min(max(left, 0.0) / max(whole, 0.5 * len(z)), 1.0)
+    by_chance = np.sqrt(2 * len(z) * (1 + track.order))
+    share = 1.0 if spread_only else min(max(left - by_chance, 0.0) / max(whole, 0.5 * len(z)), 1.0)
+    if pattern == CYCLE:
+        # The strongest wave in any repeating shape leads, and leaves the other waves over.
+        dependence = max(dependence, min(left / by_chance / 6, share / 0.3))
+    if pattern <= TREND_DOWN and dependence > 0.5 and not repeats(rest):
+        # A real level settles, overshoots and wanders, and is still a shift or a trend.
+        share *= LEVEL_LENIENCE
     return max(dependence, lopsidedness), share

@@ -41,7 +41,7 @@ class Template(_Part):
     @model_validator(mode="after")
     def _holds_known_features(self) -> Self:
         for feature, (low, high) in self.box.items():
-            if feature not in code.FEATURES:
+            if feature not in code.FEATURES and ":" not in feature:
                 raise ValueError(f"{feature!r} is not a feature")
             if low > high:
                 raise ValueError(f"{feature!r} runs from {low} down to {high}")
@@ -54,6 +54,7 @@ class Entry(_Part):
     id: str = Field(min_length=1, max_length=64)
     name: str | None = Field(None, min_length=1, max_length=LONGEST_NAME)
     origin: Literal["taught", "formed"]
+    group: str = ""  # the group of sensors that it belongs to; its features are "sensor:feature"
     frozen: bool = False
     harmless_on: tuple[str, ...] = ()
     merged_into: str | None = None

@@ -50,8 +50,9 @@ def moments(values: Floats) -> tuple[float, float, float, float]:
     sd = np.sqrt(second / n)
     if sd == 0:
         return mean, 0.0, 0.0, 3.0
+    inverse = 1 / sd
     for value in values:
-        z = (value - mean) / sd
+        z = (value - mean) * inverse
         third += z * z * z
         fourth += (z * z) ** 2
     return mean, sd * np.sqrt(n / (n - 1)), third / n, fourth / n
@@ -75,7 +76,7 @@ def without_outliers(values: Floats) -> Floats:
     distance = np.empty(n)
     for at in range(n):
         distance[at] = abs(values[at] - mean)
-    if n < 12 or distance.max() < 2.7 * sd:
+    if n < 12 or distance.max() < min(0.55 * np.sqrt(n), 3.9) * sd:
         return values
     middle = ordered(values)[n // 2]
     for at in range(n):
@@ -101,7 +102,7 @@ def fit_filter(track: Track, centred: Floats) -> None:
     n = len(centred)
     forward, backward = centred.copy(), centred.copy()
     reflections = np.zeros(MAX_ORDER)
-    penalty, score, best = min(np.log(n) - 1, 4.5), 0.0, 0.0
+    penalty, score, best = 5.5, 0.0, 0.0
     track.order = 0
     for lag in range(1, min(MAX_ORDER, 1 + n // 12) + 1):
         cross = power = 0.0
@@ -114,12 +115,17 @@ def fit_filter(track: Track, centred: Floats) -> None:
         for t in range(lag, n):
             ahead, behind = forward[t], backward[t - lag]
             forward[t], backward[t - lag] = ahead - reflection * behind, behind - reflection * ahead
-        score += n * np.log(1 - reflection**2) + penalty
+        score += n * np.log(1 - reflection**2) + (
+            penalty if lag > 1 else min(np.log(n) - 1.5, penalty)
+        )
         if score < best:
             best, track.order = score, lag
-    # A short series understates its own persistence, by about this much.
+        elif score > best + 5 * penalty:
+            break
+    # A short series understates its own persistence, and cannot rule out a random walk.
     first = reflections[0]
-    reflections[0] = min(first + (1 + 3 * first) / n, 1 - (1 - first) / 3) if first > 0 else first
+    if first > 0:
+        reflections[0] = min(first + (1 + 12 * first**2) / n, 1 - (1 - first) / 16)
     for lag in range(track.order):
         for k in range((lag + 1) // 2):
             near, far = track.ar[k], track.ar[lag - 1 - k]
@@ -148,16 +154,22 @@ def assume_normal(track: Track, readings: float) -> None:
     for k in range(KNOTS):
         track.knots[k] = SCORES[k]
     for side in range(2):
-        track.tail_slope[side], track.tail_bend[side] = 1.0, 0.07 + 8 / readings
+        track.tail_slope[side], track.tail_bend[side] = 1.0, 0.03 + min((55 / readings) ** 1.5, 1.0)
 
 
 @kernel
 def fit_scores(track: Track, residuals: Floats) -> None:
     """Bends the map to normal scores as far as the Jarque-Bera statistic calls for."""
     n = len(residuals)
-    assume_normal(track, n)
+    assume_normal(track, float(n))
     _, _, skewness, kurtosis = moments(residuals)
-    belief = min((n * (skewness**2 / 6 + (kurtosis - 3) ** 2 / 24) - 4) / 8, 1.0)
+    # Kurtosis beyond that of a gamma distribution as skewed speaks of tails that fall as a power.
+    power = min(max(kurtosis - 3 - 1.5 * skewness**2 + 0.4 * np.sqrt(24 / n), 0.0), 1.6)
+    for side in range(2):
+        track.tail_bend[side] += 0.28 * power
+    belief = min(
+        (n * (skewness**2 / 6 + (kurtosis - 3) ** 2 / 24 * max(3 / kurtosis, 1) ** 2) - 4) / 8, 1.0
+    )
     if belief <= 0:
         return
     track.bent = True
@@ -174,4 +186,4 @@ def fit_scores(track: Track, residuals: Floats) -> None:
         # Never steeper than normal: a bounded tail must not turn small changes into large ones.
         heavy = belief * max(excess / NORMAL_EXCESS * (1 + 0.5 / np.sqrt(outside)) - 1, 0.0)
         track.tail_slope[side] += 0.4 * heavy
-        track.tail_bend[side] += 0.6 * min(heavy, 3.0)
+        track.tail_bend[side] += 0.5 * min(heavy, 3.0)

@@ -33,8 +33,8 @@ class Recogniser:
         given = model or Model()
         shared = _SHARED.validate_json(saved) if saved else (given, given, {})
         self._given, held, self._undoing = shared
-        self._site = Catalogue(held.categories)
-        self._lookout, self._episodes = Lookout(), Episodes(self._site, zone)
+        self.site = Catalogue(held.categories)
+        self._lookout, self._episodes = Lookout(), Episodes(self.site, zone)
         self._labels: list[tuple[str, str, str]] = []  # each track's channel, context and unit
 
     def open(self, channel: str, context: str, watch: Watch, saved: bytes | None = None) -> int:
@@ -59,7 +59,7 @@ class Recogniser:
 
     def watch(self, points: Points) -> Looks:
         """Conditions, windows and binarises, and tests each window against the normal template."""
-        return self._lookout.watch(points, closely=bool(self._site.harmless_channels))
+        return self._lookout.watch(points, closely=bool(self.site.harmless_channels))
 
     def name(self, looks: Looks) -> Findings:
         """Searches the categories for each abnormal window, and keeps one alarm an episode."""
@@ -106,7 +106,7 @@ class Recogniser:
 
     def review(self, review: Review) -> Findings:
         """Carries out a decision about a category. Standing alarms follow at once."""
-        site = self._site
+        site = self.site
         category = find(site, review.category).id
         if review.action != "undo":
             changes = decide(site, review)
@@ -123,21 +123,19 @@ class Recogniser:
         if lesson != "learned":
             problem = {"quiet": "would raise no alarm", "known": "is called that already"}[lesson]
             raise InputError(example.channel, f"the span {problem}", "there is nothing to teach")
-        return self._change(
-            {e.id: e for e in model.categories if e != self._site.entries.get(e.id)}
-        )
+        return self._change({e.id: e for e in model.categories if e != self.site.entries.get(e.id)})
 
     def _change(self, changes: dict[str, Entry | None]) -> Findings:
         found = Findings()
-        found.categories.extend((0, category) for category in self._site.change(changes))
-        self._undoing = {k: v for k, v in self._undoing.items() if k in self._site.entries}
+        found.categories.extend((0, category) for category in self.site.change(changes))
+        self._undoing = {k: v for k, v in self._undoing.items() if k in self.site.entries}
         self._episodes.rename(found)
         return found
 
     @property
     def model(self) -> Model:
         """The site's categories as they stand, formed ones too."""
-        return self._site.model
+        return self.site.model
 
     @property
     def categories(self) -> list[Category]:
@@ -146,7 +144,7 @@ class Recogniser:
             Category(name, name, "built_in", frozen=True, template=template.tobytes())
             for name, template in zip(PATTERNS, built_in.templates(), strict=True)
         ]
-        return shipped + [catalogue.record(entry) for entry in self._site.entries.values()]
+        return shipped + [catalogue.record(entry) for entry in self.site.entries.values()]
 
     def save_track(self, track: int) -> bytes:
         episode = _EPISODE.dump_json(self._episodes.open.get(track))

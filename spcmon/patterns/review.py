@@ -68,6 +68,9 @@ def decide(site: Catalogue, review: Review) -> dict[str, Entry | None]:
             head = site.head(find(site, review.into))
             if head.id == entry.id:
                 raise InputError(entry.id, "it cannot be merged into itself", "name another one")
+            if head.group != entry.group:
+                problem = f"it describes other sensors than {head.id}"
+                raise InputError(entry.id, problem, "give the two the same name instead")
             return {e.id: e.model_copy(update={"merged_into": head.id}) for e in (entry, *members)}
         case "dismiss":
             change = {"dismissed": True}
@@ -92,7 +95,9 @@ def families(model: Model) -> list[list[str]]:
 
     The most frequent goes first, and is the one to merge the others into.
     """
-    entries = sorted((e for e in model.categories if not e.merged_into), key=lambda e: -e.count)
+    entries = sorted(
+        (e for e in model.categories if not (e.merged_into or e.group)), key=lambda e: -e.count
+    )
     if not entries:
         return []
     middles = np.array([sum(boxes.ends(entry.templates[-1])) // 2 for entry in entries])

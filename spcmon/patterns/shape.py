@@ -34,8 +34,9 @@ def autocorrelations(values: Floats, lags: int) -> Floats:
     for at in range(n):
         centred[at] = values[at] - mean
     for at in range(n):
+        value, later = centred[at], centred[at:]
         for lag in range(lags + 1):
-            sums[lag] += centred[at] * centred[at + lag]
+            sums[lag] += value * later[lag]
     squares = sums[0] + 1e-300
     for lag in range(lags + 1):
         sums[lag] /= squares
@@ -62,6 +63,12 @@ def _repetition(correlations: Floats, n: int) -> tuple[float, int]:
         if dipped and height > highest + (0 if same_peak else 0.2):
             highest, period = height, lag
     return highest, period
+
+
+@kernel
+def repeats(values: Floats) -> bool:
+    n = len(values)
+    return _repetition(autocorrelations(values, min(int(0.6 * n), LONGEST_PERIOD)), n)[0] > 0.4
 
 
 @kernel

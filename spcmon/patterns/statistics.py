@@ -53,7 +53,7 @@ def _two_levels(offset: float, sd: float, handicap: float) -> Sum:
 _SUMS = [
     *(
         _level(side * shift, handicap)
-        for shift, handicap in ((0.55, 1.2), (1.0, 0.6), (1.6, 0.8), (2.6, 1.8))
+        for shift, handicap in ((0.55, 0.6), (1.0, 0.2), (1.6, 0.6), (2.6, 1.6))
         for side in (1, -1)
     ),
     *(
@@ -61,16 +61,16 @@ _SUMS = [
         for swing, handicap in ((0.6, 2.4), (1.1, 1.6), (2.0, 1.7))
         for side in (1, -1)
     ),
-    *(_spread(*wide) for wide in ((1.4, 0.0), (1.7, -0.2), (2.2, 0.0), (3.5, 0.9))),
-    *(_spread(*narrow) for narrow in ((0.65, 1.4), (0.45, 0.9), (0.25, 1.8))),
+    *(_spread(*wide) for wide in ((1.4, 0.0), (1.7, -0.2), (2.2, 0.0), (3.5, 0.1))),
+    *(_spread(*narrow) for narrow in ((0.65, 1.4), (0.45, 0.6), (0.25, 1.8))),
     *(_two_levels(*mixture) for mixture in ((1.1, 0.45, 2.2), (1.5, 0.55, 0.9), (2.1, 0.6, 1.2))),
 ]
 
 # Memory in points, frequencies in cycles a point, handicap.
 _TONES = [
-    (7.0, np.linspace(0.04, 0.46, 15), 5.4),
-    (18.0, np.linspace(0.02, 0.2, 16), 4.4),
-    (16.0, np.linspace(0.213, 0.48, 21), 5.5),
+    (7.0, np.linspace(0.04, 0.46, 15), 5.5),
+    (18.0, np.linspace(0.02, 0.2, 16), 3.2),
+    (16.0, np.linspace(0.213, 0.48, 21), 5.0),
     (55.0, np.linspace(0.005, 0.049, 12), 4.6),
 ]
 
@@ -87,6 +87,7 @@ _memory, _frequency, _tone_handicap = np.array(
 ).T
 _turn = (1 - 1 / _memory) * np.exp(2j * np.pi * _frequency)
 TURN_REAL, TURN_IMAGINARY = _column(_turn.real), _column(_turn.imag)
+MEMORY = _column(_memory)
 TONE_SCALE = _column(1 - np.abs(_turn) ** 2)  # makes the mean power of white noise 1
 TONE_OFFSET = _column(np.sqrt(TONE_SCALE) / np.abs(1 - _turn))  # its answer to a constant
 
@@ -104,41 +105,45 @@ TEMPLATES = np.repeat((1 << np.arange(STEPS + 1, dtype=np.uint32)[:, None]) - 1,
 
 
 @inline
-def advance(track: Any, u: float, sign: float) -> None:
-    """Takes the next conditioned point into every window. `sign` alternates."""
+def advance(track: Any, u: float, sign: float, values: Any) -> None:
+    """Takes the next conditioned point into every window. `sign` alternates.
+
+    Writes each sum and each tone's power to `values`.
+    """
     plain, alternating = np.float32(u), np.float32(u * sign)
     square, absolute, zero = plain * plain, abs(plain), np.float32(0)
     for k in range(SUMS):
         step = PLAIN[k] * plain + SQUARE[k] * square + ABSOLUTE[k] * absolute
-        total = track.value[k] + (step + ALTERNATING[k] * alternating - track.cost[k])
-        track.value[k] = total if total > zero else zero
+        total = track.sums[k] + (step + ALTERNATING[k] * alternating - track.cost[k])
+        track.sums[k] = values[k] = total if total > zero else zero
     for k in range(TONES):
         real = track.real[k] * TURN_REAL[k] - track.imaginary[k] * TURN_IMAGINARY[k] + plain
         imaginary = track.real[k] * TURN_IMAGINARY[k] + track.imaginary[k] * TURN_REAL[k]
         track.real[k], track.imaginary[k] = real, imaginary
-        track.value[SUMS + k] = real * real + imaginary * imaginary
+        values[SUMS + k] = real * real + imaginary * imaginary
 
 
 @inline
-def evidence(track: Any, statistic: int) -> Any:
-    return track.value[statistic] * track.scale[statistic] - HANDICAP[statistic]
+def evidence(track: Any, values: Any, statistic: int) -> Any:
+    return values[statistic] * track.scale[statistic] - HANDICAP[statistic]
 
 
 @inline
-def light(track: Any, bits: Any) -> None:
+def light(track: Any, values: Any, bits: Any) -> None:
     """Writes each statistic's thermometer, a word for each."""
-    zero, top, one = np.float32(0), np.float32(STEPS), np.uint32(1)
+    zero, top, head_start = np.float32(0), np.float32(STEPS), track.head_start
     for k in range(STATISTICS):
-        level = evidence(track, k) + track.head_start
+        level = evidence(track, values, k) + head_start
         level = level if level > zero else zero
-        steps = np.uint32(np.int32(level if level < top else top))
-        bits[k] = np.uint32(one << steps) - one
+        # The mask changes nothing, but tells the compiler that 32 bits will do.
+        steps = np.int32(level if level < top else top) & STEPS
+        bits[k] = (1 << steps) - 1
 
 
 @inline
 def forget(track: Any) -> None:
     """Empties every window."""
-    for k in range(STATISTICS):
-        track.value[k] = 0
+    for k in range(SUMS):
+        track.sums[k] = 0
     for k in range(TONES):
         track.real[k] = track.imaginary[k] = 0

@@ -9,7 +9,7 @@ import numpy as np
 from spcmon.art.art1 import ART1
 from spcmon.art.bits import WORD, Words, unpack
 from spcmon.patterns import boxes, built_in, code
-from spcmon.patterns.catalogue import MISFITS, Catalogue, sketch
+from spcmon.patterns.catalogue import SOME_MISFIT, Catalogue, sketch
 from spcmon.patterns.lookout import Lookout, Points
 from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, Template, new_id
 from spcmon.patterns.settings import Earlier, Watch
@@ -61,37 +61,54 @@ def _is_known(name: str, look: Any) -> bool:
     return name in PATTERNS and PATTERNS.index(name) in (winner, second)
 
 
-def _template(looks: Any, from_age: int, rivals: Words) -> Template:
-    """Spans the looks, and resonates as far around them as it can without taking a rival."""
-    bits = np.bitwise_and.reduce(looks["bits"])
-    box = boxes.box_of(bits)
-    least_misfit = min(box.get("misfit", (0, 0))[0], MISFITS)
-    # The evidence tells apart shapes that a built-in pattern fits. For others it is erratic.
-    fitted = np.median(code.levels(looks["bits"])[:, code.MISFIT]) < MISFITS
-    box = {f: span for f, span in box.items() if fitted or f not in PATTERNS}
-    box["misfit"] = (least_misfit, code.STEPS)
+def _is_unfamiliar(looks: Any) -> Any:
+    return code.levels(looks["bits"])[:, code.MISFIT] >= SOME_MISFIT
+
+
+def _template(looks: Any, unfamiliar: bool, rivals: Words) -> Template:
+    """Spans the looks, and resonates as far around them as it can without taking a rival.
+
+    An unfamiliar shape must show its misfit. Any other is told from its neighbours by the
+    evidence for the built-in patterns, which for an unfamiliar shape is erratic.
+    """
+    box = boxes.box_of(np.bitwise_and.reduce(looks["bits"]))
+    box = {
+        f: span for f, span in box.items() if f != "misfit" and not (unfamiliar and f in PATTERNS)
+    }
+    if unfamiliar:
+        box["misfit"] = (SOME_MISFIT, code.STEPS)
     bits = boxes.bits_of(Template(box=box, vigilance=(0, 0, 0, 0)))
-    slack = np.array([EVIDENCE_SLACK, code.STEPS if fitted else 2, SHAPE_SLACK, np.inf])
+    slack = np.array([EVIDENCE_SLACK, 0, SHAPE_SLACK, np.inf])
     widths, with_rivals = boxes.widths(bits), boxes.widths(bits & rivals)
     # Match tracking: vigilance rises until no window of another name resonates.
     while slack[2] > 4 and (with_rivals <= widths + slack).all(1).any():
-        slack[[0, 2]] *= 0.8
-    vigilance = boxes.vigilance_for((widths + slack).tolist())
+        slack *= 0.8
     return Template(
-        box=box, vigilance=vigilance, from_age=from_age, longest=int(looks["age"].max())
+        box=box,
+        vigilance=boxes.vigilance_for((widths + slack).tolist()),
+        from_age=int(0.8 * looks["age"].min()),
+        longest=int(looks["age"].max()),
     )
 
 
-def _templates(looks: Any, brief: Any, rivals: Words) -> Iterator[Template]:
-    """`brief` holds the last looks of episodes that ended before they were of age."""
-    stage = np.searchsorted(STAGES, looks["age"], "right")
-    for alike in (brief, looks[stage == 1], looks[stage == 2]):
-        if len(alike):
-            shapes = alike["bits"][:, code.SHAPE_FIELD]
-            groups = ART1(GROUPING).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
-            for group in np.unique(groups):
-                members = alike[groups == group]
-                yield _template(members, int(0.8 * members["age"].min()), rivals)
+def _templates(looks: Any, last: Any, rivals: Words) -> Iterator[Template]:
+    """One for each group of looks that are alike in age, shape and leading pattern.
+
+    `last` holds each example's last look, which counts however young it is.
+    """
+    unfamiliar = bool(_is_unfamiliar(last).mean() >= 0.5)
+    looks = np.concatenate([looks[looks["age"] >= STAGES[0]], last[last["age"] < STAGES[0]]])
+    if unfamiliar:
+        looks = looks[_is_unfamiliar(looks)]
+    else:
+        looks = looks[np.isin(looks["leader"], last["leader"])]
+    kinds = np.searchsorted(STAGES, looks["age"], "right") + (not unfamiliar) * 3 * looks["leader"]
+    for kind in np.unique(kinds):
+        alike = looks[kinds == kind]
+        shapes = alike["bits"][:, code.SHAPE_FIELD]
+        groups = ART1(GROUPING).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
+        for group in np.unique(groups):
+            yield _template(alike[groups == group], unfamiliar, rivals)
 
 
 def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson]]:
@@ -122,7 +139,7 @@ def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson
         last = np.concatenate([seen[at][-1:] for at in mine])
         others = [s["bits"][-1:] for e, s in zip(examples, seen, strict=True) if e.name != name]
         rivals = np.concatenate([looks["bits"][:0], *others])
-        templates = tuple(_templates(looks, last[last["age"] < STAGES[0]], rivals))
+        templates = tuple(_templates(looks, last, rivals))
         site.put(_entry(site, name, templates, [examples[at].channel for at in mine], last[0]))
     return site.model, lessons
 
@@ -131,7 +148,7 @@ def _entry(
     site: Catalogue, name: str, templates: tuple[Template, ...], channels: list[str], look: Any
 ) -> Entry:
     """The taught category of that name, with more templates."""
-    taught = (e for e in site.entries.values() if e.name == name and e.origin == "taught")
+    taught = (e for e in site.of_channels() if e.name == name and e.origin == "taught")
     entry = next(taught, None) or Entry(
         id=new_id(name, templates[0].model_dump_json()),
         name=name,

@@ -21,6 +21,7 @@ LOOK_BACK = 128  # readings before an alarm in which its onset is sought
 
 # Where a baseline comes from.
 GROWING, FIRST, SPAN, GIVEN = range(4)
+FEWEST, FULL = 25, 500  # points in a growing baseline
 
 _EVERY_POINT = [
     ("collecting", "?"),
@@ -44,14 +45,14 @@ _EVERY_POINT = [
     ("cut", "i2"),  # the normal template, as a row of TEMPLATES
     ("episode_cut", "i2"),
     ("head_start", "f4"),  # makes the budget fall on a whole step
-    ("value", "f4", (STATISTICS,)),
+    ("sums", "f4", (SUMS,)),
     ("scale", "f4", (STATISTICS,)),
     ("cost", "f4", (SUMS,)),
     ("real", "f4", (TONES,)),
     ("imaginary", "f4", (TONES,)),
-    ("knots", "f8", (KNOTS,)),
-    ("tail_slope", "f8", (2,)),
-    ("tail_bend", "f8", (2,)),
+    ("knots", "f4", (KNOTS,)),
+    ("tail_slope", "f4", (2,)),
+    ("tail_bend", "f4", (2,)),
     ("ar", "f8", (MAX_ORDER,)),
 ]
 _SETTINGS = [
@@ -91,6 +92,7 @@ _EPISODE = [
     ("best_strength", "f8"),
 ]
 TRACK = np.dtype(_EVERY_POINT + _SETTINGS + _BASELINE + _EPISODE, align=True)
+BUSY_BYTES = int(TRACK.fields["ar"][1]) + 16  # type: ignore[index]
 
 
 class Recent(NamedTuple):

@@ -37,7 +37,7 @@ def _fault(random: Generator, pattern: str, noise: Floats) -> Floats:
     sign = -1 if pattern.endswith("down") else 1
     settling = np.exp(-age / random.choice((1e-3, 1e-3, 1.0, 2.0)))
     turns = age / np.exp(random.uniform(np.log(3), np.log(60))) + random.random()
-    wave = np.sin(2 * np.pi * turns) + random.uniform(0, 0.2) * np.sin(6 * np.pi * turns)
+    wave = np.sin(2 * np.pi * turns) + random.uniform(0, 0.12) * np.sin(6 * np.pi * turns)
     faults = {
         "shift": noise + sign * size * (1 + random.choice((-1, 0.5)) * settling),
         "trend": noise + sign * size * (age / 50) ** random.uniform(0.8, 1.4),
@@ -77,7 +77,8 @@ def train() -> str:
         # A rival may lie any way behind, however far this simulation happened to leave it.
         rivals = np.flatnonzero(high[code.EVIDENCE_FIELD])
         low[rivals], high[rivals] = 1, code.STEPS
-        high[code.MISFIT] = np.quantile(levels[:, code.MISFIT], SUPPORT, method="higher")
+        usual = np.quantile(levels[:, code.MISFIT], SUPPORT, method="higher")
+        high[code.MISFIT] = min(usual, built_in.MOST_MISFIT)
         box = dict(zip(code.FEATURES, zip(low.tolist(), high.tolist(), strict=True), strict=False))
         lines.append(f'  "{pattern}": {json.dumps(box)}')
     return "{\n" + ",\n".join(lines) + "\n}\n"

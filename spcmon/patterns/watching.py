@@ -8,16 +8,18 @@ then. So a fault of any size clears soon after it has gone.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spcmon.art.search import covers
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, loop, prefetch
 from spcmon.patterns import baselines, gauge, noise, statistics
 from spcmon.patterns.looks import LONGEST, look_at
 from spcmon.patterns.statistics import DISTANCE, PACE, RUN, STATISTICS, TEMPLATES
-from spcmon.patterns.tracks import GROWING, RECENT, Pool, Recent, Track
+from spcmon.patterns.tracks import BUSY_BYTES, GROWING, RECENT, Pool, Recent, Track
 from spcmon.records import NO_TIME, Floats, Indexes, Ints
 
 CALM = 3  # an episode ends only while no evidence is building up beyond this step
+CACHED = 200  # tracks that stay in the processor's cache
 LEAST_PACE = 16.0
 LARGEST = 1e6  # readings are clipped to so many standard deviations, to keep sums finite
 
@@ -30,20 +32,6 @@ class Columns(NamedTuple):
 
 
 @inline
-def _is_fresh(track: Track, value: float, row: int, time: int) -> bool:
-    if value == track.last_value:
-        track.run += 1
-    else:
-        track.last_value, track.run, track.run_row, track.run_time = value, 1, row, time
-    return gauge.is_fresh(track.run, track.hold) or _is_stuck(track)
-
-
-@inline
-def _is_stuck(track: Track) -> bool:
-    return bool(track.watched and track.run >= track.stuck_run and not track.on_change)
-
-
-@kernel
 def _is_worth_an_alarm(track: Track, index: int, recent: Recent) -> bool:
     """Whether the latest readings, over any of several spans, show a change of `min_effect`.
 
@@ -74,7 +62,7 @@ def _is_worth_an_alarm(track: Track, index: int, recent: Recent) -> bool:
 
 
 @inline
-def _relapse(track: Track) -> None:
+def _relapse(track: Track, values: NDArray[np.float32]) -> None:
     """Opens an episode, or keeps one standing."""
     if track.in_episode:
         wait = track.count - track.relapsed
@@ -82,7 +70,9 @@ def _relapse(track: Track) -> None:
     else:
         strongest = 0
         for k in range(STATISTICS):
-            if statistics.evidence(track, k) > statistics.evidence(track, strongest):
+            if statistics.evidence(track, values, k) > statistics.evidence(
+                track, values, strongest
+            ):
                 strongest = k
         track.in_episode, track.pace = True, max(PACE[strongest], LEAST_PACE)
         track.began, track.onset, track.next_look = track.count - 1, -1, 0
@@ -103,9 +93,10 @@ def _patience(track: Track) -> float:
 @inline
 def _stamp(look: Any, position: int, index: int, row: int, time: int) -> None:
     look.position, look.track, look.row, look.time, look.ends = position, index, row, time, True
+    look.span = 0
 
 
-@kernel
+@loop
 def watch(
     tracks: Any,
     recent: Recent,
@@ -113,14 +104,15 @@ def watch(
     points: Columns,
     start: int,
     closely: bool,
+    values: NDArray[np.float32],
+    bits: NDArray[np.uint32],
     looks: Any,
     fits: Any,
 ) -> tuple[int, int, int]:
     """Takes points from `start` until they end, or `looks`, `fits` or the pool is full.
 
-    Returns the next position, and the numbers of looks and of fits that it wrote.
+    `values` and `bits` are room for each statistic. Returns the next position, and the numbers of looks and of fits that it wrote.
     """
-    bits = np.empty(STATISTICS, np.uint32)
     looked = fitted = 0
     for position in range(start, len(points.track)):
         index = points.track[position]
@@ -129,6 +121,9 @@ def watch(
         if looked == len(looks) or fitted + 2 > len(fits):
             return position, looked, fitted
         track = tracks[index]
+        if len(tracks) > CACHED and position + 2 < len(points.track):
+            for offset in range(0, BUSY_BYTES, 64):
+                prefetch(tracks[max(points.track[position + 2], 0)], offset)
         value, row, time = points.value[position], points.row[position], points.time[position]
 
         if value != value:
@@ -146,7 +141,7 @@ def watch(
             return position, looked, fitted
         track.last_time = time
 
-        if _is_fresh(track, value, row, time) and track.watched:
+        if gauge.is_fresh(track, value, row, time) and track.watched:
             slot = track.count % RECENT
             reach = LARGEST * track.sigma
             centred = min(max(value - track.centre, -reach), reach)
@@ -162,19 +157,19 @@ def watch(
             track.count += 1
             if track.count > track.window_from:
                 score = noise.normal_score(track, residual / track.noise)
-                statistics.advance(track, score, 1 - 2 * (track.count & 1))
-                track.value[DISTANCE] = (centred / track.sigma) ** 2
-                track.value[RUN] = track.run**2 if track.run >= track.stuck_run else 0
-                statistics.light(track, bits)
+                statistics.advance(track, score, 1 - 2 * (track.count & 1), values)
+                values[DISTANCE] = (centred / track.sigma) ** 2
+                values[RUN] = track.run**2 if track.run >= track.stuck_run else 0
+                statistics.light(track, values, bits)
 
                 cut = track.episode_cut if track.in_episode else track.cut
                 if not covers(TEMPLATES[cut], bits):
                     if (
                         not track.min_effect
-                        or _is_stuck(track)
+                        or gauge.is_stuck(track)
                         or _is_worth_an_alarm(track, index, recent)
                     ):
-                        _relapse(track)
+                        _relapse(track, values)
                     elif track.origin == GROWING:
                         track.pooled = track.fitted
                     statistics.forget(track)

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcmon.compiled import inline
+from spcmon.compiled import inline, kernel
 from spcmon.patterns.causes import CAUSES
+from spcmon.patterns.tracks import RECENT
 from spcmon.records import Floats
 
 PATTERNS = tuple(CAUSES)
@@ -25,6 +26,7 @@ PATTERNS = tuple(CAUSES)
 KINDS = len(PATTERNS)
 
 NO_EVIDENCE = -1e30
+LOGS = np.log(np.maximum(np.arange(RECENT + 1), 1))
 
 
 class Window(NamedTuple):
@@ -38,43 +40,45 @@ class Window(NamedTuple):
 
 # One pattern's account of a window. `evidence` is the log of its Bayes factor against the
 # baseline, `onset` an index into the window, and `size` in baseline standard deviations.
-# `best` is the best onset's part of that evidence.
 # `detail` is a trend's slope, a cycle's period or a spike's width.
-ACCOUNT = np.dtype(
-    [("evidence", "f8"), ("best", "f8"), ("onset", "i8"), ("size", "f8"), ("detail", "f8")]
-)
+ACCOUNT = np.dtype([("evidence", "f8"), ("onset", "i8"), ("size", "f8"), ("detail", "f8")])
 
 
-@inline
-def add_onset(account: Any, evidence: float, onset: int, size: float) -> None:
-    """Adds one onset's evidence to the sum over onsets."""
-    if evidence > account.best:
-        account.best, account.onset, account.size = evidence, onset, size
-    gap = evidence - account.evidence
-    if abs(gap) < 7:
-        account.evidence += np.log1p(np.exp(gap))
-    elif gap > 0:
-        account.evidence = evidence
+@kernel
+def sum_onsets(account: Any, evidences: Floats, sizes: Floats) -> None:
+    """Fills in an account from the evidence and the size at each onset."""
+    best, total = 0, 0.0
+    for onset in range(len(evidences)):
+        if evidences[onset] > evidences[best]:
+            best = onset
+    if evidences[best] > NO_EVIDENCE:
+        for evidence in evidences:
+            if evidence > evidences[best] - 6:
+                total += np.exp(evidence - evidences[best])
+        account.evidence = evidences[best] + np.log(total)
+        account.onset, account.size = best, sizes[best]
 
 
 @inline
 def gain_over_noise(squares: float, left: float, points: int) -> float:
     """The log-likelihood gained by a fit that brings a sum of `squares` down to `left`.
 
-    The noise may have changed too, which costs a parameter but keeps the name of a large fault
+    The noise may have grown too, which costs a parameter but keeps the name of a large fault
     from depending on how exactly it fits.
     """
-    variance = max(left / points, 1e-3)
-    unchanged = (squares - left) / 2
-    if points < 3 or points * (variance - 1) ** 2 < 14:
+    variance, unchanged = left / points, (squares - left) / 2
+    if points < 3 or variance < 1 or points * (variance - 1) ** 2 < 9:
         return unchanged
-    changed = (squares - (points - 1) * (1 + np.log(variance * points / (points - 1)))) / 2
-    return float(max(unchanged, changed - 4.5))
+    changed = (squares - points * (1 + np.log(variance)) - LOGS[points]) / 2 - 2
+    return float(max(unchanged, changed))
 
 
 @inline
-def price_of_size(size: float, error: float, smallest: float) -> float:
-    """The Occam factor of a fitted size, under a prior flat in its log from `smallest` up."""
-    size = max(abs(size), error)
-    too_small = max(smallest / size - 1, 0.0)
-    return float(np.log(size / error) + 0.8 + min(2 * too_small**2, 6.0))
+def price_of_size(size: float, variance: float, energy: float, smallest: float) -> float:
+    """The Occam factor of a fitted size, under a prior flat in its log from `smallest` up.
+
+    `variance` is that of the noise around the shape, and `energy` the shape's sum of squares.
+    """
+    relative = max(size**2 / variance, 1 / energy)
+    too_small = max(smallest / np.sqrt(relative) - 1, 0.0)
+    return float(np.log(relative * energy) / 2 + 0.8 + min(2 * too_small**2, 4.0))
