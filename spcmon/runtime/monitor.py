@@ -45,7 +45,7 @@ class Monitor:
     """
 
     def __init__(self, config: Config | None = None, store: str | Path | None = None) -> None:
-        self.config = config or Config()
+        self.config, self.created = config or Config(), now()
         self.store = store or revealed(self.config.store)
         self._feeds = Feeds(lambda source: self.reader.positions(source))
         self._hatch = Hatch()
@@ -212,7 +212,7 @@ class Monitor:
         feeds = self._feeds.prepare(config.sources)
         self._feeds.retire(feeds, self._commit)
         moment, engine = now(), recorder.graph.engine
-        if setup.settings != engine.settings:
+        if setup.differs_from(engine.settings):
             recorder.feed(setup.settings, moment)
         if setup.model != self._model:
             recorder.feed(setup.model, moment)

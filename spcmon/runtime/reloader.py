@@ -18,7 +18,8 @@ class Reloader:
         self._path, self._monitor = path, monitor
         self._model = monitor.config.model
         self._seen = self._loaded = self._stamps()
-        self._asked = False
+        # The first start compiles for a while, and the config may have been saved meanwhile.
+        self._asked = any(stamp and stamp[0] > monitor.created for stamp in self._seen)
         self._report("")
 
     def ask(self) -> None:
@@ -64,4 +65,4 @@ def _stamp(path: Path) -> tuple[int, int] | None:
         status = path.stat()
     except OSError:
         return None
-    return status.st_mtime_ns, status.st_size
+    return status.st_mtime_ns // 1000, status.st_size

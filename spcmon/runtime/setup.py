@@ -9,7 +9,7 @@ from spcmon.errors import InputError
 from spcmon.patterns.model import Model
 from spcmon.sources.table import connector
 
-NO_MODEL = NewModel(Model().to_json())
+NO_MODEL = NewModel(Model(categories=()).to_json())
 _FIXED_WHILE_RUNNING = ("store", "dashboard", "health")
 
 
@@ -18,6 +18,10 @@ class Setup:
     config: Config
     settings: Settings
     model: NewModel
+
+    def differs_from(self, settings: Settings) -> bool:
+        """The first wildcard that fits a channel wins, so their order counts too."""
+        return self.settings != settings or list(self.settings.channels) != list(settings.channels)
 
 
 def prepare(config: Config) -> Setup:

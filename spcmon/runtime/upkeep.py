@@ -15,8 +15,8 @@ from spcmon.store.writer import Writer
 
 SLICE = 0.01  # seconds for which a sample may have to wait
 LEAST_SEGMENT = 250_000  # inputs; with many channels, as many as make chunks of CHUNK samples
-CHUNK = 100
-SEGMENTS_PER_SNAPSHOT = 5
+CHUNK = 64
+SEGMENTS_PER_SNAPSHOT = 16  # taking one holds up the loop, and recovery replays all that follows
 HOUR = 3600 * SECOND
 
 log = logging.getLogger(__name__)

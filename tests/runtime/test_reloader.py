@@ -1,8 +1,11 @@
 import json
 
+import numpy as np
 import pytest
 
 from spcmon.config.load import load_config
+from spcmon.engine.engine import Engine
+from spcmon.engine.inputs import Teach
 from spcmon.runtime.monitor import Monitor
 from spcmon.runtime.reloader import Reloader
 from tests.servers import until
@@ -87,6 +90,16 @@ def test_a_bad_config_changes_nothing_and_is_an_alarm_until_it_is_mended(plant, 
     plant.append("one.csv", "bore", 1)
     plant.save(defaults={"unit": "mm"})
     assert (plant.complaints, plant.reader.settings().defaults.watch.unit) == ([], "mm")
+
+
+def test_a_model_file_is_taken_up_whenever_it_is_saved(plant):
+    baseline, ramp = tuple(noise(200)), tuple(noise(100, 1) + 0.6 * (np.arange(100) % 10))
+    for name in ("ratchet", "slipping_belt"):
+        teacher = Engine()
+        assert teacher.feed(Teach(name, "bore", baseline, (), ramp, "ann", 0)).refusal is None
+        plant.path.with_name("model.json").write_text(teacher.model.to_json())
+        plant.settle() if plant.monitor.config.model else plant.save(model="model.json")
+        assert [c.name for c in plant.reader.categories() if c.origin == "taught"] == [name]
 
 
 def test_a_file_that_is_still_being_saved_is_not_read(plant):
