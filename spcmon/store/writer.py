@@ -60,8 +60,8 @@ class Writer:
             kind, body = type(step.input).__name__, to_json(step.input)
             self._put(schema.inputs, position=self.position, kind=kind, stored=now, body=body)
             self.position += 1
-        changed = step.alarms or step.transitions or step.statuses or step.baselines
-        changed = changed or step.limits
+        changed = any((step.alarms, step.transitions, step.statuses, step.baselines))
+        changed = changed or bool(step.limits)
         if changed or not isinstance(step.input, Batch | Tick):
             self._revision = self._commits + 1
         for status in step.statuses:
