@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from spcmon.calibration.curve import Curve
 from spcmon.engine.settings import Limits
 from spcmon.patterns.settings import Earlier
 from spcmon.records import NO_TIME, SECOND, Floats, Ints
@@ -19,6 +20,9 @@ MOST_POINTS = 5_000  # that make a baseline; they are saved with the channel's s
 class Series:
     time: Ints
     value: Floats
+
+    def linearised(self, curve: Curve | None) -> "Series":
+        return Series(self.time, curve(self.value)) if curve else self
 
     def baseline(self, valid: Limits, resample: float | None) -> Earlier:
         """The first points, made as the engine makes them."""

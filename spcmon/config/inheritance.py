@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 from zoneinfo import ZoneInfo
 
+from spcmon.calibration.curve import Curve
 from spcmon.charts.settings import Chart, ChartError
 from spcmon.config.charts import baseline_problem
 from spcmon.config.earlier import Series, read_series
@@ -84,6 +85,7 @@ class Inheritance:
     def __init__(self, plant: Plant) -> None:
         self._plant, self._zone = plant, ZoneInfo(plant.timezone)
         self._runs: dict[Path, dict[str, Series]] = {}
+        self.calibrations: dict[Path, Curve | None] = {}
         self.problems: list[Problem] = []
         self.lines: dict[str, tuple[Keys, Line]] = {}
 
@@ -179,6 +181,9 @@ class Inheritance:
     def _settings(
         self, name: str | None, entry: Entry, section: ChannelSection, listed: bool = True
     ) -> ChannelSettings:
+        curve = self._calibration(entry, section)
+        if curve and curve.unit and not section.unit:
+            section = section.model_copy(update={"unit": curve.unit})
         if name is not None or entry.own or self._plant.other_channels == "watch":
             self._check(entry, section)
         wanted = name if not section.ignore and name not in self.tags else None
@@ -213,6 +218,7 @@ class Inheritance:
             line=entry.line,
             priority=section.priority,
             suppressed_by=section.suppressed_by,
+            calibration=curve,
             spec=section.spec.limits if section.spec else Limits(),
             valid=section.valid.limits if section.valid else Limits(),
             clear_after=section.clear_after,
@@ -228,6 +234,16 @@ class Inheritance:
         if problem := baseline_problem(settings):
             self._note(entry.keys("baseline"), *problem)
         return settings
+
+    def _calibration(self, entry: Entry, section: ChannelSection) -> Curve | None:
+        path = section.calibration
+        if path and path not in self.calibrations:
+            try:
+                self.calibrations[path] = Curve.read(path)
+            except InputError as error:
+                self.calibrations[path] = None
+                self._note(entry.keys("calibration"), f"{path}: {error.problem}", error.remedy)
+        return self.calibrations[path] if path else None
 
     def _chart(self, entry: Entry, section: ChannelSection) -> Chart | None:
         if section.chart is None:
@@ -297,7 +313,8 @@ class Inheritance:
             self._note(keys, f'{reference.file.name} has no channel "{column}"', remedy)
             return None
         valid = section.valid.limits if section.valid else Limits()
-        earlier = run[column].baseline(valid, _seconds(section.resample))
+        curve = self.calibrations[section.calibration] if section.calibration else None
+        earlier = run[column].linearised(curve).baseline(valid, _seconds(section.resample))
         if len(earlier.values) >= FEWEST:
             return earlier
         if listed:

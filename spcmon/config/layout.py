@@ -9,7 +9,7 @@ from spcmon.alarms.lifecycle import Priority
 from spcmon.config.charts import AnyChart
 from spcmon.config.quantities import AnyBaseline, Budget, Ends, MinEffect, Rate
 from spcmon.engine.tags import as_text
-from spcmon.fields import Duration, Section, Text
+from spcmon.fields import Duration, LocalPath, Section, Text
 
 
 def _not_zero(length: timedelta) -> timedelta:
@@ -56,6 +56,8 @@ class ChannelSection(Section):
     """What screens call the channel."""
     unit: str | None = None
     """Such as mm or °C."""
+    calibration: LocalPath | None = None
+    """A fit from `spcmon calibrate`. All other settings are then of the true values."""
     ignore: bool = False
     """Neither store nor watch it."""
     priority: Priority = "medium"

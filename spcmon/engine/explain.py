@@ -33,17 +33,21 @@ def amount(value: float, settings: ChannelSettings) -> str:
 
 
 def bad_value(
-    value: float, good: bool, word: str | None, settings: ChannelSettings
+    value: float, raw: float, good: bool, word: str | None, settings: ChannelSettings
 ) -> tuple[str, str]:
     """The pattern of a sample that cannot be used, and what was seen."""
     if word is not None:
         return "not_a_number", f'the text "{word[:60]}" in place of a number'
-    if math.isnan(value):
+    if math.isnan(value) and math.isnan(raw):
         return "missing", "no value"
     if not good:
         return "bad_quality", "readings that the source marks as bad"
-    if math.isinf(value):
+    if math.isinf(raw):
         return "not_a_number", "an infinite value"
+    if math.isnan(value) and settings.calibration:
+        low, high = settings.calibration.raw_range
+        beyond = f"outside the calibrated range of {low:.10g} to {high:.10g}"
+        return "out_of_range", f"a raw reading of {raw:.10g}, {beyond},"
     return "out_of_range", f"{amount(value, settings)}, outside the sensor's valid range,"
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from spcmon.engine import admit, explain, tags
 from spcmon.engine.channels import Channel, Channels
+from spcmon.engine.linearise import Lineariser
 from spcmon.engine.silence import Silence
 from spcmon.engine.step import Reason, Refused
 from spcmon.engine.work import Work
@@ -26,14 +27,18 @@ class Intake:
     def __init__(self, channels: Channels, silence: Silence) -> None:
         self._channels, self._silence = channels, silence
         self._lookups: dict[str, tuple[tuple[str, ...], Indexes]] = {}  # by source
+        self._lineariser = Lineariser(channels.settings)
 
     def forget_names(self) -> None:
         self._lookups.clear()
+        self._lineariser = Lineariser(self._channels.settings)
 
-    def take(self, batch: Batch, work: Work) -> None:
-        channels, size = self._channels, len(batch)
+    def take(self, raw: Batch, work: Work) -> None:
+        channels, size = self._channels, len(raw)
         if size == 0:
             return
+        if (batch := self._lineariser.apply(raw)) is not raw:
+            work.step.linearised = batch.value
         lookup = self._lookup(batch)
         coded = tags.with_coded_words(batch, channels.settings.tags)
         indexes, times, values, goods = _columns(batch, coded)
@@ -58,7 +63,8 @@ class Intake:
                 if source.silent and rows[end - 1] >= 0:
                     self._silence.revive(source, work)
                 if why == admit.REVIEW:
-                    self._review(channels.all[lookup[batch.channel[at]]], batch, at, work)
+                    channel = channels.all[lookup[batch.channel[at]]]
+                    self._review(channel, batch, at, float(raw.value[at]), work)
                     at += 1
         if coded is not batch.value:
             usable &= np.isfinite(batch.value)
@@ -89,7 +95,7 @@ class Intake:
             return admit.AS_RECORDED
         return admit.UNREPEATING if source in settings.unrepeating else admit.MAY_REPEAT
 
-    def _review(self, channel: Channel, batch: Batch, at: int, work: Work) -> None:
+    def _review(self, channel: Channel, batch: Batch, at: int, raw: float, work: Work) -> None:
         """Puts into alarms and a status what sample `at` has changed."""
         channels, row = self._channels, self._channels.row(channel)
         time = None if batch.time[at] == NO_TIME else int(batch.time[at])
@@ -106,7 +112,10 @@ class Intake:
         if bad and not standing:
             others = channel.reasons("data")
             text = None if row["is_tag"] else word
-            latch("data", *explain.bad_value(0.0 if word else value, good, text, channel.settings))
+            latch(
+                "data",
+                *explain.bad_value(0.0 if word else value, raw, good, text, channel.settings),
+            )
             channel.latch("data").reasons |= others
         elif standing and not bad:
             del channel.reasons("data")[next(iter(standing))]

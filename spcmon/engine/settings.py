@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from spcmon.alarms.lifecycle import Priority
+from spcmon.calibration.curve import Curve
 from spcmon.charts.settings import Chart, Group
 from spcmon.patterns.settings import Earlier, Given, Span, Watch
 from spcmon.records import NO_TIME, Batch
@@ -44,6 +45,7 @@ class ChannelSettings:
     line: str = ""
     priority: Priority = "medium"
     suppressed_by: str | None = None  # a channel whose standing alarm explains this one's
+    calibration: Curve | None = None  # all other settings are of the values that it gives
     spec: Limits = Limits()
     valid: Limits = Limits()  # a value outside is bad data
     clear_after: int = 5  # sound samples in a row that end a data or specification alarm
@@ -69,7 +71,7 @@ class ChannelSettings:
     @property
     def makeup(self) -> tuple[object, ...]:
         """What its points are made of. A baseline does not outlive a change of this."""
-        return self.resample, self.chart and self.chart.makeup
+        return self.calibration, self.resample, self.chart and self.chart.makeup
 
     def spec_for(self, context: str) -> Limits:
         return self.products.get(context, Product()).spec or self.spec
@@ -114,7 +116,7 @@ class Settings:
 
     @cached_property
     def tags(self) -> frozenset[str]:
-        """Of context, running, subgroup and size. They are stored, may be text, and are not charted."""
+        """Of context, running, subgroup and size. They may be text, and are not charted."""
         entries = (self.defaults, *self.channels.values())
         return frozenset(tag for entry in entries for tag in entry.tags)
 

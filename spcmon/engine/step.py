@@ -8,7 +8,7 @@ import numpy as np
 from spcmon.alarms.lifecycle import Transition
 from spcmon.charts.history import ChartBaseline, Plotted
 from spcmon.engine.inputs import Input
-from spcmon.records import AlarmEvent, Baseline, Batch, Category, Ints
+from spcmon.records import AlarmEvent, Baseline, Batch, Category, Floats, Ints
 
 Reason: TypeAlias = Literal["late", "duplicate", "future", "too_many_channels"]
 Mode: TypeAlias = Literal[
@@ -51,6 +51,7 @@ class Step:
     samples: Batch = NO_SAMPLES  # those accepted; `good` now also means finite and in valid range
     rows: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # one for each of `samples`
     taken: Ints | slice = field(default_factory=lambda: slice(None))  # `samples` within `input`
+    linearised: Floats | None = None  # the values of `input`, if a calibration has changed any
     alarms: list[AlarmEvent] = field(default_factory=list)
     transitions: list[Transition] = field(default_factory=list)
     baselines: list[Baseline] = field(default_factory=list)

@@ -7,6 +7,7 @@ from datetime import UTC
 
 import numpy as np
 
+from spcmon.engine.linearise import Lineariser
 from spcmon.figures import LIGHT, Figure, Series, control_chart
 from spcmon.figures.theme import tint
 from spcmon.records import Alarm, Ints
@@ -105,7 +106,7 @@ def _collect(
     numbers = np.full(len(run.names), len(names), np.uint8)
     numbers[[run.names.index(name) for name in names]] = range(len(names))
     rows = dict.fromkeys(names, 0)
-    for batch in run.batches():
+    for batch in map(Lineariser(outcome.settings).apply, run.batches()):
         number = numbers[batch.channel]
         ends = np.cumsum(np.bincount(number, minlength=len(names)))
         groups: list[Ints] = np.split(np.argsort(number, kind="stable"), ends)
@@ -115,7 +116,7 @@ def _collect(
             beyond = (value < (-np.inf if valid.low is None else valid.low)) | (
                 value > (np.inf if valid.high is None else valid.high)
             )
-            samples = Series(x, value, batch.good[at] & ~beyond)
+            samples = Series(x, value, batch.good[at] & ~beyond & ~np.isnan(value))
             for chart in charts:
                 if chart.channel == name:
                     chart.add(rows[name], samples, buckets)

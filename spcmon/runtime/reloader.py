@@ -1,4 +1,4 @@
-"""Reloads a config when it or its model file has been saved."""
+"""Reloads a config when it, its model file or a calibration has been saved."""
 
 import logging
 from pathlib import Path
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class Reloader:
     def __init__(self, path: Path, monitor: Monitor) -> None:
         self._path, self._monitor = path, monitor
-        self._model = monitor.config.model
+        self._named = _files_named(monitor.config)
         self._seen = self._loaded = self._stamps()
         # The first start compiles for a while, and the config may have been saved meanwhile.
         self._asked = any(stamp and stamp[0] > monitor.created for stamp in self._seen)
@@ -36,7 +36,7 @@ class Reloader:
     def _reload(self) -> None:
         try:
             config = load_config(self._path)
-            self._model = config.model
+            self._named = _files_named(config)
             check_sources(config, self._path)
             self._monitor.reload(config)
         except* InputError as errors:
@@ -51,13 +51,17 @@ class Reloader:
         self._monitor.report(condition)
 
     def _stamps(self) -> list[tuple[int, int] | None]:
-        return [_stamp(path) for path in (self._path, self._model) if path]
+        return [_stamp(path) for path in (self._path, *self._named) if path]
 
 
 def check_sources(config: Config, path: Path) -> None:
     """With none, a monitor would look healthy and watch nothing."""
     if not config.sources:
         raise InputError(path, "there is no source", "add one under `sources:`")
+
+
+def _files_named(config: Config) -> list[Path | None]:
+    return [config.model, *config.inheritance.calibrations]
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -172,6 +172,8 @@ def _with_what_the_file_says(settings: Settings, run: Run) -> Settings:
     for name in run.names:
         if name in run.units or name in run.limits:
             entry = settings.of(name)
+            if entry.calibration:  # the file speaks of raw readings
+                continue
             spec = Limits(*run.limits.get(name, ())) if entry.spec == Limits() else entry.spec
             unit = entry.watch.unit or run.units.get(name, "")
             channels[name] = replace(entry, spec=spec, watch=replace(entry.watch, unit=unit))

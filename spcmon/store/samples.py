@@ -13,10 +13,10 @@ from spcmon.engine.step import Step
 from spcmon.records import Batch, Flags, Floats, Ints
 from spcmon.store.compression import compress, decompress
 
-POSITION, ROW, TIME, VALUE, CHANNEL, MARKS = range(6)
-_COLUMNS = 6
+POSITION, ROW, TIME, VALUE, CHANNEL, MARKS, RAW = range(7)
+_COLUMNS = 6  # RAW comes only with calibrated samples: the bits in which reading and value differ
 _VOUCHED, _USABLE, _TICK, _SOURCE = 1, 2, 4, 8  # the marks: flags, and above them the source's id
-_HEADER = struct.Struct("<Iq")  # the number of samples, and their step in millionths or 0
+_HEADER = struct.Struct("<IqB")  # the number of samples, their step in millionths or 0, columns
 _MILLION = 1e6
 
 
@@ -37,6 +37,9 @@ class Samples:
         row[step.taken] = step.rows
         marks[step.taken] += step.samples.good * _USABLE
         columns = [position, row, batch.time, batch.value.view(np.int64), channel, marks]
+        if step.linearised is not None:
+            columns.append(columns[VALUE] ^ step.linearised.view(np.int64))
+            columns[VALUE] = step.linearised.view(np.int64)
         words = {first_position + int(at): word for at, word in batch.words.items()}
         return cls(np.array(columns, np.int64), words)
 
@@ -58,7 +61,10 @@ class Samples:
     def join(cls, blocks: Iterable["Samples"]) -> "Samples":
         blocks = [NOTHING, *blocks]
         words = {at: word for block in blocks for at, word in block.words.items()}
-        return cls(np.concatenate([block.table for block in blocks], axis=1), words)
+        tables = [block.table for block in blocks]
+        if any(len(table) > RAW for table in tables):
+            tables = [np.pad(table, ((0, RAW + 1 - len(table)), (0, 0))) for table in tables]
+        return cls(np.concatenate(tables, axis=1), words)
 
     def __len__(self) -> int:
         return int(self.table.shape[1])
@@ -84,6 +90,12 @@ class Samples:
     @property
     def value(self) -> Floats:
         return self._column(VALUE).view(np.float64)
+
+    @property
+    def raw(self) -> Floats:
+        """The readings as they came, before any calibration. A copy."""
+        differing = self._column(RAW) if len(self.table) > RAW else 0
+        return (self._column(VALUE) ^ differing).view(np.float64)
 
     @property
     def channel(self) -> Ints:
@@ -132,7 +144,7 @@ class Samples:
     def batch(self, names: tuple[str, ...], source: str = "") -> Batch:
         """The samples as they came. `names` holds every channel of the store, by id."""
         vouched = (self._column(MARKS) & _VOUCHED).astype(np.bool_)
-        columns = self.channel.astype(np.int32), self.time.copy(), self.value.copy(), vouched
+        columns = self.channel.astype(np.int32), self.time.copy(), self.raw, vouched
         return Batch(names, *columns, self.own_words(), source)
 
     def pack(self) -> bytes:
@@ -145,24 +157,24 @@ class Samples:
         changes = np.diff(table, prepend=0)
         changes[:, starts] = table[:, starts]
         folded = (changes << 1) ^ (changes >> 63)  # small negative numbers get zeros in front too
-        planes = folded.view(np.uint8).reshape(_COLUMNS, -1, 8).transpose(0, 2, 1).copy()
+        planes = folded.view(np.uint8).reshape(len(table), -1, 8).transpose(0, 2, 1).copy()
         worded, parts = bool(self.own_words()), []
         for step, (start, end) in zip(steps.tolist(), pairwise([*starts, len(self)]), strict=True):
             found = self[start:end].own_words() if worded else None
             words = json.dumps(found).encode() if found else b""
             body = compress(planes[:, :, start:end].tobytes() + words)
-            parts.append(_HEADER.pack(end - start, step) + body)
+            parts.append(_HEADER.pack(end - start, step, len(table)) + body)
         return parts
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Samples":
         if not packed:
             return NOTHING
-        count, step = _HEADER.unpack_from(packed)
-        size = count * _COLUMNS * 8
+        count, step, columns = _HEADER.unpack_from(packed)
+        size = count * columns * 8
         body = decompress(packed[_HEADER.size :])
-        planes = np.frombuffer(body, np.uint8, size).reshape(_COLUMNS, 8, count)
-        folded = planes.transpose(0, 2, 1).copy().view("<u8").reshape(_COLUMNS, count)
+        planes = np.frombuffer(body, np.uint8, size).reshape(columns, 8, count)
+        folded = planes.transpose(0, 2, 1).copy().view("<u8").reshape(columns, count)
         table = ((folded >> 1) ^ -(folded & 1)).view(np.int64).cumsum(axis=1)
         if step:
             table[VALUE] = (table[VALUE] * step / _MILLION).view(np.int64)
