@@ -17,22 +17,23 @@ from spcmon.charts.multivariate import Space
 from spcmon.records import Floats, Ints
 
 WINDOW = 32  # rounds
+FEWEST = 8  # in a window
 STEPS = 32
 FEATURES = ("level", "jitter", "offset", "surprise")
 FIELD = len(FEATURES) * STEPS  # the ones in a sensor's field
 FORMING = 14  # steps that a formed category's box may span in a field
-SLACK = 10  # steps by which a window may lie outside a taught box in a field
-_GAIN = 0.015  # L - 1, as a share of a code's ones. It favours the narrower of two near boxes
+SLACK = 12  # steps by which a window may lie outside a taught box in a field
+_GAIN = 0.1  # L - 1, as a share of a code's ones. It favours the narrower of two near boxes
 
 
-def describe(space: Space, values: Floats, window: int = WINDOW) -> Ints:
+def describe(space: Space, values: Floats, window: int = WINDOW, stride: int = 1) -> Ints:
     """The steps of every window of consecutive rounds, as windows by sensors by features.
 
     `level` and `jitter` are a sensor's own mean and its change from round to round. `offset` and
     `surprise` are the mean and the size of its distance from what the other sensors predict.
     """
     own, against = (
-        sliding_window_view(part, window, axis=0)
+        sliding_window_view(part, window, axis=0)[::stride]
         for part in (space.scores(values), space.surprises(values))
     )
 

@@ -10,13 +10,14 @@ from spcmon.charts import rules
 from spcmon.charts.constants import RANGES, c4, remembered_moments
 from spcmon.charts.history import PLOT
 from spcmon.charts.settings import RULES, Chart
-from spcmon.charts.standard import Standard
+from spcmon.charts.standard import MEAN_MOVING_RANGE, Standard
 from spcmon.charts.subgroups import POINT, Record, Records
 from spcmon.compiled import inline, kernel
 from spcmon.records import Floats
 
 STATISTICS = ("", "mean", "mr", "r", "s", "p", "np", "c", "u", "ewma", "cusum")
 NOTHING, MEAN, MOVING_RANGE, RANGE, SD, P, NP, C, U, EWMA, CUSUM = range(len(STATISTICS))
+_MOVING_RANGE_SD = (2 - MEAN_MOVING_RANGE**2) ** 0.5  # d3 for two values
 
 PANEL = np.dtype(
     [
@@ -62,17 +63,15 @@ def tune(rows: Records, chart: Chart) -> None:
 
 
 @inline
-def _shewhart(state: Record, subgroup: Record, ranges: Floats) -> tuple[float, float, float]:
+def _shewhart(state: Record, subgroup: Record, d2: float, d3: float) -> tuple[float, float, float]:
     """The statistic, and the mean and the sigma that it has in control."""
     statistic, size, sigma = state.statistic, subgroup.size, state.sigma
     if statistic == MOVING_RANGE:
         moved, state.last = abs(subgroup.mean - state.last), subgroup.mean
-        d2, d3 = remembered_moments(ranges, 2.0)
-        return moved, d2 * sigma, d3 * sigma
+        return moved, MEAN_MOVING_RANGE * sigma, _MOVING_RANGE_SD * sigma
     if RANGE <= statistic <= SD and size < 2:
         return np.nan, np.nan, np.nan
     if statistic == RANGE:
-        d2, d3 = remembered_moments(ranges, size)
         return subgroup.range, d2 * sigma, d3 * sigma
     if statistic == SD:
         share = c4(size)
@@ -118,7 +117,10 @@ def _plot(table: Records, panel: int, subgroups: Records, ranges: Floats, plots:
             rules.forget(state)
             state.last, state.smoothed = np.nan, state.centre
             state.variance = state.high_sum = state.low_sum = 0.0
-        value, centre, error = _shewhart(state, subgroup, ranges)
+        d2 = d3 = np.nan
+        if state.statistic == RANGE and subgroup.size > 1:
+            d2, d3 = remembered_moments(ranges, subgroup.size)
+        value, centre, error = _shewhart(state, subgroup, d2, d3)
         if state.statistic == CUSUM:
             if error > 0:
                 _accumulate(state, (value - centre) / error, out)

@@ -76,6 +76,10 @@ def broken(state: Record, value: float, offset: float, error: float, tie: float)
     and count as none, so that a change of units changes no signal.
     """
     side, step = _sign(offset, tie), _sign(value - state.previous, tie)
+    beyond = BEYOND * int(abs(offset) > state.sigmas * error + tie)
+    if state.rules & ~BEYOND == 0:
+        forget(state)
+        return beyond, BEYOND * int(side < 0)
     zone1, zone2 = _sign(offset, error + tie), _sign(offset, 2 * error + tie)
     state.turns = state.turns * int(step * state.trend < 0) + abs(step)
     state.side, state.trend = _continued(state.side, side), _continued(state.trend, step)
@@ -90,7 +94,7 @@ def broken(state: Record, value: float, offset: float, error: float, tie: float)
     length = state.lengths
     past1, past2 = (state.above1, state.above2) if side > 0 else (state.below1, state.below2)
     signals = (
-        BEYOND * int(abs(offset) > state.sigmas * error + tie)
+        beyond
         | int(abs(state.side) >= length[NELSON2]) << NELSON2
         | int(abs(state.trend) + 1 >= length[NELSON3]) << NELSON3
         | int(state.turns + 1 >= length[NELSON4]) << NELSON4

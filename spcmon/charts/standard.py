@@ -51,14 +51,15 @@ def estimate(chart: Chart, subgroups: Records, kept: Flags) -> Standard:
     adjacent = kept[1:] & kept[:-1] & ~subgroups["fresh"][1:]
     if chart.counts:
         return _of_counts(chart, subgroups, kept, adjacent)
-    means, sizes = subgroups["mean"][kept], subgroups["size"][kept]
+    every_mean = np.ascontiguousarray(subgroups["mean"])
+    means, sizes = every_mean[kept], subgroups["size"][kept] if chart.subgroup else None
     centre = float(means[0] + np.average(means - means[0], weights=sizes))
     if chart.subgroup:
         sigma = sigma_within(chart.sigma_from, subgroups[kept & (subgroups["size"] > 1)])
     elif chart.sigma_from == "overall":
         sigma = float(means.std(ddof=1)) / c4(float(len(means)))
     else:
-        sigma = _from_moving_ranges(subgroups["mean"], adjacent, chart.sigma_from)
+        sigma = _from_moving_ranges(every_mean, adjacent, chart.sigma_from)
     if not sigma > 4 * np.spacing(abs(centre)):
         if np.ptp(means) == 0:
             raise UnchartableError(f"its values are all {centre:.10g}, so there is no spread")

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from spcmon.cli.backup import backup
+from spcmon.cli.calibrate import calibrate
 from spcmon.cli.chart import chart
 from spcmon.cli.check import check
 from spcmon.cli.demo import demo
@@ -18,6 +19,7 @@ from spcmon.cli.replay import replay
 from spcmon.cli.run import run
 from spcmon.cli.simulate import simulate
 from spcmon.cli.sweep import sweep
+from spcmon.cli.teach_group import teach_group
 from spcmon.cli.users import users
 from spcmon.cli.what_if import what_if
 from spcmon.errors import InputError
@@ -32,6 +34,8 @@ app.command()(replay)
 app.command()(what_if)
 app.command()(sweep)
 app.command()(chart)
+app.command()(teach_group)
+app.command()(calibrate)
 app.command()(simulate)
 app.command()(run)
 app.command()(export)

@@ -1,15 +1,18 @@
 """A group's faults among the site's categories, where they are named and kept like any other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from spcmon.charts import faults
 from spcmon.patterns.catalogue import Catalogue, record
-from spcmon.patterns.model import Entry, Template, new_id
+from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Template, new_id
 from spcmon.records import Category, Ints
 
 MOST_FORMED = 64  # unnamed categories of one group
+MOST_PIECES = 16  # of one labelled stretch
+MOST_BOXES = 1000  # of one category
 _NEVER = (1.0, 1.0, 1.0, 1.0)  # the vigilances are for a single channel's fields
 
 
@@ -18,6 +21,7 @@ class GroupCategories:
     site: Catalogue
     group: str
     sensors: tuple[str, ...]
+    _unpacked: dict[int, tuple[Template, Ints | None]] = field(default_factory=dict)
 
     def place(
         self, window: Ints, channel: str, row: int, time: int | None, shape: tuple[float, ...]
@@ -44,7 +48,7 @@ class GroupCategories:
         else:
             entry, slot, match = found
             if entry.origin == "formed" and not (entry.frozen or self.site.head(entry).frozen):
-                low, high = self._ends(entry.templates[slot])
+                low, high = np.asarray(self._ends(entry.templates[slot]))
                 grown = self.template(np.minimum(low, window), np.maximum(high, window))
                 templates = (*entry.templates[:slot], grown, *entry.templates[slot + 1 :])
                 entry = entry.model_copy(update={"templates": templates})
@@ -61,7 +65,7 @@ class GroupCategories:
                 (entry, slot)
                 for entry in entries
                 for slot, template in enumerate(entry.templates)
-                if bool(self.site.head(entry).name) == named and self._fits(template)
+                if bool(self.site.head(entry).name) == named and self._ends(template) is not None
             ]
             ends = np.array([self._ends(entry.templates[slot]) for entry, slot in homes], np.int64)
             ends = ends.reshape(len(homes), 2, *window.shape)
@@ -72,14 +76,18 @@ class GroupCategories:
         return None
 
     def teach(self, name: str, windows: Ints) -> Entry:
-        """Adds the box that one labelled stretch spans to the category of that name."""
-        box = self.template(windows.min(axis=0), windows.max(axis=0))
+        """Adds boxes that span a labelled stretch, piece by piece, to the category of that name."""
+        pieces = np.array_split(windows, min(-(-len(windows) // faults.WINDOW), MOST_PIECES))
+        boxes = tuple(self.template(piece.min(axis=0), piece.max(axis=0)) for piece in pieces)
         category = new_id(self.group, name)
         entry = self.site.entries.get(category) or Entry(
-            id=category, name=name, origin="taught", group=self.group, templates=(box,)
+            id=category, name=name, origin="taught", group=self.group, templates=boxes[:1]
         )
-        templates = entry.templates if box in entry.templates else (*entry.templates, box)
-        entry = entry.model_copy(update={"templates": templates, "count": len(templates)})
+        added = tuple(box for box in boxes if box not in entry.templates)
+        templates = (*entry.templates, *added)[-MOST_BOXES:]
+        change: dict[str, object] = {"templates": templates, "count": entry.count + 1}
+        harmless = {"harmless_on": (EVERYWHERE,)} if name == NORMAL else {}
+        entry = entry.model_copy(update=change | harmless)
         self.site.put(entry)
         return entry
 
@@ -87,14 +95,16 @@ class GroupCategories:
         spans = zip(low.ravel().tolist(), high.ravel().tolist(), strict=True)
         return Template(box=dict(zip(self._features, spans, strict=True)), vigilance=_NEVER)
 
-    @property
+    @cached_property
     def _features(self) -> list[str]:
         return [f"{sensor}:{feature}" for sensor in self.sensors for feature in faults.FEATURES]
 
-    def _fits(self, template: Template) -> bool:
-        """What was learned of other sensors says nothing about these."""
-        return template.box.keys() == set(self._features)
-
-    def _ends(self, template: Template) -> Ints:
-        spans = np.array([template.box[feature] for feature in self._features], np.int64)
-        return spans.T.reshape(2, len(self.sensors), -1)
+    def _ends(self, template: Template) -> Ints | None:
+        """Its lows and its highs, or None if it was learned of other sensors."""
+        if id(template) not in self._unpacked:
+            ends = None
+            if template.box.keys() == set(self._features):
+                spans = np.array([template.box[feature] for feature in self._features], np.int64)
+                ends = spans.T.reshape(2, len(self.sensors), -1)
+            self._unpacked[id(template)] = template, ends
+        return self._unpacked[id(template)][1]

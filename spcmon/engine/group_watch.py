@@ -22,7 +22,7 @@ from spcmon.patterns.model import EVERYWHERE, NEW
 from spcmon.records import Alarm, AlarmEvent, Floats, Ints
 
 QUIET = 16  # rounds within the limits that end an episode
-LEAST_AGE = 8  # rounds, without which an episode is too brief to have a category
+_STATISTICS = ("T²", "left their usual range together"), ("Q", "no longer agree")
 _SPACE = ("mean", "scale", "variances", "axes")
 
 
@@ -158,19 +158,24 @@ class GroupWatch:
                 if not len(later := marked[np.searchsorted(marked, at) :]):
                     return
                 at = int(later[0])
-                self._raise(found, at, [part[at] for part in shares], work)
+                self._raise(space, found, at, [part[at] for part in shares], work)
             notes.age += 1
             notes.quiet = QUIET if beyond[at] else notes.quiet - 1
             lasted = notes.age - (QUIET - notes.quiet)
-            ripe = lasted >= faults.WINDOW or (lasted >= LEAST_AGE and not notes.quiet)
+            ripe = lasted >= faults.WINDOW or (lasted >= faults.FEWEST and not notes.quiet)
             if ripe and notes.category is None:
                 end = before + at + 1 - (notes.age - lasted)
                 self._name(space, recent[end - min(lasted, faults.WINDOW) : end], found, at, work)
+            elif ripe and lasted % faults.WINDOW == 0 and beyond[at]:
+                end = before + at + 1
+                self._look_again(space, recent[end - faults.WINDOW : end], found, at, work)
             if not notes.quiet:
                 self._end(int(found.position[at]), found.rows[at] - 1, when(found.time[at]), work)
             at += 1
 
-    def _raise(self, found: _Rounds, at: int, shares: list[Floats], work: Work) -> None:
+    def _raise(
+        self, space: Space, found: _Rounds, at: int, shares: list[Floats], work: Work
+    ) -> None:
         notes, sensors = self.notes, self.notes.group.channels
         ratios = [
             part.sum() / (limit or np.inf) for part, limit in zip(shares, notes.limits, strict=True)
@@ -178,15 +183,15 @@ class GroupWatch:
         worse = int(ratios[1] > ratios[0])
         total = float(shares[worse].sum())
         # Q spreads one sensor's fault over its neighbours, so the blame goes by who is surprising.
-        assert self._space is not None
-        surprises = np.abs(self._space.surprises(found.values[at : at + 1])[0])
+        surprises = np.abs(space.surprises(found.values[at : at + 1])[0])
         leader = int(np.argmax(surprises if worse else shares[0]))
         most = np.argsort(-shares[worse], kind="stable")[:3]
         row, time = int(found.rows[at, leader]), when(found.time[at])
+        statistic, what = _STATISTICS[worse]
         words = (
-            f"the sensors of {notes.name} {('left their usual range together', 'no longer agree')[worse]} "
+            f"the sensors of {notes.name} {what} "
             f"since {explain.moment(row, time, self._channels.settings.timezone)}: "
-            f"{('T²', 'Q')[worse]} is {total:.4g} against a limit of {notes.limits[worse]:.4g}, from "
+            f"{statistic} is {total:.4g} against a limit of {notes.limits[worse]:.4g}, from "
             + ", ".join(f"{sensors[s]} ({shares[worse][s] / total:.0%})" for s in most)
         )
         notes.alarm = Alarm(
@@ -206,6 +211,17 @@ class GroupWatch:
         notes.category = entry.id
         notes.alarm = replace(alarm, match=match, judged_row=int(found.rows[at, leader]))
         self.rename(position, when(found.time[at]), work, found.rows[at])
+
+    def _look_again(
+        self, space: Space, window: Floats, found: _Rounds, at: int, work: Work
+    ) -> None:
+        """A fault may show its known face only once its transient is over."""
+        site = self._channels.tracks.recogniser.site
+        if self.notes.alarm and self.notes.alarm.pattern == NEW:
+            known = GroupCategories(site, self.notes.name, self.notes.group.channels)
+            resonance = known.recognise(faults.describe(space, window)[0])
+            if resonance and site.head(resonance[0]).name:
+                self._name(space, window, found, at, work)
 
     def _end(self, position: int, rows: Any, time: int | None, work: Work) -> None:
         self._clear(position, rows, time, work)

@@ -51,9 +51,10 @@ def read_columns(
         size_name, id_name = (name and _find(run, name) for name in (size, subgroup))
         chosen = [name for wanted in values or ["*"] for name in _fitting(run, wanted)]
         names = [name for name in dict.fromkeys(chosen) if name not in (size_name, id_name)]
-        by_time = (
-            bool(subgroup) and f'time from "{subgroup}"'.casefold() in run.understood.casefold()
-        )
+        by_time = bool(subgroup) and hints.time_column == (subgroup,)
+        if subgroup and not (id_name or by_time) and _holds_times(run, subgroup):
+            timed = hints.model_copy(update={"time_column": (subgroup,)})
+            return read_columns(source, values, size, subgroup, timed, progress)
         for option, given, found in (
             ("--size", size, size_name),
             ("--subgroup", subgroup, id_name or by_time),
@@ -71,6 +72,8 @@ def read_columns(
     table = np.column_stack([np.concatenate(found_columns[name].values) for name in names])
     table[~(np.abs(table) <= LARGEST)] = np.nan
     columns = Columns(run, names, table, np.concatenate(found_columns[names[0]].times))
+    if run.timed and not (subgroup or hints.layout) and not np.diff(columns.times).all():
+        _refuse_mixed_tags(source, hints, names, len(table))
     if size_name:
         columns.sizes = np.concatenate(found_columns[size_name].values)
     if id_name:
@@ -78,6 +81,21 @@ def read_columns(
     elif by_time:
         columns.ids, columns.ids_are_times = columns.times.astype(float), True
     return columns
+
+
+def _holds_times(run: Run, column: str) -> bool:
+    clock = run.understood.partition("time from")[2]
+    unused = [name.casefold() for name, why in run.left_out.items() if "time" in why]
+    return column.casefold() in unused or f'"{column}"'.casefold() in clock.casefold()
+
+
+def _refuse_mixed_tags(source: Recorded, hints: Hints, names: list[str], rows: int) -> None:
+    """In a long table, the column of values holds those of every tag in turn."""
+    with read_run(source, hints) as run:
+        if 1 < len(run.names) <= rows / 3 and not set(names) & {*run.names, *run.left_out}:
+            tags = ", ".join(f'"{name}"' for name in run.names[:20])
+            remedy = f"give --value one of {tags}, or --layout wide to chart them as one"
+            raise InputError(run.place, f'"{names[0]}" holds the values of several tags', remedy)
 
 
 def _open(
@@ -123,7 +141,7 @@ def _find(run: Run, wanted: str) -> str | None:
 
 def _known(source: Recorded, hints: Hints) -> list[str]:
     with read_run(source, hints) as run:
-        return [*run.names, *run.left_out]
+        return [*run.names, *(n for n, why in run.left_out.items() if why != "no numbers")]
 
 
 def _absent(source: Recorded, hints: Hints, option: str, name: str) -> InputError:
@@ -141,7 +159,7 @@ def _absent(source: Recorded, hints: Hints, option: str, name: str) -> InputErro
 def _collect(run: Run, names: list[str], worded: str | None) -> dict[str, _Column]:
     columns = {name: _Column() for name in names}
     for batch in run.batches():
-        order = np.argsort(batch.channel, kind="stable")
+        order = np.argsort(batch.channel.astype(np.min_scalar_type(len(run.names))), kind="stable")
         starts = np.cumsum([0, *np.bincount(batch.channel, minlength=len(run.names))])
         for name, column in columns.items():
             number = run.names.index(name)

@@ -125,7 +125,7 @@ class Request:
         given = self.rule_length
         texts = [f"{r}={n}" for r, n in given.items()] if isinstance(given, Mapping) else given
         lengths: dict[str, int] = {}
-        for text in (part for text in texts for part in text.split(",")):
+        for text in filter(None, ",".join([texts] if isinstance(texts, str) else texts).split(",")):
             if not (found := re.fullmatch(r"(.+)[=:]\s*(\d{1,9})\s*", text)):
                 raise _unusable("rule-length", text, "write it as nelson2=7")
             lengths |= dict.fromkeys(rules_named([found[1]], "lengths"), int(found[2]))

@@ -39,7 +39,7 @@ def study_of(request: Request, chart: Chart, columns: Columns) -> Study:
     unstable = instability(chart, [panel[own] for panel in plots])
     sizes = subgroups["size"][lead:]
     panels = [
-        Panel(name, panel, _centre(panel[own], sizes[own]), _defined(chart, number))
+        Panel(name, panel, _centre(chart, panel[own], sizes[own]), _defined(chart, number))
         for number, (name, panel) in enumerate(zip(wording.statistics(chart), plots, strict=True))
     ]
     if chart.type == "cusum":
@@ -92,7 +92,7 @@ def _gather(chart: Chart, columns: Columns, notes: list[str]) -> tuple[Floats, R
     """The good values in the order in which they are plotted, and their subgroups."""
     good, by = ~np.isnan(columns.values), chart.subgroup
     note_missing(~good, "value", notes)
-    rows, values, ids = np.nonzero(good)[0], columns.values[good], columns.ids
+    rows, values, ids = np.flatnonzero(good) // good.shape[1], columns.values[good], columns.ids
     if by and by.seconds and not columns.run.timed:
         problem = "it has no times to form subgroups by"
         raise InputError(columns.run.place, problem, "give --time-column, or --subgroup a count")
@@ -168,8 +168,10 @@ def _standard(
     return (standard if centre is None else replace(standard, centre=centre)), True
 
 
-def _centre(plots: Records, sizes: Floats) -> float:
+def _centre(chart: Chart, plots: Records, sizes: Floats) -> float:
     """Where the centre line steps with the size, the weighted mean of the points."""
+    if not chart.condenses:
+        return float(plots["centre"][-1]) if len(plots) else np.nan
     drawn = np.isfinite(plots["value"])
     centres = plots["centre"][drawn]
     if not len(centres) or np.ptp(centres) == 0:

@@ -14,6 +14,7 @@ from spcmon.tables.numbers import as_text
 from spcmon.tables.sheet import Row, Sheet
 
 _LOOKED_AT = 1000  # rows of text in one table
+_FIGURE = re.compile(r"[-+]?\d\S*")
 
 
 def are_totals(table: pa.Table, rows: Flags) -> Flags:
@@ -31,6 +32,10 @@ def are_remarks(table: pa.Table, rows: Flags, worded: Flags, sheet: Sheet, timed
     suspects = np.flatnonzero(rows & worded)
     if not timed:
         remarks[suspects] = False
+        # A row that is filled only in columns which are not read has lost its samples.
+        empty = np.flatnonzero(remarks)
+        for column in table.take(empty).columns if len(empty) else ():
+            remarks[empty] &= ~_match(as_text(column), _FIGURE)
     columns = [as_text(column).to_pylist() for column in table.take(suspects[:_LOOKED_AT]).columns]
     for row, cells in zip(suspects, map(list, zip(*columns, strict=True)), strict=False):
         if _is_another_header(cells, sheet.names):
