@@ -16,6 +16,11 @@ SECOND = 1_000_000
 NO_TIME = int(np.iinfo(np.int64).min)  # numpy's NaT, in arrays; records use None
 
 
+def time_or_none(stamp: int) -> int | None:
+    """A time from an array, as a record holds it."""
+    return None if stamp == NO_TIME else int(stamp)
+
+
 @dataclass(frozen=True)
 class Batch:
     """Samples of any channels, as columns, in the order in which they arrived.

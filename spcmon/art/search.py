@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spcmon.art.bits import Words, popcount
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline
 from spcmon.records import Flags, Floats, Ints
 
 NO_CATEGORY = -1
@@ -28,7 +28,7 @@ RESET = -1.0  # in place of the choice of a category that does not resonate
 NONE, INTERSECTION, UNION = 0, 1, 2
 
 
-@kernel
+@inline
 def norm(bits: NDArray[np.unsignedinteger[Any]]) -> int:
     """The number of ones."""
     ones = 0
@@ -37,7 +37,7 @@ def norm(bits: NDArray[np.unsignedinteger[Any]]) -> int:
     return ones
 
 
-@kernel
+@inline
 def match(
     bits: NDArray[np.unsignedinteger[Any]], template: NDArray[np.unsignedinteger[Any]]
 ) -> float:
@@ -50,23 +50,12 @@ def match(
 
 
 @inline
-def covers(
-    template: NDArray[np.unsignedinteger[Any]], bits: NDArray[np.unsignedinteger[Any]]
-) -> bool:
-    """Whether `bits` resonates at a vigilance of 1. It is `match(...) == 1` without the counting."""
-    unmatched = bits[0] & ~template[0]
-    for word in range(len(bits)):
-        unmatched |= bits[word] & ~template[word]
-    return bool(unmatched == 0)
-
-
-@kernel
 def _word(bits: Words, word: int, end: int) -> tuple[int, np.uint64]:
     """A word's index and bits. Past the field's end, an index that is safe to read and no bits."""
     return (word, bits[word]) if word < end else (end - 1, np.uint64(0))
 
 
-@kernel
+@inline
 def _count_shared(
     bits: Words, templates: Words, start: int, end: int, shared: Floats, field: int, count: int
 ) -> int:
@@ -93,7 +82,7 @@ def _count_shared(
     return ones
 
 
-@kernel
+@inline
 def search(
     bits: Words,
     templates: Words,
@@ -139,7 +128,7 @@ def search(
     return winner
 
 
-@kernel
+@inline
 def take_best(choices: Floats) -> int:
     """Resets the best category that still resonates and returns it, or NO_CATEGORY.
 
@@ -154,7 +143,7 @@ def take_best(choices: Floats) -> int:
     return winner
 
 
-@kernel
+@inline
 def commit(bits: Words, templates: Words, sizes: Ints, category: int) -> None:
     """Makes the input the template of an unused category."""
     for word in range(len(bits)):
@@ -162,7 +151,7 @@ def commit(bits: Words, templates: Words, sizes: Ints, category: int) -> None:
     sizes[category] = norm(bits)
 
 
-@kernel
+@inline
 def learn(
     bits: Words,
     templates: Words,

@@ -8,6 +8,7 @@ import typer
 
 from spcmon.cli.backup import backup
 from spcmon.cli.calibrate import calibrate
+from spcmon.cli.categories import categories
 from spcmon.cli.chart import chart
 from spcmon.cli.check import check
 from spcmon.cli.demo import demo
@@ -19,6 +20,7 @@ from spcmon.cli.replay import replay
 from spcmon.cli.run import run
 from spcmon.cli.simulate import simulate
 from spcmon.cli.sweep import sweep
+from spcmon.cli.teach import teach
 from spcmon.cli.teach_group import teach_group
 from spcmon.cli.users import users
 from spcmon.cli.what_if import what_if
@@ -31,6 +33,7 @@ app.command()(check)
 app.command()(probe)
 app.command()(notify)
 app.command()(replay)
+app.command()(teach)
 app.command()(what_if)
 app.command()(sweep)
 app.command()(chart)
@@ -40,6 +43,7 @@ app.command()(simulate)
 app.command()(run)
 app.command()(export)
 app.command()(backup)
+app.add_typer(categories, name="categories")
 app.add_typer(users, name="users")
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, kernel, loop
 from spcmon.records import NO_TIME, SECOND, Flags, Floats, Indexes, Ints
 
 # Its size is a multiple of 8: padding would be saved with whatever it happened to hold.
@@ -228,7 +228,7 @@ def _hold_changes(row: Row, time: int) -> bool:
     return False
 
 
-@kernel
+@loop
 def admit(
     table: Table,
     lookup: Indexes,

@@ -1,6 +1,7 @@
 """Between a site template's two forms: the box in a model file, and the bits that ART1 searches."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,19 @@ _REPETITION = code.SHAPE_FIELD.start + 1 + REPETITION
 _REPEATS = 0.4 * code.STEPS
 
 
-def ends(template: Template) -> tuple[Any, Any]:
+def ends(box: Mapping[str, tuple[int, int]]) -> tuple[Any, Any]:
     """Each feature's lowest and highest step."""
-    low, high = np.array([template.box.get(f, (0, code.STEPS)) for f in code.FEATURES]).T
+    low, high = np.array([box.get(f, (0, code.STEPS)) for f in code.FEATURES]).T
     return low, high
 
 
+@lru_cache(maxsize=4096)
+def _bits_of(box: tuple[tuple[str, tuple[int, int]], ...]) -> bytes:
+    return code.intersection_box(*ends(dict(box))).tobytes()
+
+
 def bits_of(template: Template) -> Words:
-    return code.intersection_box(*ends(template))
+    return np.frombuffer(_bits_of(tuple(template.box.items())), np.uint64).copy()
 
 
 def box_of(bits: Words) -> dict[str, tuple[int, int]]:

@@ -135,7 +135,7 @@ def set_cut(track: Track) -> None:
     track.scale[DISTANCE] = needed / limit / tails**2 if persistence > 1.5 else 0.0
 
     track.stuck_run = max(SHORTEST_STUCK_RUN, int(1.5 * track.run_scale * (needed + 3)))
-    track.scale[RUN] = 0.0 if track.on_change else needed / (track.stuck_run - 0.5) ** 2
+    track.scale[RUN] = 0.0 if track.on_change else needed + 1
 
 
 @kernel

@@ -6,27 +6,29 @@
 import json
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from spcmon.art.bits import Words
-from spcmon.art.search import NO_CATEGORY, search, take_best
+from spcmon.art.search import NO_CATEGORY, norm, search, take_best
 from spcmon.compiled import kernel
 from spcmon.patterns import code
 from spcmon.patterns.window import KINDS, PATTERNS
-from spcmon.records import Floats, Ints
+from spcmon.records import Floats
 
 FILE = Path(__file__).with_name("built_in.json")
 FIELD_ENDS = code.FIELD_ENDS[:2]
 WORDS = int(FIELD_ENDS[-1])
 
 # A pattern resonates while it is within three nats (six steps) of the leader's evidence, and
-# its misfit is within four steps of what its own examples showed.
-VIGILANCE = np.tile([1 - 6.5 / (KINDS * code.STEPS), 1 - 4.5 / code.STEPS], (KINDS, 1))
-MOST_MISFIT = code.PLAIN_MISFIT - 4
+# its misfit is within five steps of what its own examples showed.
+VIGILANCE = np.tile([1 - 6.5 / (KINDS * code.STEPS), 1 - 5.5 / code.STEPS], (KINDS, 1))
+# So that no pattern resonates beyond a plain misfit, and each does wherever no site category can.
+MISFIT_RANGE = (code.SOME_MISFIT - 1 - 5, code.PLAIN_MISFIT - 5)
 GAIN = 1e6  # so large that the best match is tried first, whatever the templates' sizes
 
+Naming: TypeAlias = tuple[int, int, float]
 NAMING = np.dtype([("winner", "i8"), ("second", "i8"), ("match", "f8")])
 
 
@@ -38,13 +40,15 @@ def templates() -> Words:
 
 
 @kernel
-def _search_all(looks: Any, templates: Words, sizes: Ints, vigilance: Floats, namings: Any) -> None:
-    eligible = np.ones(KINDS, np.bool_)
+def _search_all(codes: Words, templates: Words, vigilance: Floats, namings: Any) -> None:
+    eligible, sizes = np.ones(KINDS, np.bool_), np.empty(KINDS, np.int64)
+    for pattern in range(KINDS):
+        sizes[pattern] = norm(templates[pattern])
     matches, choices = np.empty((KINDS, len(FIELD_ENDS))), np.empty(KINDS)
-    for at in range(len(looks)):
+    for at in range(len(codes)):
         naming = namings[at]
         search(
-            looks[at].bits,
+            codes[at],
             templates,
             sizes,
             FIELD_ENDS,
@@ -63,6 +67,5 @@ def _search_all(looks: Any, templates: Words, sizes: Ints, vigilance: Floats, na
 def name(looks: Any) -> Any:
     """A NAMING for each look: the first and second pattern that resonate, or NO_CATEGORY."""
     namings = np.zeros(len(looks), NAMING)
-    sizes = np.bitwise_count(templates()).sum(1, dtype=np.int64)
-    _search_all(looks, templates(), sizes, VIGILANCE, namings)
+    _search_all(looks["bits"].copy(), templates(), VIGILANCE, namings)
     return namings

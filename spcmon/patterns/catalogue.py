@@ -11,12 +11,10 @@ from spcmon.art.bits import Words
 from spcmon.patterns import boxes, code
 from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, Template, new_id
 from spcmon.patterns.shape import SIZE
-from spcmon.records import Category
+from spcmon.records import Category, time_or_none
 
 MATURE = 64  # readings that a new pattern must last before it founds a category
-MOST_FORMED = 256  # unnamed categories
-SOME_MISFIT = code.PLAIN_MISFIT - 3  # what a window must show to be taken for an unfamiliar shape
-FORMING = boxes.vigilance_for([np.inf, code.STEPS - SOME_MISFIT, 64, np.inf])
+FORMING = boxes.vigilance_for([np.inf, code.STEPS - code.SOME_MISFIT, 64, np.inf])
 GRACE = 24  # readings for which an episode no larger than a harmless pattern may be that pattern
 
 _RULES = np.full(len(code.FIELDS), art.INTERSECTION)
@@ -138,7 +136,7 @@ class Catalogue:
         return self.entries[entry.merged_into] if entry.merged_into else entry
 
     def _rows(self, role: str, channel: str) -> Iterable[tuple[str, int, Template, int]]:
-        for entry in self.of_channels():
+        for entry in sorted(self.of_channels(), key=lambda entry: entry.id):
             head = self.head(entry)
             harmless = EVERYWHERE in head.harmless_on or channel in head.harmless_on
             named = head.name not in (None, NORMAL)
@@ -186,7 +184,6 @@ class Catalogue:
             update={"count": max(entry.count + episodes, 0), "channels": channels}
         )
         self.entries[category] = entry
-        self._networks.clear()
         return entry
 
     def is_spare(self, entry: Entry) -> bool:
@@ -194,11 +191,11 @@ class Catalogue:
         kept = entry.name or entry.frozen or entry.harmless_on or entry.merged_into
         return not kept and all(other.merged_into != entry.id for other in self.entries.values())
 
-    def found(self, look: Any, channel: str, time: int | None) -> Entry:
+    def found(self, look: Any, channel: str) -> None:
         """Commits a new category to a window."""
         bits, age = look["bits"].copy(), int(look["age"])
-        bits[code.EVIDENCE_FIELD] = 0
-        box = boxes.box_of(bits) | {"misfit": (SOME_MISFIT, code.STEPS)}
+        bits[code.EVIDENCE_FIELD], time = 0, time_or_none(look["time"])
+        box = boxes.box_of(bits) | {"misfit": (code.SOME_MISFIT, code.STEPS)}
         template = Template(box=box, vigilance=FORMING, from_age=min(age, MATURE) // 2, longest=age)
         category = new_id(channel, int(look["row"]), time, bits.tobytes())
         while category in self.entries:
@@ -207,7 +204,6 @@ class Catalogue:
             id=category, origin="formed", first_time=time, shape=sketch(look), templates=(template,)
         )
         self.put(entry)
-        return entry
 
     @property
     def model(self) -> Model:

@@ -26,6 +26,7 @@ MISFIT, UNEXPLAINED = KINDS, KINDS + 1
 _SHAPE_FROM, _SIZE_FROM = KINDS + 2, int(FIELD_ENDS[2])
 
 PLAIN_MISFIT = STEPS // 2  # the step beyond which no built-in pattern resonates
+SOME_MISFIT = PLAIN_MISFIT - 3  # the step from which a window may be an unfamiliar shape
 PLAIN_SHARE = 0.1  # of a departure, unexplained, from which its structure counts in full
 _HALF = np.uint64(STEPS)
 _FULL = np.uint64((1 << STEPS) - 1)

@@ -25,7 +25,8 @@ def _strongest_frequency(residual: Floats) -> tuple[float, float, int]:
     n, stride = len(residual), _CIRCLE
     while stride > 1 and _CIRCLE // stride < 2.5 * n:
         stride //= 2
-    count = int(FASTEST * _CIRCLE / stride)
+    count = _CIRCLE // stride // 2
+    power = np.empty(count, np.float32)
     cosine, sine = np.empty(count, np.float32), np.empty(count, np.float32)
     real, imaginary = np.zeros(count, np.float32), np.zeros(count, np.float32)
     for k in range(count):
@@ -38,16 +39,21 @@ def _strongest_frequency(residual: Floats) -> tuple[float, float, int]:
             imaginary[k] = real[k] * sine[k] + imaginary[k] * cosine[k]
             real[k] = turned
         if points in (check, n):
-            check += 2 + points // 7
-            for k in range(int(FEWEST_TURNS / points * _CIRCLE / stride) + 1, count):
-                if real[k] ** 2 + imaginary[k] ** 2 > best * points:
-                    best = (real[k] ** 2 + imaginary[k] ** 2) / points
+            check += 2 + points // 5
+            for k in range(count):
+                power[k] = real[k] * real[k] + imaginary[k] * imaginary[k]
+            to_beat = np.float32(best * points)
+            for k in range(
+                int(FEWEST_TURNS / points * _CIRCLE / stride) + 1, int(2 * FASTEST * count) + 1
+            ):
+                if power[k] > to_beat:
+                    best, to_beat = power[k] / points, power[k]
                     frequency, span = k * stride / _CIRCLE, points
     return best, frequency, span
 
 
 @kernel
-def _first_guess(residual: Floats) -> tuple[float, int]:
+def _first_guess(residual: Floats) -> tuple[float, float, int]:
     """Seeks fast waves in the latest points, and slow ones in the means of blocks of all."""
     power, frequency, span = _strongest_frequency(residual[-FINE:])
     if len(residual) > FINE:
@@ -57,8 +63,8 @@ def _first_guess(residual: Floats) -> tuple[float, int]:
             sums[-1 - back // block] += residual[-1 - back]
         slow_power, slow_frequency, slow_span = _strongest_frequency(sums)
         if slow_power / block > power and slow_frequency < 0.25:
-            return slow_frequency / block, slow_span * block
-    return frequency, span
+            return slow_power / block, slow_frequency / block, slow_span * block
+    return power, frequency, span
 
 
 @kernel
@@ -115,20 +121,22 @@ def _weigh_onsets(residual: Floats, frequency: float, explained: Floats, cycle: 
 
 
 @kernel
-def fit_cycle(window: Window, rival: float, cycle: Any) -> None:
-    """`rival` is the best evidence so far. A cycle that is far behind it gets no closer fit."""
+def fit_cycle(window: Window, ceiling: float, cycle: Any) -> None:
+    """`ceiling` is the best evidence for another shape. A wave far below it gets no closer fit."""
     residual, n = window.residual, len(window.residual)
     if n < SHORTEST:
         return
     explained, cycle.onset = np.empty(n), 0
-    frequency, span = _first_guess(residual)
+    power, frequency, span = _first_guess(residual)
+    if power < 0.4 * ceiling - 16:
+        return
     for attempt in range(2 + (n > FINE)):
         frequency = _sharpen(
             residual[n - span :], frequency, (0.08 if attempt else 0.2) / span, explained
         )
         _weigh_onsets(residual, frequency, explained, cycle)
         span = n - cycle.onset
-        if cycle.evidence < 0.7 * rival - 16:
+        if cycle.evidence < 0.7 * ceiling - 16:
             break
     cycle.detail = 1 / frequency
     cycle.size = abs(fit_wave(window.z[n - span :], frequency, explained))

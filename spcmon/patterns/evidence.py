@@ -34,7 +34,7 @@ from spcmon.patterns.window import (
 from spcmon.records import Floats
 
 WIDEST_SPIKE = 3
-TREND_PRICE = 0.7  # a ramp fits from many more onsets than a step, and is no likelier for that
+TREND_PRICE = 0.9  # a ramp fits from many more onsets than a step, and is no likelier for that
 OLD_TREND_PRICE = 14.0  # of its level and its slope
 
 
@@ -176,6 +176,12 @@ def _leader(accounts: Any) -> int:
     return leader
 
 
+@inline
+def _explained(window: Window, account: Any) -> float:
+    """An account's evidence, if its shape alone can have earned that much."""
+    return float(min(account.evidence, account.size**2 * (len(window.z) - account.onset) / 6))
+
+
 @kernel
 def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     """Fills in each pattern's account, and returns the pattern that leads.
@@ -188,9 +194,10 @@ def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     _fit_shapes(window, track.order, accounts)
     if outgrown:
         _fit_old_trend(window, accounts)
+    ceiling = _explained(window, accounts[_leader(accounts)])
     _fit_spreads(window, accounts[INSTABILITY], accounts[STRATIFICATION], accounts[MIXTURE])
     _fit_spike(window, accounts[SPIKE])
-    cycles.fit_cycle(window, accounts[_leader(accounts)].evidence, accounts[CYCLE])
+    cycles.fit_cycle(window, ceiling, accounts[CYCLE])
     leader = _leader(accounts)
     if gauge.is_stuck(track):
         # No account of a continuous signal can match that of exactly equal values.

@@ -21,12 +21,16 @@ def _duration(seconds: float) -> str:
     return f"{_number(seconds / length)} {name}s"
 
 
+def _local(time: int, zone: tzinfo) -> datetime:
+    return (_EPOCH + timedelta(0, 0, time)).astimezone(zone)
+
+
 def moment(row: int, time: int | None, now: int | None, zone: tzinfo) -> str:
     """A time of day, with its date if that is not today's; without times, a row."""
     if time is None or now is None:
         return f"row {row}"
-    then, today = ((_EPOCH + timedelta(microseconds=t)).astimezone(zone) for t in (time, now))
-    clock = f"{then:%H:%M:%S}" if then.second else f"{then:%H:%M}"
+    then, today = _local(time, zone), _local(now, zone)
+    clock = then.time().isoformat("seconds" if then.second else "minutes")
     return clock if then.date() == today.date() else f"{then.day} {then:%b} {clock}"
 
 

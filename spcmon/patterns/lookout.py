@@ -83,7 +83,7 @@ class Lookout:
         self._recent = Recent(*(np.zeros((RECENT, 1), kind) for kind in ("f8", "i8", "i8")))
         self._pool = _new_pool(0)
         self._count = 0
-        self._scratch = np.zeros(STATISTICS, np.float32), np.zeros(STATISTICS, np.uint32)
+        self._values = np.zeros(STATISTICS, np.float32)
         self._looks, self._fits = np.zeros(_AT_A_TIME, LOOK), np.zeros(_AT_A_TIME, baselines.FIT)
 
     def add(self) -> int:
@@ -141,17 +141,28 @@ class Lookout:
         while True:
             position, looked, fitted = watching.watch(
                 self._tracks, self._recent, self._pool, columns, position, closely,
-                *self._scratch, self._looks, self._fits,
+                self._values, self._looks, self._fits,
             )  # fmt: skip
             looks.append(self._looks[:looked].copy())
             fits.append(self._fits[:fitted].copy())
             if position == len(points.track):
                 break
             if max(looked, fitted + 1) < _AT_A_TIME:
-                self._repack(2 * self._tracks["pool_room"][points.track[position]] + FULL)
-        if fitted and not self._tracks["collecting"].any():
+                self._repack(self._room_wanted())
+        if any(map(len, fits)) and 4 * self._room_in_use() < len(self._pool.value):
             self._repack(0)
         return Looks(points, np.concatenate(looks), np.concatenate(fits))
+
+    def _room_in_use(self) -> int:
+        return int(self._tracks["pool_room"].sum(where=self._tracks["collecting"]))
+
+    def _room_wanted(self) -> int:
+        """Enough for every track that may soon outgrow its stretch, and for a few more tracks."""
+        tracks = self._tracks
+        rooms, wanted = tracks["pool_room"], tracks["wanted"]
+        growing = tracks["collecting"] & (rooms < wanted)
+        next_rooms = np.minimum(np.maximum(2 * rooms, FULL), wanted)
+        return int(next_rooms.sum(where=growing)) + self._room_in_use() // 8
 
     def _repack(self, spare: int) -> None:
         """Moves the stretches that are still in use to a new pool, with room to grow."""
@@ -159,7 +170,7 @@ class Lookout:
         tracks["pool_room"][~tracks["collecting"]] = 0
         rooms = tracks["pool_room"]
         starts = np.cumsum(rooms) - rooms
-        self._pool = _new_pool(2 * (rooms.sum() + spare))
+        self._pool = _new_pool(rooms.sum() + spare)
         self._pool.used[0] = rooms.sum()
         for index in np.flatnonzero(rooms):
             was, now, length = tracks["pool_start"][index], starts[index], tracks["pooled"][index]
@@ -170,7 +181,7 @@ class Lookout:
     def _fill_pool(self, index: int, values: Any, waits: Any) -> None:
         self._tracks["pool_room"][index] = 0
         if self._pool.used[0] + len(values) > len(self._pool.value):
-            self._repack(len(values))
+            self._repack(len(values) + self._room_in_use() // 2)
         track, start = self._tracks[index], int(self._pool.used[0])
         track["pool_start"], track["pool_room"], track["pooled"] = start, len(values), len(values)
         self._pool.used[0] += len(values)

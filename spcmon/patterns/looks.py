@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import kernel
+from spcmon.compiled import inline, kernel
 from spcmon.patterns import code, evidence, noise
 from spcmon.patterns.misfit import misfit
 from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track
-from spcmon.patterns.window import ACCOUNT, KINDS, STUCK, Window
+from spcmon.patterns.window import ACCOUNT, KINDS, SPIKE, STUCK, Window
+from spcmon.records import Floats
 
 LONGEST = RECENT - MAX_ORDER
+UNFAMILIAR = -1  # in place of the leading pattern, where that leaves much unexplained
+UNSETTLED = 3  # the latest readings, which may be the end of the fault rather than a misfit
 SKETCH = 96  # readings kept to show a category's shape
 CLOSELY = 8  # readings between looks, while an episode may be a harmless one
 
@@ -57,6 +60,34 @@ def _read(track: Track, index: int, recent: Recent, start: int) -> Window:
     return Window(z[track.order :], residual, step, scale)
 
 
+@inline
+def _fading(z: Floats) -> float:
+    """How much the latest readings have lowered the evidence for a mean square other than 1."""
+    squares = strength = peak = 0.0
+    for points in range(1, len(z) + 1):
+        squares += z[points - 1] ** 2
+        if points > len(z) - 24:
+            strength = (squares - points * (1 + np.log(max(squares / points, 1e-3)))) / 2
+            peak = max(peak, strength)
+    return peak - strength
+
+
+@inline
+def _has_grown(track: Track, account: int, evidence: float, fading: float) -> bool:
+    """Whether a look may name the episode, which keeps its name as the fault fades.
+
+    Normal points at the end lower the evidence. They also pass for an unfamiliar shape, and on a
+    filtered channel the step back passes for a new fault, so those names need a fault at its height.
+    """
+    if track.onset < 0 or account == STUCK:
+        return True
+    if account == track.account or (account == SPIKE and track.count - track.began < 8):
+        leeway = 6.0 if track.order and account != SPIKE else np.inf
+    else:
+        leeway = 0.0 if track.order or account == UNFAMILIAR else np.inf
+    return bool(evidence > track.best_evidence - 4 and fading <= leeway)
+
+
 @kernel
 def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) -> None:
     """Fills in `look`, and sets when the track is looked at next."""
@@ -74,22 +105,17 @@ def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) 
     leader = evidence.weigh(track, window, outgrown, look.accounts)
     lead = look.accounts[leader]
     z = window.z[lead.onset :]
-    structure, share = misfit(track, z, leader, lead)
+    structure, share = misfit(track, z[:-UNSETTLED], leader, lead)
     code.encode(look.accounts, leader, structure, share, z, look.bits)
 
-    # A fading fault adds normal points, which lower the evidence for it. On a filtered channel
-    # the step back is itself evidence, so there the plain readings must agree.
-    mean, sd, _, _ = noise.moments(z)
-    square = max(mean**2 + sd**2, 1e-3)
-    strength = len(z) * (square - 1 - np.log(square)) / 2 if track.order else 0.0
     if outgrown:
-        track.best_evidence, track.best_strength = 0.7 * track.best_evidence, 0.0
-    look.grown = leader == STUCK or (
-        lead.evidence > track.best_evidence - 4 and strength > track.best_strength - 3
-    )
+        track.best_evidence *= 0.7
+    account = leader if min(structure, share / code.PLAIN_SHARE) < 0.7 else UNFAMILIAR
+    fading = _fading(window.z[max(min(start + lead.onset, track.began) - start, 0) :])
+    look.grown = _has_grown(track, account, lead.evidence, fading)
     if look.grown:
         track.best_evidence = max(track.best_evidence, lead.evidence)
-        track.best_strength = max(track.best_strength, strength)
+        track.account = account
         track.onset = known if outgrown else start + lead.onset
 
     look.ends, look.leader, look.age, look.span = False, leader, len(z), track.count - track.began
@@ -110,8 +136,10 @@ def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) 
 
     # A name that is in doubt is looked at again soon, and a settled one seldom.
     age, lead_by = track.count - min(track.onset, track.began), lead.evidence - runner_up
-    if lead_by > 8 and min(structure, share / code.PLAIN_SHARE) < 0.7:
+    if not look.grown:
+        wait = min(1 + age // 8, LONGEST)
+    elif age < 14 or (lead_by > 8 and account != UNFAMILIAR):
         wait = min(2 + age // 2, 2 * LONGEST)
     else:
-        wait = min(age // 4, LONGEST) if age > 96 else 1 + age // (40 if lead_by < 4 else 12)
+        wait = min(age // 4, LONGEST) if age > 96 else 1 + age // (40 if lead_by < 4 else 10)
     track.next_look = track.count + (min(wait, CLOSELY) if closely else wait)

@@ -82,6 +82,13 @@ def misfit(track: Track, z: Floats, pattern: int, account: Any) -> tuple[float, 
         return 0.0, 0.0
     rest = _remainder(z, pattern, account)
     spread_only = pattern in (INSTABILITY, STRATIFICATION, MIXTURE)
+    whole = left = 0.0
+    for at in range(len(z)):
+        whole, left = whole + z[at] ** 2 - 1, left + rest[at] ** 2 - 1
+    by_chance = np.sqrt(2 * len(z) * (1 + track.order))
+    share = 1.0 if spread_only else min(max(left - by_chance, 0.0) / max(whole, 0.5 * len(z)), 1.0)
+    if share == 0:
+        return 0.0, 0.0
     unordered = z if spread_only else rest
     dependence, lopsidedness = _dependence(unordered), _lopsidedness(track, rest)
     if track.order:
@@ -93,11 +100,6 @@ def misfit(track: Track, z: Floats, pattern: int, account: Any) -> tuple[float, 
     for at in range(len(sizes)):
         sizes[at] = abs(sizes[at])
     dependence = max(dependence, 0.85 * _dependence(sizes))
-    whole = left = 0.0
-    for at in range(len(z)):
-        whole, left = whole + z[at] ** 2 - 1, left + rest[at] ** 2 - 1
-    by_chance = np.sqrt(2 * len(z) * (1 + track.order))
-    share = 1.0 if spread_only else min(max(left - by_chance, 0.0) / max(whole, 0.5 * len(z)), 1.0)
     if pattern == CYCLE:
         # The strongest wave in any repeating shape leads, and leaves the other waves over.
         dependence = max(dependence, min(left / by_chance / 6, share / 0.3))

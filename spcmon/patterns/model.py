@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from spcmon.errors import InputError
+from spcmon.files import replacing
 from spcmon.patterns import code
 from spcmon.patterns.window import PATTERNS
 
@@ -139,3 +140,7 @@ class Model(_Part):
         except OSError as error:
             remedy = "check the path; `spcmon teach` creates a model"
             raise InputError(path, f"it cannot be read ({error.strerror})", remedy) from None
+
+    def write(self, path: Path) -> None:
+        with replacing(path) as file:
+            file.write(self.to_json())

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from spcmon.patterns import built_in, catalogue
 from spcmon.patterns.catalogue import Catalogue
-from spcmon.patterns.episodes import Episode, Episodes, Findings
+from spcmon.patterns.episodes import Episode, Episodes, Findings, Now
 from spcmon.patterns.lookout import Lookout, Looks, Points
 from spcmon.patterns.model import Entry, Model
 from spcmon.patterns.review import Review, decide, find, undo
@@ -15,7 +15,7 @@ from spcmon.patterns.teaching import Example, teach
 from spcmon.errors import InputError
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.window import PATTERNS
-from spcmon.records import NO_TIME, Baseline, Category
+from spcmon.records import Baseline, Category, time_or_none
 
 __all__ = ["Findings", "Looks", "Points", "Recogniser"]
 
@@ -67,18 +67,18 @@ class Recogniser:
         found.baselines.extend(self._baseline(fit, looks.points) for fit in looks.fits.tolist())
         if not len(looks.looks):
             return found
-        marks = looks.looks["track"].tolist(), looks.looks["ends"].tolist()
-        for track, ends, look, naming in zip(
-            *marks, looks.looks, built_in.name(looks.looks), strict=True
-        ):
-            if ends:
-                episodes.end(episodes.open[track], look, found)
-                del episodes.open[track]
-                continue
-            if track not in episodes.open:
+        namings = built_in.name(looks.looks).tolist()
+        marks = looks.looks[["track", "ends", *Now._fields]].tolist()
+        for at, ((track, ends, *point), naming) in enumerate(zip(marks, namings, strict=True)):
+            episode, now = episodes.open.get(track), Now(*point)
+            if episode is None:
                 channel, _, unit = self._labels[track]
-                episodes.open[track] = Episode(channel, unit)
-            episodes.take(episodes.open[track], look, naming, found)
+                episode = episodes.open[track] = Episode(channel, unit)
+            if ends:
+                episodes.end(episode, now, found)
+                del episodes.open[track]
+            elif episodes.may_change(episode, naming, now.span):
+                episodes.take(episode, looks.looks[at], naming, now, found)
         return found
 
     def _baseline(self, fit: Any, points: Points) -> tuple[int, Baseline]:
@@ -92,7 +92,7 @@ class Recogniser:
             caution = f"{outliers} outlying value{'s were' if outliers > 1 else ' was'} left out"
         row, time = int(points.row[position]), int(points.time[position])
         return position, Baseline(
-            *self._labels[track][:2], version, row, None if time == NO_TIME else time,
+            *self._labels[track][:2], version, row, time_or_none(time),
             count, centre, sigma, arl0, frozen, problem, caution,
         )  # fmt: skip
 

@@ -100,7 +100,7 @@ def families(model: Model) -> list[list[str]]:
     )
     if not entries:
         return []
-    middles = np.array([sum(boxes.ends(entry.templates[-1])) // 2 for entry in entries])
+    middles = np.array([sum(boxes.ends(entry.templates[-1].box)) // 2 for entry in entries])
     shapes = code.intersection_box(middles, middles)[:, code.SHAPE_FIELD]
     labels = ART1(KINSHIP).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
     groups = [[entries[at] for at in np.flatnonzero(labels == k)] for k in np.unique(labels)]

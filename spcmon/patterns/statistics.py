@@ -53,25 +53,25 @@ def _two_levels(offset: float, sd: float, handicap: float) -> Sum:
 _SUMS = [
     *(
         _level(side * shift, handicap)
-        for shift, handicap in ((0.55, 0.6), (1.0, 0.2), (1.6, 0.6), (2.6, 1.6))
+        for shift, handicap in ((0.55, 0.4), (1.0, 0.2), (1.6, 0.6), (2.6, 1.6))
         for side in (1, -1)
     ),
     *(
         _alternation(side * swing, handicap)
-        for swing, handicap in ((0.6, 2.4), (1.1, 1.6), (2.0, 1.7))
+        for swing, handicap in ((0.6, 3.2), (1.1, 1.6), (2.0, 1.7))
         for side in (1, -1)
     ),
     *(_spread(*wide) for wide in ((1.4, 0.0), (1.7, -0.2), (2.2, 0.0), (3.5, 0.1))),
-    *(_spread(*narrow) for narrow in ((0.65, 1.4), (0.45, 0.6), (0.25, 1.8))),
-    *(_two_levels(*mixture) for mixture in ((1.1, 0.45, 2.2), (1.5, 0.55, 0.9), (2.1, 0.6, 1.2))),
+    *(_spread(*narrow) for narrow in ((0.65, 1.9), (0.45, 0.6), (0.25, 1.8))),
+    *(_two_levels(*mixture) for mixture in ((1.1, 0.45, 3.0), (1.5, 0.55, 0.9), (2.1, 0.6, 1.2))),
 ]
 
 # Memory in points, frequencies in cycles a point, handicap.
 _TONES = [
     (7.0, np.linspace(0.04, 0.46, 15), 5.5),
     (18.0, np.linspace(0.02, 0.2, 16), 3.2),
-    (16.0, np.linspace(0.213, 0.48, 21), 5.0),
-    (55.0, np.linspace(0.005, 0.049, 12), 4.6),
+    (16.0, np.linspace(0.213, 0.48, 21), 5.4),
+    (55.0, np.linspace(0.005, 0.049, 12), 5.2),
 ]
 
 
@@ -129,15 +129,18 @@ def evidence(track: Any, values: Any, statistic: int) -> Any:
 
 
 @inline
-def light(track: Any, values: Any, bits: Any) -> None:
-    """Writes each statistic's thermometer, a word for each."""
-    zero, top, head_start = np.float32(0), np.float32(STEPS), track.head_start
+def resonates(track: Any, values: Any, cut: int) -> bool:
+    """ART1's vigilance test of the window's bits against the normal template at a cut.
+
+    The vigilance is 1, so |I & T| / |I| passes only if the template lacks no lit bit. The bits
+    are a thermometer word for each statistic, and are matched as they are made.
+    """
+    head_start, unmatched = track.head_start, np.uint32(0)
     for k in range(STATISTICS):
-        level = evidence(track, values, k) + head_start
-        level = level if level > zero else zero
-        # The mask changes nothing, but tells the compiler that 32 bits will do.
-        steps = np.int32(level if level < top else top) & STEPS
-        bits[k] = (1 << steps) - 1
+        steps = np.int32(evidence(track, values, k) + head_start)
+        bits = (1 << (min(max(steps, np.int32(0)), np.int32(STEPS)) & STEPS)) - 1
+        unmatched = np.uint32(unmatched | bits & ~TEMPLATES[cut, k])
+    return bool(unmatched == 0)
 
 
 @inline

@@ -9,7 +9,7 @@ import numpy as np
 from spcmon.art.art1 import ART1
 from spcmon.art.bits import WORD, Words, unpack
 from spcmon.patterns import boxes, built_in, code
-from spcmon.patterns.catalogue import SOME_MISFIT, Catalogue, sketch
+from spcmon.patterns.catalogue import Catalogue, sketch
 from spcmon.patterns.lookout import Lookout, Points
 from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, Template, new_id
 from spcmon.patterns.settings import Earlier, Watch
@@ -62,7 +62,7 @@ def _is_known(name: str, look: Any) -> bool:
 
 
 def _is_unfamiliar(looks: Any) -> Any:
-    return code.levels(looks["bits"])[:, code.MISFIT] >= SOME_MISFIT
+    return code.levels(looks["bits"])[:, code.MISFIT] >= code.SOME_MISFIT
 
 
 def _template(looks: Any, unfamiliar: bool, rivals: Words) -> Template:
@@ -76,7 +76,7 @@ def _template(looks: Any, unfamiliar: bool, rivals: Words) -> Template:
         f: span for f, span in box.items() if f != "misfit" and not (unfamiliar and f in PATTERNS)
     }
     if unfamiliar:
-        box["misfit"] = (SOME_MISFIT, code.STEPS)
+        box["misfit"] = (code.SOME_MISFIT, code.STEPS)
     bits = boxes.bits_of(Template(box=box, vigilance=(0, 0, 0, 0)))
     slack = np.array([EVIDENCE_SLACK, 0, SHAPE_SLACK, np.inf])
     widths, with_rivals = boxes.widths(bits), boxes.widths(bits & rivals)

@@ -87,9 +87,10 @@ _EPISODE = [
     ("onset", "i8"),
     ("relapsed", "i8"),  # when the normal template last failed
     ("pace", "f8"),  # the longest recent wait for that
+    ("usual_wait", "f8"),
     ("next_look", "i8"),
+    ("account", "i8"),  # the pattern that led at the last look that counted
     ("best_evidence", "f8"),
-    ("best_strength", "f8"),
 ]
 TRACK = np.dtype(_EVERY_POINT + _SETTINGS + _BASELINE + _EPISODE, align=True)
 BUSY_BYTES = int(TRACK.fields["ar"][1]) + 16  # type: ignore[index]

@@ -78,7 +78,7 @@ def train() -> str:
         rivals = np.flatnonzero(high[code.EVIDENCE_FIELD])
         low[rivals], high[rivals] = 1, code.STEPS
         usual = np.quantile(levels[:, code.MISFIT], SUPPORT, method="higher")
-        high[code.MISFIT] = min(usual, built_in.MOST_MISFIT)
+        high[code.MISFIT] = np.clip(usual, *built_in.MISFIT_RANGE)
         box = dict(zip(code.FEATURES, zip(low.tolist(), high.tolist(), strict=True), strict=False))
         lines.append(f'  "{pattern}": {json.dumps(box)}')
     return "{\n" + ",\n".join(lines) + "\n}\n"

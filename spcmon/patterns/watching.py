@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spcmon.art.search import covers
 from spcmon.compiled import inline, loop, prefetch
 from spcmon.patterns import baselines, gauge, noise, statistics
 from spcmon.patterns.looks import LONGEST, look_at
-from spcmon.patterns.statistics import DISTANCE, PACE, RUN, STATISTICS, TEMPLATES
+from spcmon.patterns.statistics import DISTANCE, PACE, RUN, STATISTICS
 from spcmon.patterns.tracks import BUSY_BYTES, GROWING, RECENT, Pool, Recent, Track
 from spcmon.records import NO_TIME, Floats, Indexes, Ints
 
@@ -66,6 +65,7 @@ def _relapse(track: Track, values: NDArray[np.float32]) -> None:
     """Opens an episode, or keeps one standing."""
     if track.in_episode:
         wait = track.count - track.relapsed
+        track.usual_wait += (wait - track.usual_wait) / 2
         track.pace = max(wait, track.pace * (1 - min(wait, 50) / 150))
     else:
         strongest = 0
@@ -75,8 +75,9 @@ def _relapse(track: Track, values: NDArray[np.float32]) -> None:
             ):
                 strongest = k
         track.in_episode, track.pace = True, max(PACE[strongest], LEAST_PACE)
+        track.usual_wait = PACE[strongest]
         track.began, track.onset, track.next_look = track.count - 1, -1, 0
-        track.best_evidence = track.best_strength = -np.inf
+        track.best_evidence = -np.inf
         if track.origin == GROWING:
             # The fault began some time ago, and must not become part of normal.
             track.pooled = track.fitted
@@ -88,6 +89,13 @@ def _relapse(track: Track, values: NDArray[np.float32]) -> None:
 @inline
 def _patience(track: Track) -> float:
     return float(16 + 1.5 * track.pace)
+
+
+@inline
+def _is_lively(track: Track, quiet: int) -> bool:
+    """Whether the fault still seems to be there, so that a look could tell more of it."""
+    young = track.count - track.began < LONGEST // 2
+    return bool(quiet == 0 or (young and quiet <= 2 + 2.5 * track.usual_wait))
 
 
 @inline
@@ -105,13 +113,12 @@ def watch(
     start: int,
     closely: bool,
     values: NDArray[np.float32],
-    bits: NDArray[np.uint32],
     looks: Any,
     fits: Any,
 ) -> tuple[int, int, int]:
     """Takes points from `start` until they end, or `looks`, `fits` or the pool is full.
 
-    `values` and `bits` are room for each statistic. Returns the next position, and the numbers of looks and of fits that it wrote.
+    `values` is room for each statistic. Returns the next position, and the numbers of looks and of fits that it wrote.
     """
     looked = fitted = 0
     for position in range(start, len(points.track)):
@@ -158,12 +165,11 @@ def watch(
             if track.count > track.window_from:
                 score = noise.normal_score(track, residual / track.noise)
                 statistics.advance(track, score, 1 - 2 * (track.count & 1), values)
-                values[DISTANCE] = (centred / track.sigma) ** 2
-                values[RUN] = track.run**2 if track.run >= track.stuck_run else 0
-                statistics.light(track, values, bits)
+                values[DISTANCE] = min((centred / track.sigma) ** 2, LARGEST)
+                values[RUN] = track.run >= track.stuck_run
 
                 cut = track.episode_cut if track.in_episode else track.cut
-                if not covers(TEMPLATES[cut], bits):
+                if not statistics.resonates(track, values, cut):
                     if (
                         not track.min_effect
                         or gauge.is_stuck(track)
@@ -177,18 +183,16 @@ def watch(
                 if track.in_episode:
                     quiet = track.count - track.relapsed
                     if quiet > _patience(track) and (
-                        covers(TEMPLATES[CALM], bits) or quiet > 1.5 * _patience(track)
+                        statistics.resonates(track, values, CALM) or quiet > 1.5 * _patience(track)
                     ):
                         track.in_episode, track.window_from = False, track.relapsed + quiet // 2
                         _stamp(looks[looked], position, index, row, time)
                         looked += 1
-                    elif track.count >= track.next_look and (
-                        quiet == 0 or track.count - track.began < LONGEST // 2
-                    ):
+                    elif track.count >= track.next_look and (closely or _is_lively(track, quiet)):
                         _stamp(looks[looked], position, index, row, time)
                         looks[looked].relapsed = quiet == 0
                         look_at(track, index, recent, closely, looks[looked])
-                        looked += 1
+                        looked += looks[looked].grown or closely
 
         if track.collecting and not track.in_episode and baselines.is_due(track):
             fitted += baselines.fit(track, index, pool, recent, position, fits[fitted])

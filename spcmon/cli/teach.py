@@ -1,0 +1,47 @@
+"""`spcmon teach`"""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from spcmon.cli.options import Files
+from spcmon.cli.reading import with_reading_options
+
+_LESSONS = {"learned": "learned", "known": "known already", "quiet": "would raise no alarm"}
+
+
+@with_reading_options
+def teach(
+    files: Files,
+    labels: Annotated[Path, Option(help="A table of channel, start_row, end_row, pattern.")],
+    model: Annotated[Path, Option(help="The model to add to, or to create.")],
+    baseline: Annotated[
+        int | None,
+        Option(help="How many first values are in control.", show_default="up to 500 unlabelled"),
+    ] = None,
+    **hints: Any,
+) -> None:
+    """Teach named patterns from labelled stretches of a run."""
+    from spcmon.cli.progress import say, stages
+    from spcmon.patterns import teaching
+    from spcmon.patterns.model import Model
+    from spcmon.runtime.labelled import examples_of, read_labels
+    from spcmon.runtime.replay import make_plan
+    from spcmon.tables import read_run
+
+    plan = make_plan(None, None, baseline, None, None, hints)
+    before = Model.read(model) if model.exists() else Model()
+    with stages() as begin:
+        with read_run(files, plan.hints, begin("Reading")) as run:
+            examples = examples_of(*read_labels(labels, run), baseline)
+        begin("Learning")
+        after, lessons = teaching.teach(before, examples)
+    after.write(model)
+    counts: dict[str, Counter[str]] = {example.name: Counter() for example in examples}
+    for example, lesson in zip(examples, lessons, strict=True):
+        counts[example.name][lesson] += 1
+    for name, count in counts.items():
+        say(f"{name}: " + ", ".join(f"{count[k]} {_LESSONS[k]}" for k in _LESSONS if count[k]))
+    say(f"Wrote {model}. Use it with --model, or as `model:` in a config.")

@@ -1,0 +1,52 @@
+"""A model's categories, as text for a terminal."""
+
+from pathlib import Path
+
+import numpy as np
+
+from spcmon.patterns.model import EVERYWHERE, Entry, Model
+from spcmon.patterns.review import families
+
+_BARS = "▁▂▃▄▅▆▇█"
+_SKETCHED = 48
+
+
+def _sparkline(shape: tuple[float, ...]) -> str:
+    values = np.array(shape[-_SKETCHED:])
+    if not len(values):
+        return ""
+    heights = (values - values.min()) / (np.ptp(values) or 1) * (len(_BARS) - 1)
+    return "".join(_BARS[height] for height in heights.round().astype(int))
+
+
+def _line(entry: Entry) -> list[str]:
+    where = "everywhere" if EVERYWHERE in entry.harmless_on else f"on {', '.join(entry.harmless_on)}"
+    marks = {
+        entry.origin: True,
+        "frozen": entry.frozen,
+        f"harmless {where}": entry.harmless_on,
+        f"merged into {entry.merged_into}": entry.merged_into,
+        "dismissed": entry.dismissed,
+    }
+    more = f" and {len(entry.channels) - 2} more" if len(entry.channels) > 2 else ""
+    cells = [
+        entry.id,
+        entry.name or "(unnamed)",
+        str(entry.count),
+        ", ".join(mark for mark, holds in marks.items() if holds),
+        ", ".join(entry.channels[:2]) + more,
+        _sparkline(entry.shape),
+    ]
+    return ["".join(filter(str.isprintable, cell)) for cell in cells]
+
+
+def describe_model(model: Model, path: Path) -> str:
+    if not model.categories:
+        return f"{path} has no categories of its own. The built-in ones are always there."
+    entries = sorted(model.categories, key=lambda entry: (not entry.name, -entry.count))
+    table = [["Id", "Name", "Seen", "State", "Channels", "Shape"], *map(_line, entries)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    for head, *others in families(model):
+        lines.append(f"\nThese look like {head}, and could be merged into it: {', '.join(others)}")
+    return "\n".join(lines)
