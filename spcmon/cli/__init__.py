@@ -11,6 +11,7 @@ from spcmon.cli.calibrate import calibrate
 from spcmon.cli.categories import categories
 from spcmon.cli.chart import chart
 from spcmon.cli.check import check
+from spcmon.cli.compare import compare
 from spcmon.cli.demo import demo
 from spcmon.cli.export import export
 from spcmon.cli.init import init
@@ -38,6 +39,7 @@ app.command()(what_if)
 app.command()(sweep)
 app.command()(chart)
 app.command()(teach_group)
+app.command()(compare)
 app.command()(calibrate)
 app.command()(simulate)
 app.command()(run)

@@ -96,7 +96,7 @@ def make_plan(
         reading = followed[0] if len(followed) == 1 else Hints()
         given = _stated(plant.hints) | _stated(reading) | given
         model, causes = model or plant.model, plant.causes
-    checked = _checked_hints(given)
+    checked = checked_hints(given)
     checked = checked.model_copy(update={"keep": (*checked.keep, *sorted(settings.tags))})
     files = tuple(Path(path) for path in (config, model) if path)
     return Plan(settings, Model.read(Path(model)) if model else None, checked, causes, files)
@@ -115,7 +115,7 @@ def _stated(hints: Hints) -> dict[str, Any]:
     return hints.model_dump(exclude_defaults=True)
 
 
-def _checked_hints(given: dict[str, Any]) -> Hints:
+def checked_hints(given: dict[str, Any]) -> Hints:
     try:
         return Hints(**given)
     except ValidationError as invalid:
@@ -165,9 +165,13 @@ def _with_what_the_file_says(settings: Settings, run: Run) -> Settings:
         raise InputError(run.place, problem, "choose some with --columns")
     if absent := sorted(settings.tags - set(run.names)):
         problem = (
-            f'it has no column "{absent[0]}", which the config names as a context or running tag'
+            f'it has no column "{absent[0]}", which the config names as a tag'
         )
         raise InputError(run.place, problem, "export that tag too, or take it out of the config")
+    for name, group in settings.groups.items():
+        if absent := [sensor for sensor in group.channels if sensor not in run.names]:
+            problem = f'it has no column "{absent[0]}", which is in the group "{name}"'
+            raise InputError(run.place, problem, "export it too, or take it out of the group")
     channels = {}
     for name in run.names:
         if name in run.units or name in run.limits:

@@ -1,0 +1,1 @@
+"""Measures spcmon against other recognisers and the standard charts, on labelled episodes."""

@@ -1,0 +1,138 @@
+"""Takes every contender over the same course."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from time import process_time
+
+import numpy as np
+
+from spcmon.comparison.cases import FOLDS, Case, Course
+from spcmon.comparison.charts import CHARTS, Chart
+from spcmon.comparison.learners import FAMILIES, Family, Setting
+from spcmon.comparison.measures import Detection, Entry, NewPattern, accuracy, matching_limit
+from spcmon.comparison.namers import Features, Input, Namer, RawWindows, Rival, Spcmon, task_of
+from spcmon.comparison.result import Comparison
+from spcmon.patterns.model import NEW, NORMAL
+from spcmon.patterns.window import PATTERNS
+from spcmon.records import Floats
+
+
+def hold_contest(
+    course: Course, arl0: float, progress: Callable[[float], None] = lambda share: None
+) -> Comparison:
+    contest = _Contest(course, arl0)
+    present = [family for family in FAMILIES if not family.needs or find_spec(family.needs)]
+    sources: list[Input] = [RawWindows(course.window), Features(course.episodes, arl0)]
+    turns = [partial(contest.rival, family, source) for family in present for source in sources]
+    turns += [partial(contest.chart, chart) for chart in CHARTS]
+    entries = [contest.own]
+    for turn in turns:
+        progress(len(entries) / (len(turns) + 1))
+        entries.append(turn())
+    absent = [family.name for family in FAMILIES if family not in present]
+    return Comparison(course, arl0, entries, contest.kept_back, absent)
+
+
+class _Contest:
+    def __init__(self, course: Course, arl0: float) -> None:
+        self._course, self._arl0 = course, arl0
+        # spcmon has nothing to learn about a built-in pattern, so one of the site's is the test.
+        counts = Counter(case.pattern for case in course.episodes if case.pattern != NORMAL)
+        self.kept_back = max(counts, key=lambda name: (name not in PATTERNS, counts[name]))
+
+        spare = Spcmon(arl0)  # so that compiling is not timed
+        spare.fit([case for case in course.episodes if case.pattern == self.kept_back])
+        spare.name(course.episodes)
+        entry, scores = self._held_out("spcmon ART1", "stream", partial(Spcmon, arl0), True)
+        detection = Detection.of(scores, 0)
+        self.own = replace(entry, detection=detection, says_unknown=True, settings={"arl0": arl0})
+        self._false_alarms = detection.false_alarms
+
+    def rival(self, family: Family, source: Input) -> Entry:
+        """On spcmon's features it only names what spcmon has detected, so it has no delay."""
+        setting, detects = self._tuned(family, source), isinstance(source, RawWindows)
+        make = partial(Rival, family, source, self._course, setting)
+        name = f"{family.name} ({source.name})"
+        entry, scores = self._held_out(name, source.name, make, detects)
+        limit = matching_limit(scores, self._false_alarms, usual=0)
+        return replace(
+            entry,
+            classify_ms=entry.classify_ms + 1000 * source.seconds,
+            detection=Detection.of(scores, limit) if detects else None,
+            says_unknown=family.says_unknown,
+            settings=setting,
+        )
+
+    def chart(self, chart: Chart) -> Entry:
+        def score(case: Case) -> Floats:
+            z = case.channel.standardised(np.concatenate([case.lead_in, case.values]))
+            return chart.score(z)[len(case.lead_in) :]
+
+        began = process_time()
+        scores = {case: score(case) for case in self._course.episodes}
+        each = 1000 * (process_time() - began) / len(scores)
+        scores |= {case: score(case) for case in self._course.quiet}
+        limit = 0.0
+        if chart.tunable:
+            limit = matching_limit(scores, self._false_alarms, chart.limit_for(self._arl0))
+        settings = {"limit": round(limit, 2)} if chart.tunable else {}
+        detection = Detection.of(scores, limit)
+        return Entry(chart.name, "stream", each, detection=detection, settings=settings)
+
+    def _held_out(
+        self, name: str, fed: str, make: Callable[[], Spcmon | Rival], detects: bool
+    ) -> tuple[Entry, dict[Case, Floats]]:
+        """Each case is judged by a contender that has learned only from the other folds."""
+        names: dict[Case, str] = {}
+        scores: dict[Case, Floats] = {}
+        training = naming = 0.0
+        for taught, tried in self._course.folds():
+            namer, began = make(), process_time()
+            namer.fit(taught)
+            trained = process_time()
+            names |= _names(namer, tried)
+            training, naming = training + trained - began, naming + process_time() - trained
+            if detects:
+                scores |= zip(tried, namer.scores(tried), strict=True)
+        entry = Entry(name, fed, 1000 * naming / len(names), training / FOLDS, names)
+        return replace(entry, new_pattern=self._new_pattern(make)), scores
+
+    def _new_pattern(self, make: Callable[[], Namer]) -> NewPattern:
+        before: dict[Case, str] = {}
+        after: dict[Case, str] = {}
+        for taught, tried in self._course.folds():
+            namer = make()
+            namer.fit([case for case in taught if case.pattern != self.kept_back])
+            before |= _names(namer, tried)
+            namer.add([case for case in taught if case.pattern == self.kept_back])
+            after |= _names(namer, tried)
+        old = [case for case in before if case.pattern != self.kept_back]
+        new = [case for case in before if case.pattern == self.kept_back]
+        return NewPattern(
+            sum(before[case] == NEW for case in new) / len(new),
+            accuracy({case: before[case] for case in old}),
+            accuracy({case: after[case] for case in old}),
+            accuracy({case: after[case] for case in new}),
+        )
+
+    def _tuned(self, family: Family, source: Input) -> Setting:
+        """The setting that does best on one fold after learning from the others.
+
+        That fold is scored again in the table, which can only flatter the rival.
+        """
+        taught, tried = next(self._course.folds())
+
+        def merit(setting: Setting) -> float:
+            rival = Rival(family, source, self._course, setting)
+            rival.fit(taught)
+            return accuracy(_names(rival, tried))
+
+        return max(family.settings(task_of(source, self._course)), key=merit)
+
+
+def _names(namer: Namer, cases: Sequence[Case]) -> dict[Case, str]:
+    episodes = [case for case in cases if case.labelled]
+    return dict(zip(episodes, namer.name(episodes), strict=True))

@@ -1,0 +1,277 @@
+"""The rivals that learn from rows of numbers, each with the settings that are tried for it."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from scipy.cluster.vq import kmeans2
+
+from spcmon.art.art1 import ART1
+from spcmon.art.art2 import ART2
+from spcmon.patterns.code import STEPS
+from spcmon.records import Flags, Floats, Ints
+
+UNKNOWN = -1
+Setting: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Task:
+    inputs: int
+    classes: int
+    raw: bool  # windows in sigmas, or else the levels of spcmon's features
+
+
+class Learner(Protocol):
+    """Classes are numbers from 0."""
+
+    def fit(self, rows: Floats, classes: Ints) -> None: ...
+
+    def add(self, rows: Floats, classes: Ints) -> None:
+        """Learns one more class, with none of the earlier rows."""
+
+    def predict(self, rows: Floats) -> Ints: ...
+
+
+class TextbookArt1:
+    """A bit for each point's sigma zone, or a thermometer of each feature with its complement."""
+
+    def __init__(self, task: Task, vigilance: float) -> None:
+        self._raw, self._net = task.raw, ART1(vigilance, supervised=True)
+
+    def fit(self, rows: Floats, classes: Ints) -> None:
+        self._net.partial_fit(self._bits(rows), classes)
+
+    add = fit
+
+    def predict(self, rows: Floats) -> Ints:
+        return np.array(self._net.classify(self._bits(rows), UNKNOWN))
+
+    def _bits(self, rows: Floats) -> Flags:
+        if self._raw:
+            bits = np.clip(np.floor(rows), -4, 3)[..., None] == np.arange(-4, 4)
+        else:
+            thermometer = rows[..., None] > np.arange(STEPS)
+            bits = np.concatenate([thermometer, ~thermometer], axis=-1)
+        return np.asarray(bits.reshape(len(rows), -1))
+
+
+class Art2:
+    """It hears only directions, so each row is coded in a way that keeps its signs and its size."""
+
+    def __init__(self, task: Task, vigilance: float, rate: float) -> None:
+        self._raw, self._net = task.raw, ART2(vigilance, rate=rate)
+
+    def fit(self, rows: Floats, classes: Ints) -> None:
+        self._net.partial_fit(self._coded(rows), classes.tolist())
+
+    add = fit
+
+    def predict(self, rows: Floats) -> Ints:
+        return np.array(self._net.classify(self._coded(rows), UNKNOWN))
+
+    def _coded(self, rows: Floats) -> Floats:
+        if not self._raw:
+            return np.hstack([rows, STEPS - rows])
+        yardstick = np.full((len(rows), 1), np.sqrt(rows.shape[1]))
+        return np.hstack([np.maximum(rows, 0), np.maximum(-rows, 0), yardstick])
+
+
+class _Scaled:
+    """Standardises rows as the first training showed them, after taming the largest readings."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._scale: tuple[Floats, Floats] | None = None
+
+    def _scaled(self, rows: Floats) -> Floats:
+        rows = np.arcsinh(rows / 3) if self._task.raw else rows
+        if self._scale is None:
+            spread = rows.std(axis=0)
+            self._scale = rows.mean(axis=0), np.maximum(spread, spread.mean() / 2 or 1)
+        return (rows - self._scale[0]) / self._scale[1]
+
+
+class BackPropagation(_Scaled):
+    """One hidden layer. Every unit is a sigmoid, with an output for each class."""
+
+    def __init__(self, task: Task, hidden: int, decay: float) -> None:
+        from sklearn.neural_network import MLPClassifier
+
+        super().__init__(task)
+        self._net = MLPClassifier(
+            (hidden,),
+            activation="logistic",
+            solver="sgd",
+            momentum=0.9,
+            learning_rate="adaptive",
+            learning_rate_init=0.3,
+            alpha=decay,
+            tol=1e-3,
+            max_iter=200,
+            random_state=0,
+            warm_start=True,
+        )
+
+    def fit(self, rows: Floats, classes: Ints) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self._net.fit(self._scaled(rows), np.eye(self._task.classes, dtype=int)[classes])
+
+    def add(self, rows: Floats, classes: Ints) -> None:
+        """In small steps, and no further than it must, so that it forgets as little as it can."""
+        self._net.set_params(max_iter=1, learning_rate_init=0.05)
+        _until_learned(self, rows, classes, lambda: self.fit(rows, classes))
+
+    def predict(self, rows: Floats) -> Ints:
+        return np.asarray(self._net.predict_proba(self._scaled(rows)).argmax(axis=1))
+
+
+class Perceptron(_Scaled):
+    def __init__(self, task: Task, averaged: bool) -> None:
+        from sklearn.linear_model import SGDClassifier
+
+        super().__init__(task)
+        self._net = SGDClassifier(
+            "perceptron",
+            penalty=None,
+            learning_rate="constant",
+            eta0=1,
+            average=averaged,
+            random_state=np.random.RandomState(0),
+        )
+
+    def fit(self, rows: Floats, classes: Ints) -> None:
+        for _ in range(15):
+            self._epoch(rows, classes)
+
+    def add(self, rows: Floats, classes: Ints) -> None:
+        _until_learned(self, rows, classes, lambda: self._epoch(rows, classes), most=20)
+
+    def predict(self, rows: Floats) -> Ints:
+        return np.asarray(self._net.predict(self._scaled(rows)))
+
+    def _epoch(self, rows: Floats, classes: Ints) -> None:
+        self._net.partial_fit(self._scaled(rows), classes, np.arange(self._task.classes))
+
+
+def _until_learned(
+    learner: Learner, rows: Floats, classes: Ints, epoch: Callable[[], None], most: int = 200
+) -> None:
+    for _ in range(most):
+        epoch()
+        if np.mean(learner.predict(rows) == classes) >= 0.9:
+            return
+
+
+def _nearest(rows: Floats, prototypes: Floats) -> Ints:
+    return np.asarray((rows @ prototypes.T - (prototypes**2).sum(axis=1) / 2).argmax(axis=-1))
+
+
+class Lvq(_Scaled):
+    """Kohonen's LVQ1, from each class's k-means. A new class moves only its own prototypes."""
+
+    def __init__(self, task: Task, prototypes: int) -> None:
+        super().__init__(task)
+        self._each, self._random = prototypes, np.random.default_rng(0)
+        self._prototypes, self._classes = np.empty((0, task.inputs)), np.empty(0, np.int64)
+
+    def fit(self, rows: Floats, classes: Ints) -> None:
+        self.add(rows, classes)
+        rows = self._scaled(rows)
+        order = np.concatenate([self._random.permutation(len(rows)) for _ in range(3)])
+        for at, rate in zip(order, np.linspace(0.03, 0, len(order)), strict=True):
+            winner = _nearest(rows[at], self._prototypes)
+            sign = 1 if self._classes[winner] == classes[at] else -1
+            self._prototypes[winner] += sign * rate * (rows[at] - self._prototypes[winner])
+
+    def add(self, rows: Floats, classes: Ints) -> None:
+        rows = self._scaled(rows)
+        for number in np.unique(classes):
+            own = np.unique(rows[classes == number], axis=0)
+            with warnings.catch_warnings(action="ignore"):  # an empty cluster keeps its first point
+                means, _ = kmeans2(own, min(self._each, len(own)), minit="points", rng=self._random)
+            self._prototypes = np.vstack([self._prototypes, means])
+            self._classes = np.append(self._classes, np.full(len(means), number))
+
+    def predict(self, rows: Floats) -> Ints:
+        return self._classes[_nearest(self._scaled(rows), self._prototypes)]
+
+
+class Map(_Scaled):
+    """A self-organising map, whose nodes are named by the votes of the rows that they win."""
+
+    def __init__(self, task: Task, side: int) -> None:
+        from minisom import MiniSom
+
+        super().__init__(task)
+        self._map = MiniSom(side, side, task.inputs, sigma=side / 6, random_seed=0)
+        self._votes = np.zeros((side * side, task.classes))
+
+    def fit(self, rows: Floats, classes: Ints) -> None:
+        self._map.random_weights_init(self._scaled(rows))
+        self._train(rows, classes, np.clip(4 * len(rows), 500, 3000))
+
+    def add(self, rows: Floats, classes: Ints) -> None:
+        self._train(rows, classes, len(rows))
+
+    def predict(self, rows: Floats) -> Ints:
+        named = self._votes.any(axis=1)
+        winners = _nearest(self._scaled(rows), self._nodes[named])
+        return np.asarray(self._votes[named].argmax(axis=1)[winners])
+
+    @property
+    def _nodes(self) -> Floats:
+        return np.asarray(self._map.get_weights()).reshape(len(self._votes), -1)
+
+    def _train(self, rows: Floats, classes: Ints, steps: int) -> None:
+        rows = self._scaled(rows)
+        self._map.train(rows, steps, random_order=True)
+        np.add.at(self._votes, (_nearest(rows, self._nodes), classes), 1)
+
+
+def _hidden_sizes(task: Task) -> list[Setting]:
+    around = round(np.sqrt(task.inputs + task.classes))
+    sizes = [{"hidden": around + more, "decay": 0.02} for more in range(1, 11)]
+    return [*sizes, *({"hidden": around + 10, "decay": decay} for decay in (0.002, 0.2))]
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    make: Callable[..., Learner]
+    settings: Callable[[Task], Sequence[Setting]]  # a tie goes to the earlier
+    says_unknown: bool = False
+    needs: str | None = None  # a module of the `compare` extra
+
+
+FAMILIES = (
+    Family(
+        "Textbook ART1",
+        TextbookArt1,
+        lambda _: [{"vigilance": v} for v in (0.95, 0.9, 0.85, 0.8, 0.7, 0.5, 0.3, 0.2, 0.1, 0)],
+        says_unknown=True,
+    ),
+    Family(
+        "ART2",
+        Art2,
+        lambda _: [
+            {"vigilance": v, "rate": r} for v in (0.98, 0.95, 0.9, 0.8, 0.7, 0) for r in (0.05, 0.3)
+        ],
+        says_unknown=True,
+    ),
+    Family("Back-propagation", BackPropagation, _hidden_sizes, needs="sklearn"),
+    Family(
+        "Perceptron",
+        Perceptron,
+        lambda _: [{"averaged": a} for a in (True, False)],
+        needs="sklearn",
+    ),
+    Family("LVQ", Lvq, lambda _: [{"prototypes": count} for count in (1, 2, 4, 8, 16, 32)]),
+    Family(
+        "Self-organising map", Map, lambda _: [{"side": s} for s in (6, 12, 18)], needs="minisom"
+    ),
+)

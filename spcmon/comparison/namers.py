@@ -1,0 +1,211 @@
+"""The contenders that name an episode: spcmon's engine, and a learner with one kind of input."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from time import process_time
+from typing import Protocol
+
+import numpy as np
+
+from spcmon.comparison.cases import Case, Channel, Course
+from spcmon.comparison.learners import Family, Setting, Task
+from spcmon.engine.engine import Engine
+from spcmon.engine.settings import ChannelSettings, Settings
+from spcmon.patterns import code
+from spcmon.patterns.lookout import Lookout, Points
+from spcmon.patterns.model import NEW, NORMAL, Model
+from spcmon.patterns.settings import Earlier, Watch
+from spcmon.patterns.teaching import Example, teach
+from spcmon.records import NO_TIME, Alarm, Batch, Floats, Ints
+
+MOST_NORMAL_WINDOWS = 500
+
+
+class Namer(Protocol):
+    def fit(self, cases: Sequence[Case]) -> None: ...
+
+    def add(self, cases: Sequence[Case]) -> None:
+        """Learns one more pattern, with none of the earlier cases."""
+
+    def name(self, episodes: Sequence[Case]) -> list[str]:
+        """A pattern, NORMAL or NEW for each, at the end of its window."""
+
+
+def _watch(channel: Channel, arl0: float) -> Watch:
+    return Watch(Earlier(tuple(channel.baseline.tolist())), arl0)
+
+
+class Spcmon:
+    """Taught as `spcmon teach` does it. It is not told where an episode begins."""
+
+    def __init__(self, arl0: float) -> None:
+        self._arl0, self._model = arl0, Model()
+
+    def fit(self, cases: Sequence[Case]) -> None:
+        examples = [
+            Example(
+                c.pattern, c.channel.name, c.channel.baseline, c.lead_in, c.values[: c.labelled]
+            )
+            for c in cases
+            if c.labelled
+        ]
+        self._model, _ = teach(self._model, examples)
+
+    add = fit
+
+    def name(self, episodes: Sequence[Case]) -> list[str]:
+        """That of the alarm which stood longest in the window."""
+        names = []
+        for case, alarms in zip(episodes, self._alarms(episodes), strict=True):
+            longest = max(alarms, key=lambda alarm: len(_rows(case, alarm)), default=None)
+            names.append(longest.pattern if longest and _rows(case, longest) else NORMAL)
+        return names
+
+    def scores(self, cases: Sequence[Case]) -> list[Floats]:
+        """1 at each value on which an alarm is raised, and at an onset on which one stands."""
+        scores = [np.zeros(len(case.values)) for case in cases]
+        for case, alarms, score in zip(cases, self._alarms(cases), scores, strict=True):
+            for alarm in alarms:
+                if case.labelled or alarm.row >= len(case.lead_in):
+                    score[_rows(case, alarm)[:1]] = 1
+        return scores
+
+    def _alarms(self, cases: Sequence[Case]) -> list[list[Alarm]]:
+        """Each case is a channel of one engine."""
+        if not cases:
+            return []
+        watches = {c: _watch(c, self._arl0) for c in {case.channel for case in cases}}
+        channels = {str(at): ChannelSettings(watches[c.channel]) for at, c in enumerate(cases)}
+        runs = [np.concatenate([case.lead_in, case.values]) for case in cases]
+        which = np.repeat(np.arange(len(cases), dtype=np.int32), list(map(len, runs)))
+        times, values = np.full(len(which), NO_TIME), np.concatenate(runs)
+        engine = Engine(Settings(channels=channels, recorded=True), self._model)
+        step = engine.feed(Batch(tuple(channels), which, times, values, np.isfinite(values)))
+        found = defaultdict[str, list[Alarm]](list)
+        for alarm in {event.alarm.key: event.alarm for event in step.alarms}.values():
+            found[alarm.channel].append(alarm)
+        return [found[name] for name in channels]
+
+
+def _rows(case: Case, alarm: Alarm) -> range:
+    """Those of the case's values on which the alarm stood."""
+    first = len(case.lead_in)
+    end = len(case.values) if alarm.end_row is None else alarm.end_row + 1 - first
+    return range(max(alarm.row - first, 0), end)
+
+
+class Input(Protocol):
+    name: str
+    width: int
+    seconds: float  # that it takes to make an episode's rows
+
+    def lessons(self, cases: Sequence[Case]) -> Iterator[tuple[str, Floats]]:
+        """Rows to learn from, with their pattern."""
+
+    def last(self, episode: Case) -> Floats:
+        """The row to name it by, or none if it passed for normal."""
+
+
+class RawWindows:
+    """An episode's window starts on its labelled onset, which a rival gets for nothing."""
+
+    name, seconds = "raw", 0.0
+
+    def __init__(self, window: int) -> None:
+        self.width = window
+
+    def lessons(self, cases: Sequence[Case]) -> Iterator[tuple[str, Floats]]:
+        """Windows that an episode has partly filled too, so that it is caught early."""
+        ages = [self.width * quarters // 4 - 1 for quarters in (4, 3, 2)]
+        episodes = [case for case in cases if case.labelled]
+        yield from ((case.pattern, case.windows[ages]) for case in episodes)
+        if len({case.pattern for case in cases}) > 1:
+            normal = [case.windows[:: self.width // 2] for case in cases if not case.labelled]
+            for channel in dict.fromkeys(case.channel for case in cases):
+                z = np.resize(channel.baseline, max(len(channel.baseline), self.width))
+                every = np.lib.stride_tricks.sliding_window_view(z, self.width)
+                normal.append(channel.standardised(every[:: self.width // 4][:100]))
+            rows = np.concatenate(normal)
+            most = min(2 * len(episodes) + 20, MOST_NORMAL_WINDOWS)
+            yield NORMAL, np.random.default_rng(0).permutation(rows)[:most]
+
+    def last(self, episode: Case) -> Floats:
+        return episode.windows[-1:]
+
+
+class Features:
+    """The levels of spcmon's code, which exists only for windows that spcmon finds abnormal."""
+
+    name, width = "features", code.WORDS
+
+    def __init__(self, episodes: Sequence[Case], arl0: float) -> None:
+        lookout, began = Lookout(), process_time()
+        track = lookout.add()
+        self._levels: dict[Case, Floats] = {}
+        for case in episodes:
+            lookout.start(track, _watch(case.channel, arl0))
+            values = np.concatenate([case.lead_in, case.values])
+            rows = np.arange(len(values)) - len(case.lead_in)
+            tracks, times = np.full(len(rows), track, np.int32), np.full_like(rows, NO_TIME)
+            looks = lookout.watch(Points(tracks, rows, times, values), closely=False).looks
+            looks = looks[~looks["ends"] & looks["grown"] & (looks["row"] >= 0)]
+            self._levels[case] = code.levels(looks["bits"]).astype(np.float64)
+        self.seconds = (process_time() - began) / len(episodes)
+
+    def lessons(self, cases: Sequence[Case]) -> Iterator[tuple[str, Floats]]:
+        return ((case.pattern, self._levels[case][-3:]) for case in cases if case.labelled)
+
+    def last(self, episode: Case) -> Floats:
+        return self._levels[episode][-1:]
+
+
+class Rival:
+    def __init__(self, family: Family, source: Input, course: Course, setting: Setting) -> None:
+        self._source, self._names, self._taught = source, _class_names(course), False
+        self._learner = family.make(task_of(source, course), **setting)
+
+    def fit(self, cases: Sequence[Case]) -> None:
+        rows, classes = self._lessons(cases)
+        if len(rows):
+            self._learner.fit(rows, classes)
+            self._taught = True
+
+    def add(self, cases: Sequence[Case]) -> None:
+        rows, classes = self._lessons(cases)
+        if len(rows):
+            (self._learner.add if self._taught else self._learner.fit)(rows, classes)
+            self._taught = True
+
+    def name(self, episodes: Sequence[Case]) -> list[str]:
+        rows = [self._source.last(case) for case in episodes]
+        named = iter(self._predict(np.concatenate([np.empty((0, self._source.width)), *rows])))
+        return [[*self._names, NEW][next(named)] if len(own) else NORMAL for own in rows]
+
+    def scores(self, cases: Sequence[Case]) -> list[Floats]:
+        """At each value, how many raw windows in a row it has not called normal."""
+        scores = []
+        for case in cases:
+            normal = self._predict(case.windows) == self._names.index(NORMAL)
+            count = np.arange(1.0, len(normal) + 1)
+            scores.append(count - np.maximum.accumulate(count * normal))
+        return scores
+
+    def _predict(self, rows: Floats) -> Ints:
+        if self._taught and len(rows):
+            return self._learner.predict(rows)
+        return np.full(len(rows), self._names.index(NORMAL))
+
+    def _lessons(self, cases: Sequence[Case]) -> tuple[Floats, Ints]:
+        lessons = list(self._source.lessons(cases))
+        rows = np.concatenate([np.empty((0, self._source.width)), *(own for _, own in lessons)])
+        classes = np.array([self._names.index(name) for name, own in lessons for _ in own], int)
+        order = np.random.default_rng(0).permutation(len(rows))
+        return rows[order], classes[order]
+
+
+def _class_names(course: Course) -> list[str]:
+    return list(dict.fromkeys([NORMAL, *course.patterns]))
+
+
+def task_of(source: Input, course: Course) -> Task:
+    return Task(source.width, len(_class_names(course)), isinstance(source, RawWindows))
