@@ -34,6 +34,8 @@
     const scale = parseFloat(getComputedStyle(root).fontSize) / 15;
     const data = { url: here(), theme: root.dataset.theme, scale, held, serial: ++serial };
     setProps("question", { data });
+    // Dash keeps every input for its undo button, even with none, and a wall screen is never closed.
+    for (const store of window.dash_stores) store.getState().history.past.length = 0;
   }
 
   async function askOnNews(news) {
