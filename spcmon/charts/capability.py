@@ -21,6 +21,7 @@ _TAIL = stats.norm.cdf(-3)
 _MOST_FITTED = 2000  # values, evenly spaced in rank
 _ENOUGH_FOR_TAILS = 10_000  # values, from which their own percentiles serve
 _NOT_NORMAL = 0.01
+_FEWEST_LEVELS = 8  # different values, without which a shape cannot be told
 FEW = 30
 
 
@@ -95,7 +96,7 @@ def capability(
     normality = _normality(spread_out)
     skewed = normality is not None and normality < _NOT_NORMAL
     edges = _edges(values)
-    percentiles, fitted = None, []
+    percentiles, fitted, misfit = None, [], False
     if distribution or skewed:
         name, model = _fit(values, spread_out, distribution)
         shares = [_TAIL, 0.5, 1 - _TAIL]
@@ -105,10 +106,12 @@ def capability(
             percentiles = Percentiles(name, float(low), float(median), float(high), found)
         if model is not None:
             ppm[name] = _expected(model, limits)
+            misfit = stats.kstest(_unrounded(spread_out), model.cdf).pvalue < _NOT_NORMAL
             fitted = (count * np.diff(model.cdf(edges))).tolist()
     cautions = {
         f"the process is not stable ({unstable}), so these figures predict nothing": unstable,
         "the values are not normal, so go by the percentile method": skewed and percentiles,
+        "the percentile method's distribution fits badly, so trust neither its indices nor ppm": misfit,
         f"{count} values are few, so go by the intervals": count < FEW,
     }
     return Capability(
@@ -136,7 +139,7 @@ def _indices(
         if name == f"{letter}p":
             indices[name] = _by_chi_square(ratio, count - 1, level)
             continue
-        error = math.sqrt(1 / (9 * count) + ratio**2 / (2 * (count - 1)))
+        error = math.hypot((9 * count) ** -0.5, ratio / math.sqrt(2 * (count - 1)))
         margin = float(stats.norm.ppf((1 + level) / 2)) * error
         indices[name] = Index(ratio, ratio - margin, ratio + margin)
     return indices
@@ -149,7 +152,7 @@ def _taguchi(
     room = (limits[1] - limits[0]) / 2
     if math.isinf(room):
         room = min(target - limits[0], limits[1] - target)
-    off = ((mean - target) / sigma) ** 2
+    off = min(abs(mean - target) / sigma, 1e50) ** 2
     freedom = count * (1 + off) ** 2 / (1 + 2 * off)
     return _by_chi_square(room / (3 * sigma * math.sqrt(1 + off)), freedom, level)
 
@@ -168,14 +171,35 @@ def _expected(model: Any, limits: tuple[float, float]) -> dict[str, float]:
     return _ppm(model.cdf(limits[0]), model.sf(limits[1]))
 
 
-def _normality(values: Floats) -> float | None:
-    """Equal readings are spread over the gauge's step, as rounding alone would fail the test."""
+def _unrounded(values: Floats) -> Floats:
+    """Spreads equal readings over the gauge's step, as rounding alone would fail a test."""
     levels, repeats = np.unique(values, return_counts=True)
-    if len(values) < 8 or len(levels) < 3:
-        return None
     within = np.concatenate([(np.arange(n) + 0.5) / n - 0.5 for n in repeats.tolist()])
-    spread = np.repeat(levels, repeats) + within * np.diff(levels).min()
+    step = np.diff(levels).min() if len(levels) > 1 else 0
+    return np.asarray(np.repeat(levels, repeats) + within * step)
+
+
+def _normality(values: Floats) -> float | None:
+    if len(np.unique(values)) < _FEWEST_LEVELS:
+        return None
+    spread = _unrounded(values)
     return float(stats.shapiro((spread - spread.mean()) / spread.std()).pvalue)
+
+
+@dataclass(frozen=True)
+class _Mirrored:
+    """The distribution of the negatives, for values whose long tail is the lower one."""
+
+    model: Any
+
+    def ppf(self, shares: Any) -> Any:
+        return -self.model.isf(shares)
+
+    def cdf(self, values: Any) -> Any:
+        return self.model.sf(-values)
+
+    def sf(self, values: Any) -> Any:
+        return self.model.cdf(-values)
 
 
 def _fit(values: Floats, spread_out: Floats, wanted: str | None) -> tuple[str, Any]:
@@ -185,6 +209,9 @@ def _fit(values: Floats, spread_out: Floats, wanted: str | None) -> tuple[str, A
     mean, sigma = values.mean(), values.std(ddof=1)
     if wanted == "normal":
         return "normal", stats.norm(mean, sigma)
+    if stats.skew((spread_out - mean) / sigma) < -0.01 and wanted is None:
+        name, model = _fit(-values, -spread_out, wanted)
+        return f"mirrored {name}", _Mirrored(model)
     fits = []
     for name, family in _FAMILIES.items():
         if wanted not in (None, name):

@@ -66,6 +66,17 @@ class ChartBaseline:
     caution: str | None = None
 
 
+@dataclass(frozen=True)
+class Contributions:
+    """Each sensor's share of the statistic that raised a group's alarm."""
+
+    chart: str
+    row: int  # of its first sensor, as for its points
+    time: int | None
+    statistic: str
+    shares: dict[str, float]
+
+
 def plotted(places: Any, plots: Sequence[NDArray[np.void]] = (), sigma: float = np.nan) -> Any:
     """`places` has the columns `first_row`, `row` and `time`."""
     points = np.zeros(len(places["row"]), PLOTTED)

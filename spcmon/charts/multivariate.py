@@ -53,7 +53,7 @@ class Space:
         if points < (least := (components or sensors) + 2):
             raise UnchartableError(f"it has {points} points, and needs at least {least}")
         mean, scale = values.mean(axis=0), values.std(axis=0, ddof=1)
-        if len(flat := np.flatnonzero(np.ptp(values, axis=0) == 0)):
+        if len(flat := np.flatnonzero((np.ptp(values, axis=0) == 0) | (scale == 0))):
             problem = f'"{names[flat[0]]}" is always {values[0, flat[0]]:.10g}'
             raise UnchartableError(f"the covariance is singular, as {problem}")
         scores = (values - mean) / scale

@@ -36,7 +36,7 @@ def capability_of(
     if chart.panels[-1] in ("mr", "r", "s"):
         within = within * spread["value"] / spread["centre"]
     within = within[np.isfinite(within)]
-    if not within.any() or np.ptp(values) == 0:
+    if not within.any() or np.ptp(values) == 0 or values.std() == 0:
         return None
     from spcmon.charts.capability import capability  # slow to import
 

@@ -41,6 +41,8 @@ _NELSON, _WESTERN = tuple(RULES)[:8], tuple(RULES)[8:]
 _SETS = {"nelson": _NELSON, "western-electric": _WESTERN, "we": _WESTERN, "none": ()}
 LIMIT_RULES = ("nelson1", "we1")
 _RUN_RULES = (*LIMIT_RULES, "nelson2", "nelson3", "nelson4", "we4")
+_SUITING: dict[str, tuple[str, ...]] = dict.fromkeys(("mr", "ewma", "cusum"), LIMIT_RULES)
+_SUITING["mean"] = tuple(RULES)
 
 _PANELS = {"i": ("mean", "mr"), "xbar-r": ("mean", "r"), "xbar-s": ("mean", "s")}
 _TITLES = {"i": "I-MR", "mr": "Moving range", "xbar-r": "X-bar/R", "xbar-s": "X-bar/S"}
@@ -138,8 +140,7 @@ class Chart:
     def rules_of(self, panel: int = 0) -> tuple[str, ...]:
         """Zones suit only a statistic that is normal, and runs only points that are independent."""
         statistic = self.panels[panel]
-        suit = LIMIT_RULES if statistic in ("mr", "ewma", "cusum") else _RUN_RULES
-        suit = tuple(RULES) if statistic == "mean" else suit
+        suit = _SUITING.get(statistic, _RUN_RULES)
         stated = {*(self.rules or ()), *self.alarm_on}
         usual = set(_NELSON).intersection(suit) if self.rules is None else set()
         chosen = usual | (stated.intersection(suit) if panel else stated)

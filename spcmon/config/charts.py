@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from spcmon.charts.settings import (
-    LARGEST_SUBGROUP,
     MOST_SENSORS,
     Chart,
     ChartType,
@@ -27,7 +26,7 @@ from spcmon.patterns.settings import Earlier, Given
 class Subgroup(Section):
     """It ends as soon as any of these says so. A bare count, time or tag is short for one."""
 
-    count: int | None = Field(default=None, ge=2, le=LARGEST_SUBGROUP)
+    count: int | None = None
     """So many samples."""
     every: Annotated[Duration, Field(ge=timedelta(milliseconds=1))] | None = None
     """The samples of each such period, counted from midnight UTC."""
@@ -36,7 +35,7 @@ class Subgroup(Section):
 
     @model_validator(mode="after")
     def _ends(self) -> Self:
-        if not (self.count or self.every or self.by):
+        if self.count is None and not (self.every or self.by):
             raise ValueError("give count, every or by")
         return self
 

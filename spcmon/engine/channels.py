@@ -15,9 +15,8 @@ from spcmon.engine.tags import is_running
 from spcmon.engine.tracks import Track, Tracks
 from spcmon.engine.work import Work
 from spcmon.patterns.settings import Earlier, Given
-from spcmon.records import NO_TIME, SECOND
+from spcmon.records import LARGEST, NO_TIME, SECOND
 
-LARGEST = 1e150  # sums of squares of anything larger overflow
 TAG_GRACE = 5  # samples that may come before their tag does, as they may at the start
 
 _NEW_ROW = np.zeros((), ROW)

@@ -77,10 +77,15 @@ class Book:
         notes, chart, held = self.notes, self.notes.chart, self.held.copy()
         held["track"], kept = 0, self.kept()
         notes.version += 1
-        times = [when(held["time"][end]) for end in (0, -1)] if len(held) else [None, None]
         baseline = ChartBaseline(
-            *(self.channel, self.context, notes.version, row, when(time), int(kept.sum())),
-            *times,  # type: ignore[arg-type]
+            self.channel,
+            self.context,
+            notes.version,
+            row,
+            when(time),
+            points=int(kept.sum()),
+            first_time=when(held["time"][0]) if len(held) else None,
+            last_time=when(held["time"][-1]) if len(held) else None,
             excluded=tuple(e for e in self._exclusions if e.covers(held).any()),
         )
         notes.span = None

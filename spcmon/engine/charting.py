@@ -107,10 +107,10 @@ class Charting:
 
     def _open(self, track: int, book: Book) -> None:
         if track >= len(self._gatherers):
-            self._gatherers, self._panels, self._followers, self._collecting = (
-                np.concatenate([table, np.zeros((track + 16, *table.shape[1:]), table.dtype)])
-                for table in (self._gatherers, self._panels, self._followers, self._collecting)
-            )
+            self._gatherers = _lengthened(self._gatherers, track)
+            self._panels = _lengthened(self._panels, track)
+            self._followers = _lengthened(self._followers, track)
+            self._collecting = _lengthened(self._collecting, track)
         self._books[track], self._names[track] = book, book.channel
 
     def _begin(self, number: int, work: Work) -> None:
@@ -238,6 +238,10 @@ class Charting:
                 ended = replace(notes.alarm, end_row=row, end_time=when(subgroup["time"]))
                 event, notes.alarm = AlarmEvent("cleared", ended), None
             work.events.append((int(subgroup["position"]), event))
+
+
+def _lengthened(table: Any, rows: int) -> Any:
+    return np.concatenate([table, np.zeros((rows + 16, *table.shape[1:]), table.dtype)])
 
 
 def _by_track(tracks: Any, at: Ints) -> list[tuple[int, Ints]]:

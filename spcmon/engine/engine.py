@@ -16,7 +16,7 @@ from spcmon.alarms.lifecycle import AlarmCommand, Priority
 from spcmon.charts.history import group_key
 from spcmon.charts.settings import TYPES
 from spcmon.engine.admit import ROW
-from spcmon.engine.channels import LARGEST, Channel, Channels
+from spcmon.engine.channels import Channel, Channels
 from spcmon.engine.charting import Charting
 from spcmon.engine.grouping import Grouping
 from spcmon.engine.inputs import (
@@ -51,7 +51,7 @@ from spcmon.patterns.model import Model, check_name
 from spcmon.patterns.recogniser import Findings
 from spcmon.patterns.settings import Earlier, Given
 from spcmon.patterns.teaching import Example
-from spcmon.records import Batch, Category, Tick
+from spcmon.records import LARGEST, Batch, Category, Tick
 
 DETECTORS = ("art1", "data", "specification", *TYPES)
 

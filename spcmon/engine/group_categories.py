@@ -36,14 +36,14 @@ class GroupCategories:
             category = new_id(self.group, row, time, window.tobytes())
             while category in self.site.entries:
                 category = new_id(category)
-            templates, match = (self.template(window, window),), 1.0
+            match = 1.0
             entry = Entry(
                 id=category,
                 origin="formed",
                 group=self.group,
                 first_time=time,
                 shape=shape,
-                templates=templates,
+                templates=(self.template(window, window),),
             )
         else:
             entry, slot, match = found

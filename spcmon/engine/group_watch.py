@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from spcmon.charts import faults, rounds
-from spcmon.charts.history import ChartBaseline, Plotted, group_key, plotted
+from spcmon.charts.history import ChartBaseline, Contributions, Plotted, group_key, plotted
 from spcmon.charts.multivariate import Space, held_out_limits, limit_plots
 from spcmon.charts.settings import Group
 from spcmon.charts.standard import UnchartableError
@@ -86,8 +86,9 @@ class GroupWatch:
         if notes.alarm is None or notes.category is None:
             return
         entry = site.entries.get(notes.category)
-        head = entry and site.head(entry)
-        named = replace(notes.alarm, pattern=(head and head.name) or NEW, category=head and head.id)
+        head = site.head(entry) if entry else None
+        pattern, category = (head.name or NEW, head.id) if head else (NEW, None)
+        named = replace(notes.alarm, pattern=pattern, category=category)
         if named != notes.alarm:
             notes.alarm = named
             work.events.append((position, AlarmEvent("revised", named)))
@@ -136,7 +137,7 @@ class GroupWatch:
         space = self._space = Space.of(self._held, group.channels, group.components)
         t2, q = held_out_limits(self._held, space, 1 / (group.budget * (1 + space.has_residual)))
         notes.components, notes.limits = space.components, (t2, q if space.has_residual else None)
-        return f"{space.components} principal components of {len(group.channels)} sensors"
+        return f"T² over {space.components} of {len(group.channels)} principal components"
 
     def _judge(self, space: Space, found: _Rounds, work: Work) -> None:
         notes = self.notes
@@ -198,6 +199,9 @@ class GroupWatch:
             sensors[leader], group_key(notes.name), row, time, row, time, NEW, words
         )
         work.events.append((int(found.position[at]), AlarmEvent("raised", notes.alarm)))
+        each = dict(zip(sensors, np.nan_to_num(shares[worse]).tolist(), strict=True))
+        key, first_row = group_key(notes.name), int(found.rows[at, 0])
+        work.step.contributions.append(Contributions(key, first_row, time, statistic, each))
 
     def _name(self, space: Space, window: Floats, found: _Rounds, at: int, work: Work) -> None:
         notes, sensors, alarm = self.notes, self.notes.group.channels, self.notes.alarm

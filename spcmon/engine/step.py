@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from spcmon.alarms.lifecycle import Transition
-from spcmon.charts.history import ChartBaseline, Plotted
+from spcmon.charts.history import ChartBaseline, Contributions, Plotted
 from spcmon.engine.inputs import Input
 from spcmon.records import AlarmEvent, Baseline, Batch, Category, Floats, Ints
 
@@ -59,5 +59,6 @@ class Step:
     statuses: list[Status] = field(default_factory=list)
     plotted: list[Plotted] = field(default_factory=list)  # in order within each chart
     limits: list[ChartBaseline] = field(default_factory=list)  # and so are these
+    contributions: list[Contributions] = field(default_factory=list)  # and these
     rejects: list[Refused] = field(default_factory=list)
     refusal: str | None = None  # why a command changed nothing

@@ -63,6 +63,7 @@ def classical_chart(
     for at, words in changes:
         if start <= at <= end:
             charts[0].mark_change(at, words)
+            charts[0].notes[-1]["y"] = 1  # above the plot, clear of the lowest limit
     layout = theme.layout(
         xaxis=theme.axis(
             type="date" if zone else "linear",
@@ -91,12 +92,14 @@ def _draw_panel(chart: _Chart, x: Ints, plots: NDArray[np.void], buckets: int) -
         ("CL", "centre", "solid"),
         ("LCL", "lcl", "dash"),
     ):
-        if not np.isfinite(limited[column][-1:]).any():
+        if not len(limited) or (name != "UCL" and np.isnan(limited["centre"][-1])):
             continue
         level = thinned(column)
         steps = np.flatnonzero(level.value[1:] != level.value[:-1])
         level = level.take(np.unique([0, *steps, *(steps + 1), len(level) - 1]))
-        pen = theme.pen(theme.muted, 1, dash) | {"shape": "hvh"}
+        pen = theme.pen(theme.muted, 1, dash if len(steps) < MARKED_POINTS else "solid") | {
+            "shape": "hvh"
+        }
         chart.add(name, chart.place(level.x), _listed(level.value), line=pen)
         last = limited[-1]
         chart.name_level(name, float(last[column]), theme.muted, (last["ucl"] - last["lcl"]) / 60)
@@ -166,7 +169,7 @@ def histogram(study: "Capability", unit: str = "", theme: Theme = LIGHT) -> Figu
     stated = {"LSL": study.lsl, "Target": study.target, "USL": study.usl}
     marks = {name: at for name, at in stated.items() if at is not None}
     layout = theme.layout(
-        xaxis=theme.axis(title={"text": literal(unit)}, exponentformat="none"),
+        xaxis=theme.axis(ticksuffix=f" {literal(unit)}".rstrip(), exponentformat="none"),
         yaxis=theme.axis(title={"text": "Values"}, rangemode="tozero"),
         margin={"l": 56, "r": 40, "t": 28, "b": 36},
         shapes=[

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spcmon.charts import review
-from spcmon.charts.history import ChartBaseline, group_key, latest
+from spcmon.charts.history import ChartBaseline, Contributions, group_key, latest
 from spcmon.engine.settings import Settings
 from spcmon.engine.step import Status, Step
 from spcmon.figures import Figure
-from spcmon.figures.classical import classical_chart, histogram
+from spcmon.figures.classical import classical_chart, contributions, histogram
 from spcmon.report.results import moments
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ MOST_CHARTS = 30
 MOST_POINTS = 30_000  # of one chart
 MOST_VALUES = 200_000  # of one channel
 MOST_VERSIONS = MOST_PRODUCTS = 12
+MOST_BLAMED = 4  # alarms of one group whose contributions are drawn
 _VALUE = np.dtype([("row", "<i8"), ("value", "<f8")])
 
 
@@ -48,6 +49,7 @@ class Section:
     versions: list[list[str]]
     rules: list[list[str]]
     capabilities: list[tuple[str, "Capability", int]]  # with the product and the histogram
+    contributions: list[int]
 
 
 class Gallery:
@@ -60,6 +62,7 @@ class Gallery:
         self._points = {key: _Tail(MOST_POINTS) for key in keys[:MOST_CHARTS]}
         self._values = {name: _Tail(MOST_VALUES) for name in charted if name in self._points}
         self._statuses = defaultdict[str, list[Status]](list)
+        self._blamed = defaultdict[str, list[Contributions]](list)
         self.limits = defaultdict[str, list[ChartBaseline]](list)
 
     def add(self, step: Step) -> None:
@@ -70,6 +73,8 @@ class Gallery:
                 self._points[key].add(points[-MOST_POINTS:].copy())
         for limits in step.limits:
             self.limits[limits.channel].append(limits)
+        for each in step.contributions:
+            self._blamed[each.chart] = [*self._blamed[each.chart], each][:MOST_BLAMED]
         for status in step.statuses:
             if status.channel in self._values:
                 self._statuses[status.channel].append(status)
@@ -83,6 +88,19 @@ class Gallery:
                 values = np.empty(len(own), _VALUE)
                 values["row"], values["value"] = step.rows[own], samples.value[own]
                 tail.add(values)
+
+    @property
+    def checks(self) -> list[str]:
+        """The charts that end without limits, or with limits that deserve a look."""
+        notes = []
+        for key in self._points:
+            last = self.limits[key][-1] if self.limits[key] else None
+            if last is None or last.problem:
+                why = last.problem if last else "the run is too short to fill its baseline"
+                notes.append(f"the chart of {key} has no limits: {why}")
+            elif last.caution:
+                notes.append(f"the baseline of the chart of {key}: {last.caution}")
+        return notes
 
     def points(self, key: str) -> Any:
         """The PLOTTED records of a channel, or of `group:NAME`."""
@@ -115,6 +133,12 @@ class Gallery:
             for product, study in self._capabilities(key, points):
                 studies.append((product, study, len(figures)))
                 figures.append(histogram(study, self._settings.of(key).watch.unit))
+            first_blame = len(figures)
+            for each in self._blamed[key]:
+                at = f"row {each.row:,}" if each.time is None else moment(each.time)
+                figures.append(
+                    contributions(each.shares, f"Contributions to {each.statistic}, {at}")
+                )
             about = f"{'the last ' * (len(points) == MOST_POINTS)}{len(points):,} points"
             sections.append(
                 Section(
@@ -126,6 +150,7 @@ class Gallery:
                     review.version_rows(limits[-MOST_VERSIONS:], moment),
                     review.rule_rows(chart, points) if chart else [],
                     studies,
+                    list(range(first_blame, len(figures))),
                 )
             )
         return sections

@@ -87,7 +87,7 @@ def checks(outcome: Outcome) -> list[str]:
     """What deserves a second look before the verdict is believed."""
     short = outcome.channels.baseline_points.lt(SHORT_BASELINE).any()
     slow = f"a baseline of under {SHORT_BASELINE} values makes small faults slow to find"
-    return outcome.run.notes + [slow] * bool(short)
+    return outcome.run.notes + [slow] * bool(short) + outcome.gallery.checks
 
 
 def by_reason(reasons: Iterable[tuple[str, Any]]) -> list[str]:

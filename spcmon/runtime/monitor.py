@@ -61,7 +61,7 @@ class Monitor:
             undo.callback(database.close)
             self._writer = Writer(database)
             self.reader = self._writer.reader
-            warm_up()
+            warm_up(self.config.settings())
             engine = recover(self.reader.journal())
             self._model = self.reader.last_input(NewModel) or NO_MODEL
             self._recorder = Recorder(Graph(engine), self._writer)

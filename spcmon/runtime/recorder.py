@@ -39,7 +39,7 @@ class Recorder:
     def feed(self, item: Input, now: int) -> Step:
         step = self.graph.feed(item)
         self._writer.record(step, self.graph.engine.settings, now)
-        if step.alarms or step.transitions:
+        if step.alarms or step.transitions or step.limits:
             self._steps.append(step)
         return step
 
@@ -76,6 +76,9 @@ class Recorder:
     def announce(self) -> None:
         """Logs the alarms that have been committed."""
         steps, self._steps = self._steps, []
+        refused = [limits for step in steps for limits in step.limits if limits.problem]
+        for limits in refused[:LOGGED_ALARMS]:
+            log.warning("The chart of %s has no limits yet: %s", limits.channel, limits.problem)
         events = [event for step in steps for event in step.alarms if event.change != "revised"]
         for event in events[:LOGGED_ALARMS]:
             alarm = event.alarm

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from spcmon.charts.settings import Chart, Group, Subgrouping
 from spcmon.engine.engine import Engine
 from spcmon.engine.inputs import Resume
+from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.records import SECOND, Batch, Tick
 from spcmon.store.journal import Journal
 
@@ -19,8 +21,12 @@ def recover(journal: Journal) -> Engine:
     return engine
 
 
-def warm_up() -> None:
+def warm_up(settings: Settings | None = None) -> None:
     """Takes a spare engine through a fault, so that no kernel is compiled while a source waits."""
+    settings = settings or Settings()
+    entries = (settings.defaults, *settings.channels.values())
+    if settings.groups or any(entry.chart for entry in entries):
+        _warm_up_charts()
     rows = np.arange(1000)
     values = np.random.default_rng(0).normal(size=len(rows)) + 6 * (rows // 100 == 7)
     engine = Engine()
@@ -28,3 +34,15 @@ def warm_up() -> None:
     engine.feed(Batch(("spare",), np.zeros(len(rows), np.int32), rows * SECOND, values, rows >= 0))
     engine.feed(Tick(2 * len(rows) * SECOND))
     Engine.restore(engine.save())
+
+
+def _warm_up_charts() -> None:
+    rows = np.arange(900)
+    values = np.random.default_rng(0).normal(size=len(rows)) + 9 * (rows > 600)
+    values[::3] = rows[::3] // 9
+    charted = ChannelSettings(chart=Chart("xbar-r", Subgrouping(by="id")))
+    engine = Engine(Settings(charted, groups={"spare": Group(("a", "b"), 50)}))
+    channels, times = (rows % 3).astype(np.int32), rows // 3 * SECOND
+    for _ in range(2):  # the second fault meets the category of the first
+        engine.feed(Batch(("id", "a", "b"), channels, times, values, rows >= 0))
+        times = times + len(rows) * SECOND

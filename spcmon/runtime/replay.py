@@ -164,9 +164,7 @@ def _with_what_the_file_says(settings: Settings, run: Run) -> Settings:
         problem = f"it has {len(run.names):,} channels, and the most is {settings.max_channels:,}"
         raise InputError(run.place, problem, "choose some with --columns")
     if absent := sorted(settings.tags - set(run.names)):
-        problem = (
-            f'it has no column "{absent[0]}", which the config names as a tag'
-        )
+        problem = f'it has no column "{absent[0]}", which the config names as a tag'
         raise InputError(run.place, problem, "export that tag too, or take it out of the config")
     for name, group in settings.groups.items():
         if absent := [sensor for sensor in group.channels if sensor not in run.names]:

@@ -7,17 +7,19 @@ import numpy as np
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from spcmon.charts.history import PLOTTED, ChartBaseline, latest
+from spcmon.charts.history import PLOTTED, ChartBaseline, Contributions, latest
 from spcmon.engine.step import Step
 from spcmon.store import schema
 from spcmon.store.database import Database
 
 MOST_POINTS = 20_000  # read at once
 _PART = 2000  # points in a row of the table
+_CONTRIBUTIONS = TypeAdapter(Contributions)
 _BASELINE = TypeAdapter(ChartBaseline)
 
 
 def rows_of(step: Step, now: int) -> Iterator[tuple[sa.Table, dict[str, Any]]]:
+    row: dict[str, Any]
     for plotted in step.plotted:
         for chart, points in plotted.by_chart():
             for start in range(0, len(points), _PART):
@@ -25,6 +27,9 @@ def rows_of(step: Step, now: int) -> Iterator[tuple[sa.Table, dict[str, Any]]]:
                 times = part["time"].tolist()
                 row = {"chart": chart, "first_time": min(times), "last_time": max(times)}
                 yield schema.plotted, row | {"stored": now, "data": part.tobytes()}
+    for each in step.contributions:
+        row = {"chart": each.chart, "time": each.time, "stored": now}
+        yield schema.contributions, row | {"body": _CONTRIBUTIONS.dump_json(each).decode()}
     for baseline in step.limits:
         key = {name: getattr(baseline, name) for name in schema.key_of(schema.chart_baselines)}
         yield schema.chart_baselines, key | {"body": _BASELINE.dump_json(baseline).decode()}
@@ -44,6 +49,15 @@ def read_points(database: Database, chart: str, start: int, end: int) -> Any:
         found.close()
     points = latest([np.frombuffer(b"".join(data for _, data in sorted(parts)), PLOTTED)])
     return points[(points["time"] >= start) & (points["time"] <= end)][-MOST_POINTS:]
+
+
+def read_contributions(database: Database, chart: str, end: int) -> Contributions | None:
+    """Those of a group's last alarm up to a time."""
+    columns = schema.contributions.c
+    query = sa.select(columns.body).filter_by(chart=chart).where(columns.time <= end)
+    with database.reading() as connection:
+        body = connection.scalar(query.order_by(columns.time.desc()).limit(1))
+    return _CONTRIBUTIONS.validate_json(body) if body else None
 
 
 def read_baselines(database: Database, chart: str) -> list[ChartBaseline]:

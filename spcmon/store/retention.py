@@ -56,6 +56,7 @@ def _expired_records(cutoff: int) -> list[sa.Delete]:
         schema.audit.delete().where(
             audit.stored < cutoff, audit.who == "", ~episode(schema.alarms, schema.audit)
         ),
+        schema.contributions.delete().where(schema.contributions.c.stored < cutoff),
         schema.plotted.delete().where(schema.plotted.c.stored < cutoff),
         schema.inbox.delete().where(schema.inbox.c.done < cutoff),
     ]

@@ -77,6 +77,9 @@ plotted = _table(
     "plotted", "id", id=Serial, chart=Text, first_time=Int, last_time=Int, stored=Int,
     data=LargeBinary,
 )  # fmt: skip
+contributions = _table(
+    "contributions", "id", id=Serial, chart=Text, time=Int, stored=Int, body=Text
+)
 chart_baselines = _table(
     "chart_baselines", "channel context version", channel=Text, context=Text, version=Int, body=Text
 )
@@ -129,6 +132,7 @@ Index("audit_by_key", *audit.c[ALARM_KEY])
 Index("audit_by_trigger", audit.c.trigger, audit.c.id)
 Index("chunks_by_time", *chunks.c["channel", "last_time", "first_time", "segment"])
 Index("plotted_by_time", *plotted.c["chart", "last_time"])
+Index("contributions_by_time", *contributions.c["chart", "time"])
 Index("plotted_by_age", plotted.c.stored)
 Index("inputs_by_kind", inputs.c.kind, inputs.c.position)
 Index("statuses_by_revision", statuses.c.revision)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from spcmon.charts.settings import OF_COUNTS, Subgrouping
@@ -15,6 +16,7 @@ from spcmon.study.result import Study
 from spcmon.tables.hints import Hints
 from spcmon.tables.run import Recorded
 
+_OF_SINGLES = ("i", "mr", "ewma", "cusum")
 _ONE_COLUMN = ("i", "mr", *OF_COUNTS)
 
 
@@ -44,21 +46,17 @@ def make_study(
     subgroup, size = request.subgrouping, request.sample_size
     if request.type not in _ONE_COLUMN and isinstance(size, float) and size % 1 == 0:
         subgroup, size = subgroup or Subgrouping(count=int(size)), None
-    each_row = Subgrouping(by="row")
-    request.chart(
-        subgroup
-        or (None if request.type in _ONE_COLUMN or request.type in ("ewma", "cusum") else each_row),
-        size,
-    )
-    sizes = size if isinstance(size, str) else None
-    columns = read_columns(source, request.values, sizes, subgroup and subgroup.by, hints, progress)
+    sizes, ids = size if isinstance(size, str) else None, subgroup.by if subgroup else None
+    columns = read_columns(source, request.values, sizes, ids, hints, progress)
     if len(columns.names) > 1:
         if request.type in _ONE_COLUMN or not request.values:
             listed = ", ".join(f'"{name}"' for name in columns.names[:20])
             raise InputError(
                 columns.run.place, "it has several columns", f"give --value one of {listed}"
             )
-        subgroup = subgroup or each_row
+        subgroup = subgroup or Subgrouping(by="row")
+    elif request.type in _OF_SINGLES and columns.ids is not None and np.diff(columns.ids).all():
+        subgroup = None  # the ids only label the values
     return single.study_of(request, request.chart(subgroup, size), columns)
 
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from spcmon.engine.channels import LARGEST
 from spcmon.engine.tags import as_text
 from spcmon.errors import InputError
-from spcmon.records import Floats, Ints
+from spcmon.records import LARGEST, Floats, Ints
 from spcmon.tables.hints import Hints, matches
 from spcmon.tables.run import Recorded, Run, read_run
 

@@ -18,7 +18,7 @@ _RULES = {"nelson1": "a point above the control limit"}
 def study_of(request: Request, columns: Columns) -> Study:
     names, notes = columns.names, list(columns.run.notes)
     _check(request, columns)
-    incomplete = np.isnan(columns.values).any(axis=1)
+    incomplete = np.asarray(np.isnan(columns.values).any(axis=1))
     note_missing(incomplete, "row", notes)
     rows = np.flatnonzero(~incomplete)
     values = columns.values[rows]

@@ -22,6 +22,7 @@ from spcmon.fields import duration
 GROUP_TYPES = ("t2", "q")
 DISTRIBUTIONS = ("normal", "lognormal", "weibull", "gamma", "johnson", "empirical")
 NO_REASON = "no reason was given"
+_AS_GIVEN = ("sigmas", "weight", "fixed_limits", "slack", "decision")
 _OPTIONS = {"lengths": "rule-length"}
 
 
@@ -30,7 +31,7 @@ class Request:
     """The fields are the command's options. docs/charts.md describes them."""
 
     type: str = "i"
-    value: str | Sequence[str] = ()
+    value: str | int | Sequence[str] = ()
     subgroup: str | int | timedelta | None = None
     size: str | float | None = None
     baseline: int | None = None
@@ -60,12 +61,15 @@ class Request:
             whole = getattr(self, name)
             if whole is not None and not (isinstance(whole, Integral) and int(whole) >= least):
                 raise _unusable(name, whole, f"give a whole number from {least}")
-        for name in ("center", "sigma", "lsl", "usl", "target", "confidence"):
+        for name in ("center", "sigma", "lsl", "usl", "target", "confidence", *_AS_GIVEN):
             number = getattr(self, name)
             if number is not None and not (isinstance(number, Real) and abs(float(number)) < 1e150):
                 raise _unusable(name, number, "give a number")
         if self.confidence is not None and not 0.5 <= self.confidence < 1:
             raise _unusable("confidence", self.confidence, "give a share such as 0.95")
+        rate = self.center if self.type in OF_COUNTS else None
+        if rate is not None and not 0 < rate < (1 if self.type in ("p", "laney-p") else math.inf):
+            raise _unusable("center", rate, "give a rate above 0, and below 1 if it is a share")
         if self.sigma is not None and self.sigma <= 0:
             raise _unusable("sigma", self.sigma, "give a number above 0")
         if self.lsl is not None and self.usl is not None and self.lsl >= self.usl:
@@ -81,7 +85,7 @@ class Request:
 
     @property
     def values(self) -> list[str]:
-        return [self.value] if isinstance(self.value, str) else list(map(str, self.value))
+        return list(map(str, [self.value] if isinstance(self.value, str | int) else self.value))
 
     @property
     def sample_size(self) -> float | str | None:
@@ -110,8 +114,10 @@ class Request:
             named = self.rules.split(",") if isinstance(self.rules, str) else self.rules
             chart = Chart(
                 next(kind for kind in TYPES if kind == self.type),
-                *(subgroup, size, next((e for e in ESTIMATORS if e == self.estimator), None)),
-                *(self.sigmas, self.weight, self.fixed_limits, self.slack, self.decision),
+                subgroup=subgroup,
+                size=size,
+                estimator=next((name for name in ESTIMATORS if name == self.estimator), None),
+                **{name: getattr(self, name) for name in _AS_GIVEN},
                 rules=None if named is None else rules_named(map(str, named)),
                 lengths=self._lengths(),
             )

@@ -9,7 +9,7 @@ from spcmon.charts import wording
 from spcmon.charts.chance import instability
 from spcmon.charts.panels import plot_run
 from spcmon.charts.settings import Chart
-from spcmon.charts.standard import Standard, UnchartableError, estimate, given
+from spcmon.charts.standard import MEAN_MOVING_RANGE, Standard, UnchartableError, estimate, given
 from spcmon.charts.subgroups import POINT, Records, fault_of, gather_run
 from spcmon.errors import InputError
 from spcmon.records import Flags, Floats
@@ -55,9 +55,20 @@ def study_of(request: Request, chart: Chart, columns: Columns) -> Study:
         )
     sigma = standard.sigma * (float(sizes[own].mean()) ** 0.5 if chart.type == "np" else 1)
     study = Study(
-        *(chart.type, f"{chart.title} of {', '.join(columns.names)}", columns, panels),
-        *(subgroups["row"][lead:], sizes, baseline * learned, left_out, reasons),
-        *(sigma, standard.estimator, unstable, None, _particulars(chart, standard), notes),
+        type=chart.type,
+        title=f"{chart.title} of {', '.join(columns.names)}",
+        columns=columns,
+        panels=panels,
+        rows=subgroups["row"][lead:],
+        sizes=sizes,
+        baseline=baseline * learned,
+        left_out=left_out,
+        reasons=reasons,
+        sigma=sigma,
+        estimator=standard.estimator,
+        unstable=unstable,
+        more=_particulars(chart, standard),
+        notes=notes,
     )
     if not chart.counts:
         members = np.repeat(kept, subgroups["size"][: len(kept)].astype(np.int64))
@@ -186,7 +197,11 @@ def _defined(chart: Chart, panel: int) -> dict[str, str]:
 def _dispersion(plots: Records, chart: Chart) -> float:
     """Laney's sigma of the z scores, where there are enough to tell."""
     scores = (plots["value"] - plots["centre"]) / (plots["ucl"] - plots["centre"]) * chart.sigmas
-    return float(np.abs(np.diff(scores)).mean() / 1.128) if len(scores) >= FEW_POINTS else 1.0
+    return (
+        float(np.abs(np.diff(scores)).mean() / MEAN_MOVING_RANGE)
+        if len(scores) >= FEW_POINTS
+        else 1.0
+    )
 
 
 def _particulars(chart: Chart, standard: Standard) -> dict[str, Any]:
@@ -204,8 +219,8 @@ def _capability(request: Request, study: Study, values: Floats) -> "Capability |
         if request.target is not None or request.distribution:
             raise InputError("--lsl", "capability needs a specification", "give --lsl or --usl")
         return None
-    if np.ptp(values) == 0 or not study.sigma:
-        study.notes.append("the values are all equal, so their capability cannot be told")
+    if len(values) < 2 or not (np.ptp(values) and values.std() and study.sigma):
+        study.notes.append("the values have no spread, so their capability cannot be told")
         return None
     from spcmon.charts.capability import DISTRIBUTIONS, capability  # slow to import
 

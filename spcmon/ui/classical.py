@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from dash import html
-
 from spcmon.charts import review, wording
 from spcmon.charts.history import group_key
 from spcmon.charts.settings import Chart
-from spcmon.figures.classical import classical_chart, histogram
+from spcmon.figures.classical import classical_chart, contributions, histogram
 from spcmon.figures.theme import for_priority
 from spcmon.store import charts as stored
 from spcmon.store.entries import Channel
@@ -29,8 +27,19 @@ def cards(view: View, channel: Channel, span: Span) -> list[w.Node]:
             _, parts = _drawn(view, channel, group_key(name), None, span)
             others = [channel_link(view, sensor) for sensor in group.channels[:60]]
             sensors = w.row(w.muted("Sensors:"), *others)
-            found.append(w.card(f"Group {name}", *parts, sensors, id="group"))
+            found.append(
+                w.card(f"Group {name}", *parts, _blame(view, name, span), sensors, id="group")
+            )
     return found
+
+
+def _blame(view: View, group: str, span: Span) -> w.Node:
+    found = stored.read_contributions(view.reader.database, group_key(group), span[1])
+    if found is None:
+        return None
+    title = f"Contributions to {found.statistic} at the alarm of {view.clock.short(found.time)}"
+    figure = contributions(found.shares, title, view.theme)
+    return w.graph("contributions", still(figure), "medium-height")
 
 
 def _chart_cards(view: View, channel: Channel, chart: Chart, span: Span) -> list[w.Node]:
@@ -43,10 +52,7 @@ def _chart_cards(view: View, channel: Channel, chart: Chart, span: Span) -> list
     uses = w.row(w.muted(hint), exclude, look="spread", id="exclude")
     rules = w.card("Rules", _table(review.rule_rows(chart, points)), id="rules")
     capability = _capability(view, channel, chart, points)
-    return [
-        w.card(chart.title, graph, uses, versions, id="classical"),
-        w.columns(capability, rules) if capability else rules,
-    ]
+    return [w.card(chart.title, graph, uses, versions, id="classical"), rules, capability]
 
 
 def _drawn(
@@ -104,9 +110,12 @@ def _capability(view: View, channel: Channel, chart: Chart, points: Any) -> w.No
             *(w.status("medium", f"{words[0].upper()}{words[1:]}.") for words in study.warnings),
             id="capability-basis",
         ),
-        w.graph("histogram", still(figure), "medium-height"),
-        html.Div(
-            list(map(_table, (wording.index_rows(study), wording.ppm_rows(study)))), id="indices"
+        w.columns(
+            w.stack(_table(wording.index_rows(study)), id="indices"),
+            w.stack(
+                w.graph("histogram", still(figure), "medium-height"),
+                w.stack(_table(wording.ppm_rows(study)), id="ppm"),
+            ),
         ),
         id="capability",
     )

@@ -27,9 +27,9 @@ TAUGHT, TRIED = slice(160, 560), slice(560, 960)
 STRIDE = 4
 
 
-def group_alarms(normal, values, model=None):
+def group_alarms(normal, values, components, model=None):
     """Those of the engine on a run that follows the normal one, which is its baseline."""
-    engine = Engine(Settings(groups={"plant": Group(SENSORS, len(normal))}), model)
+    engine = Engine(Settings(groups={"plant": Group(SENSORS, len(normal), components)}), model)
     flat = np.vstack([normal, values]).ravel()
     columns = np.arange(len(flat), dtype=np.int32) % len(SENSORS), np.full(len(flat), NO_TIME), flat
     step = engine.feed(Batch(SENSORS, *columns, np.ones(len(flat), np.bool_)))
@@ -71,15 +71,17 @@ def main(folder):
     report("random forest on the same windows", forest(taught, tried))
     report("random forest on single rows", forest(*([r[p] for r in runs] for p in (TAUGHT, TRIED))))
 
-    names = []
-    for run in runs:
-        alarms = group_alarms(normal, run[TRIED], known.site.model)
-        longest = max(alarms, key=lambda a: (a.end_row or 10**6) - a.row, default=None)
-        names.append(longest.pattern if longest else "none")
-    print("The engine's longest alarm:", *(f"{f}:{n}" for f, n in zip(FAULTS, names, strict=True)))
-    print(f"{sum(str(f) == n for f, n in zip(FAULTS, names, strict=True))} of 21 are right")
-    false = group_alarms(normal, np.loadtxt(folder / "d00_te.dat"))
-    print(f"{len(false)} alarms in the 960 rows of the normal run")
+    for components in (None, len(SENSORS)):
+        names = {}
+        for fault, run in zip(FAULTS, runs, strict=True):
+            alarms = group_alarms(normal, run[TRIED], components, known.site.model)
+            longest = max(alarms, key=lambda a: (a.end_row or 10**6) - a.row, default=None)
+            names[str(fault)] = longest.pattern if longest else "no alarm"
+        missed = {fault: name for fault, name in names.items() if fault != name}
+        false = group_alarms(normal, np.loadtxt(folder / "d00_te.dat"), components)
+        print(f"The engine with components={components}: the longest alarm has the right name in")
+        print(f"  {len(names) - len(missed)} of 21 runs; the others: {missed}")
+        print(f"  {len(false)} alarms in the 960 rows of the normal run")
 
 
 if __name__ == "__main__":

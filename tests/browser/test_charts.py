@@ -10,8 +10,10 @@ from playwright.sync_api import expect
 import spcmon
 from spcmon.config.load import load_config
 from spcmon.patterns.model import Model
+from spcmon.records import SECOND, Batch
 from spcmon.report.page import render
 from spcmon.runtime.replay import make_plan, watch
+from spcmon.sources.protocol import now
 from spcmon.study.teaching import teach_groups
 from spcmon.tables import read_run
 from tests.browser.test_dashboard import button, served
@@ -66,6 +68,8 @@ def test_the_report_shows_each_chart_its_capability_and_a_taught_group(page, tmp
     section = page.locator("#classical")
     for words in ("T² and Q of group press", "p chart of rejects", "gauge dropped", "Cpk"):
         expect(section).to_contain_text(words)
+    section.locator(".close").scroll_into_view_if_needed()
+    expect(section.locator(".close")).to_contain_text("Contributions to Q")
     section.locator(".chart").first.scroll_into_view_if_needed()
     expect(section.locator(".annotation-text", has_text="UCL").first).to_be_visible()
 
@@ -73,7 +77,8 @@ def test_the_report_shows_each_chart_its_capability_and_a_taught_group(page, tmp
 @pytest.fixture
 def plant(tmp_path):
     bore = {"baseline": 25, "spec": [4, 17], "chart": {"type": "xbar-s", "subgroup": 5}}
-    with running_plant(tmp_path, channels={"bore": bore}) as plant, served(plant):
+    groups = {"press": {"channels": ["a", "b"], "baseline": 100}}
+    with running_plant(tmp_path, channels={"bore": bore}, groups=groups) as plant, served(plant):
         yield plant
 
 
@@ -93,3 +98,17 @@ def test_an_engineer_leaves_a_subgroup_out_and_sees_both_versions(page, plant):
     expect(versions.first).to_contain_text("24 points")
     expect(versions.first).to_contain_text("gauge dropped")
     assert [line.why for line in plant.reader.audit(5, trigger="exclude")] == ["gauge dropped"]
+
+
+def test_a_groups_alarm_opens_with_its_charts_contributions_and_category(page, plant):
+    values = line()[["force", "stroke"]].to_numpy()[250:450].ravel()
+    times = now() + (np.arange(400) // 2 - 200) * SECOND
+    columns = np.arange(400, dtype=np.int32) % 2, times, values, np.ones(400, np.bool_)
+    plant.monitor.submit(Batch(("a", "b"), *columns, source="test"), wait=True)
+    [stored] = [each for each in plant.reader.alarms() if each.alarm.detector == "group:press"]
+    page.goto(f"{plant.url}channel?name=b")
+    expect(page.locator("#group")).to_contain_text("Contributions to Q at the alarm")
+    page.goto(f"{plant.url}alarm?id={stored.id}")
+    expect(page.locator("main")).to_contain_text("no longer agree")
+    page.goto(f"{plant.url}category?id={stored.alarm.category}")
+    expect(page.locator("#latest")).to_contain_text("New")

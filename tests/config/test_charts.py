@@ -34,7 +34,7 @@ def test_a_subgroup_is_a_count_a_time_or_a_tag(loaded, written, meant):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("chart: xbar", "xbar-r"),
+        ("chart: ewm", 'did you mean "ewma"?'),
         ("chart: xbar-r", "needs subgroups"),
         ("chart: p", "needs the size"),
         ("chart: {type: ewma, weight: 1.5}", "weight is 1.5; use a value above 0 and at most 1"),
@@ -42,7 +42,7 @@ def test_a_subgroup_is_a_count_a_time_or_a_tag(loaded, written, meant):
         ("chart: {type: cusum, alarm_on: nelson}", "runs mean nothing"),
         ("chart: {type: i, lengths: {nelson2: 1}}", "from 2 to 60"),
         ("chart: {type: i, exclude: [{row: 3}]}", "reason"),
-        ("chart: {type: r, subgroup: 1}", "2"),
+        ("chart: {type: r, subgroup: 1}", "cannot have 1 values"),
         ("chart: {type: u, size: 0}", "size is 0"),
     ],
 )

@@ -49,6 +49,8 @@ def test_a_fault_across_sensors_is_one_alarm_that_names_them():
     assert rig.alarms() == [alarm] and (alarm.row, alarm.pattern) == (320, "new")
     assert alarm.channel in "ac" and "Q is" in alarm.explanation
     assert " a (" in alarm.explanation and " c (" in alarm.explanation
+    [shares] = [each.shares for each in rig.all("contributions")]
+    assert shares["a"] + shares["c"] > 0.9 * sum(shares.values())
     assert 369 <= alarm.end_row < 390
 
 

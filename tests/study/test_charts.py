@@ -113,7 +113,7 @@ def test_ewma_and_cusum_follow_their_recursions():
 
 @pytest.mark.parametrize("type", ["i", "mr", "xbar-r", "ewma", "cusum"])
 def test_equal_values_give_a_reason_and_no_limits(type):
-    with pytest.raises(InputError, match="cannot be charted yet: its values are all 7.3"):
+    with pytest.raises(InputError, match=r"cannot be charted yet: its values are all 7\.3"):
         chart([7.3] * 40, type, subgroup=5 if type == "xbar-r" else None)
 
 
@@ -177,6 +177,15 @@ def test_skewed_values_get_the_percentile_method(size):
     assert study.percentiles.indices["Ppk"] == pytest.approx(expected, rel=0.08)
     assert study.indices["Ppk"].value > 1.7 * expected
     assert any("not normal" in warning for warning in study.warnings)
+
+
+def test_a_long_lower_tail_is_fitted_in_a_mirror_and_two_humps_get_a_warning():
+    true = stats.gamma(3)
+    study = chart(20 - true.rvs(1500, random_state=0), lsl=0).capability
+    expected = (20 - true.median()) / (true.ppf(0.99865) - true.median())
+    assert study.percentiles.indices["Ppk"] == pytest.approx(expected, rel=0.1)
+    humps = chart(noise(400) + 8 * (noise(400, 1) > 0), usl=20).capability
+    assert any("fits badly" in warning for warning in humps.warnings)
 
 
 def test_capability_warns_of_a_shift_but_not_of_a_long_rounded_stable_run():

@@ -77,6 +77,12 @@ def test_an_id_column_may_have_any_name_beside_a_time(run, name):
     assert found == pytest.approx(VALUES.reshape(-1, 5).mean(axis=1))
 
 
+def test_ids_that_never_repeat_only_label_single_values(run):
+    table = {"batch": [f"B{at}" for at in range(60)], "x": VALUES}
+    found = json.loads(run(table, "--type=ewma", "--value=x", "--subgroup=batch", "--json")[1])
+    assert (found["estimator"], found["subgroups"][-1]) == ("moving-range", "B59")
+
+
 def test_a_subgroup_may_be_a_row_or_be_stacked(run):
     wide = pd.DataFrame(VALUES.reshape(-1, 5), columns=[f"x{n}" for n in range(5)])
     stacked = wide.reset_index(names="lot").melt("lot")

@@ -137,6 +137,7 @@ def _baseline(view: View, channel: Channel) -> w.Node:
         "Baseline",
         w.row(html.Strong(standing), approve if approvable else None, look="spread"),
         w.status("medium", baseline.caution) if baseline.caution else None,
+        w.muted("ART1's, of the plotted points.") if channel.settings.condensed else None,
         w.facts(numbers),
         id="baseline",
     )
