@@ -1,5 +1,6 @@
 """`spcmon compare`"""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,6 +50,8 @@ def compare(
     if labels and not files:
         raise InputError(labels, "there is no run that it labels", "name the run's file too")
 
+    # The matrices are small, so more threads only spin, and spoil the timings.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from spcmon.cli.progress import say, stages
     from spcmon.comparison.contest import hold_contest
     from spcmon.comparison.recorded import recorded_course

@@ -73,6 +73,11 @@ class Course:
     def patterns(self) -> list[str]:
         return list(dict.fromkeys(case.pattern for case in self.episodes))
 
+    @property
+    def normal_points(self) -> int:
+        """On which false alarms are counted."""
+        return sum(len(c.values) for c in self.episodes + self.quiet if c.pattern == NORMAL)
+
     def folds(self) -> Iterator[tuple[list[Case], list[Case]]]:
         """The cases to learn from, and those that are held out."""
         cases = self.episodes + self.quiet
@@ -81,7 +86,7 @@ class Course:
 
 
 def lay_out(title: str, labels: Mapping[Channel, Sequence[Span]], window: int | None) -> Course:
-    """Each channel's spans are in order, and do not overlap. No point lands in two cases' values."""
+    """A channel's spans are in order and apart. No point lands in the values of two cases."""
     counts = Counter(span.pattern for spans in labels.values() for span in spans)
     patterns = [name for name, count in counts.items() if count >= FEWEST_OF_A_PATTERN]
     _check_enough(title, counts, patterns)
@@ -104,8 +109,6 @@ def lay_out(title: str, labels: Mapping[Channel, Sequence[Span]], window: int | 
         notes.append(f"Left out, as each is labelled only once: {', '.join(rare[:10])}.")
     if len(kept) < len(lengths):
         notes.append(f"Of {len(lengths):,} episodes, at most {each} of each pattern were used.")
-    if not quiet:
-        notes.append("No unlabelled stretch is long enough to count false alarms on.")
     return Course(title, window, _dealt(kept), _dealt(_evenly(quiet, MOST_QUIET)), notes)
 
 

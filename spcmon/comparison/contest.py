@@ -25,7 +25,7 @@ def hold_contest(
 ) -> Comparison:
     contest = _Contest(course, arl0)
     present = [family for family in FAMILIES if not family.needs or find_spec(family.needs)]
-    sources: list[Input] = [RawWindows(course.window), Features(course.episodes, arl0)]
+    sources: list[Input] = [RawWindows.for_naming(course.window), Features(course.episodes, arl0)]
     turns = [partial(contest.rival, family, source) for family in present for source in sources]
     turns += [partial(contest.chart, chart) for chart in CHARTS]
     entries = [contest.own]
@@ -46,22 +46,23 @@ class _Contest:
         spare = Spcmon(arl0)  # so that compiling is not timed
         spare.fit([case for case in course.episodes if case.pattern == self.kept_back])
         spare.name(course.episodes)
-        entry, scores = self._held_out("spcmon ART1", "stream", partial(Spcmon, arl0), True)
-        detection = Detection.of(scores, 0)
+        entry = self._naming("spcmon ART1", "stream", partial(Spcmon, arl0))
+        detection = Detection.of(self._scores(partial(Spcmon, arl0)), 0)
         self.own = replace(entry, detection=detection, says_unknown=True, settings={"arl0": arl0})
         self._false_alarms = detection.false_alarms
 
     def rival(self, family: Family, source: Input) -> Entry:
         """On spcmon's features it only names what spcmon has detected, so it has no delay."""
-        setting, detects = self._tuned(family, source), isinstance(source, RawWindows)
-        make = partial(Rival, family, source, self._course, setting)
-        name = f"{family.name} ({source.name})"
-        entry, scores = self._held_out(name, source.name, make, detects)
-        limit = matching_limit(scores, self._false_alarms, usual=0)
+        course, setting, detection = self._course, self._tuned(family, source), None
+        make = partial(Rival, family, course=course, setting=setting)
+        entry = self._naming(f"{family.name} ({source.name})", source.name, partial(make, source))
+        if isinstance(source, RawWindows) and course.normal_points:
+            scores = self._scores(partial(make, RawWindows.for_detecting(course.window)))
+            detection = Detection.of(scores, matching_limit(scores, self._false_alarms, usual=0))
         return replace(
             entry,
             classify_ms=entry.classify_ms + 1000 * source.seconds,
-            detection=Detection.of(scores, limit) if detects else None,
+            detection=detection,
             says_unknown=family.says_unknown,
             settings=setting,
         )
@@ -80,14 +81,18 @@ class _Contest:
             limit = matching_limit(scores, self._false_alarms, chart.limit_for(self._arl0))
         settings = {"limit": round(limit, 2)} if chart.tunable else {}
         detection = Detection.of(scores, limit)
-        return Entry(chart.name, "stream", each, detection=detection, settings=settings)
+        return Entry(
+            chart.name,
+            "stream",
+            each,
+            detection=detection,
+            matched=chart.tunable,
+            settings=settings,
+        )
 
-    def _held_out(
-        self, name: str, fed: str, make: Callable[[], Spcmon | Rival], detects: bool
-    ) -> tuple[Entry, dict[Case, Floats]]:
-        """Each case is judged by a contender that has learned only from the other folds."""
+    def _naming(self, name: str, fed: str, make: Callable[[], Namer]) -> Entry:
+        """Each episode is named by a contender that has learned only from the other folds."""
         names: dict[Case, str] = {}
-        scores: dict[Case, Floats] = {}
         training = naming = 0.0
         for taught, tried in self._course.folds():
             namer, began = make(), process_time()
@@ -95,10 +100,16 @@ class _Contest:
             trained = process_time()
             names |= _names(namer, tried)
             training, naming = training + trained - began, naming + process_time() - trained
-            if detects:
-                scores |= zip(tried, namer.scores(tried), strict=True)
         entry = Entry(name, fed, 1000 * naming / len(names), training / FOLDS, names)
-        return replace(entry, new_pattern=self._new_pattern(make)), scores
+        return replace(entry, new_pattern=self._new_pattern(make))
+
+    def _scores(self, make: Callable[[], Spcmon | Rival]) -> dict[Case, Floats]:
+        scores: dict[Case, Floats] = {}
+        for taught, tried in self._course.folds():
+            detector = make()
+            detector.fit(taught)
+            scores |= zip(tried, detector.scores(tried), strict=True)
+        return scores
 
     def _new_pattern(self, make: Callable[[], Namer]) -> NewPattern:
         before: dict[Case, str] = {}

@@ -29,7 +29,7 @@ class Detection:
 
     @classmethod
     def of(cls, scores: Scores, limit: float) -> "Detection":
-        """A quiet stretch is watched until its first alarm."""
+        """A quiet stretch, or an episode labelled normal, is watched until its first alarm."""
         alarmed = {case: bool(score.max() > limit) for case, score in scores.items()}
         waits = {
             case: int(np.argmax(score > limit)) + 1 if alarmed[case] else len(score)
@@ -40,8 +40,8 @@ class Detection:
             pattern: float(np.mean([waits[case] for case in faults if case.pattern == pattern]))
             for pattern in sorted({case.pattern for case in faults})
         }
-        count = sum(alarmed[case] for case in scores if not case.labelled)
-        watched = sum(waits[case] for case in scores if not case.labelled)
+        count = sum(alarmed[case] for case in scores if case.pattern == NORMAL)
+        watched = sum(waits[case] for case in scores if case.pattern == NORMAL)
         return cls(
             limit,
             float(np.mean([alarmed[case] for case in faults])),
@@ -53,11 +53,11 @@ class Detection:
 
 
 def matching_limit(scores: Scores, false_alarms: int, usual: float) -> float:
-    """The tightest limit that raises no more false alarms on the quiet stretches.
+    """The tightest limit that raises no more false alarms where all is normal.
 
     It is never tighter than `usual` where there are too few false alarms to tell a rate by.
     """
-    peaks = sorted((s.max() for case, s in scores.items() if not case.labelled), reverse=True)
+    peaks = sorted((s.max() for case, s in scores.items() if case.pattern == NORMAL), reverse=True)
     if false_alarms >= len(peaks):
         return usual
     return float(max(peaks[false_alarms], usual if false_alarms < TELLING else 0))
@@ -83,6 +83,7 @@ class Entry:
     train_seconds: float | None = None
     names: Names | None = None
     detection: Detection | None = None
+    matched: bool = True  # its false alarms could be tuned to spcmon's
     says_unknown: bool = False
     new_pattern: NewPattern | None = None
     settings: dict[str, Any] = field(default_factory=dict)

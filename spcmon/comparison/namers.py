@@ -18,7 +18,8 @@ from spcmon.patterns.settings import Earlier, Watch
 from spcmon.patterns.teaching import Example, teach
 from spcmon.records import NO_TIME, Alarm, Batch, Floats, Ints
 
-MOST_NORMAL_WINDOWS = 500
+DETECTING = 16  # points in the window that a learner slides along a signal
+_NORMAL = 0  # its class
 
 
 class Namer(Protocol):
@@ -39,7 +40,7 @@ class Spcmon:
     """Taught as `spcmon teach` does it. It is not told where an episode begins."""
 
     def __init__(self, arl0: float) -> None:
-        self._arl0, self._model = arl0, Model()
+        self._arl0, self._model = arl0, Model(categories=())
 
     def fit(self, cases: Sequence[Case]) -> None:
         examples = [
@@ -66,7 +67,7 @@ class Spcmon:
         scores = [np.zeros(len(case.values)) for case in cases]
         for case, alarms, score in zip(cases, self._alarms(cases), scores, strict=True):
             for alarm in alarms:
-                if case.labelled or alarm.row >= len(case.lead_in):
+                if case.pattern != NORMAL or alarm.row >= len(case.lead_in):
                     score[_rows(case, alarm)[:1]] = 1
         return scores
 
@@ -102,32 +103,49 @@ class Input(Protocol):
     def lessons(self, cases: Sequence[Case]) -> Iterator[tuple[str, Floats]]:
         """Rows to learn from, with their pattern."""
 
+    def normal(self, cases: Sequence[Case]) -> Floats:
+        """Rows that show a process in control."""
+
     def last(self, episode: Case) -> Floats:
         """The row to name it by, or none if it passed for normal."""
 
 
 class RawWindows:
-    """An episode's window starts on its labelled onset, which a rival gets for nothing."""
+    """The last `width` points at each of some ages of an episode, in baseline sigmas."""
 
     name, seconds = "raw", 0.0
 
-    def __init__(self, window: int) -> None:
-        self.width = window
+    def __init__(self, width: int, ages: Sequence[int]) -> None:
+        self.width, self._ages = width, sorted(set(ages))
+
+    @classmethod
+    def for_naming(cls, window: int) -> "RawWindows":
+        """From the labelled onset, and from a little before it, which gives more to learn from."""
+        return cls(window, [window * sixteenths // 16 for sixteenths in (14, 15, 16)])
+
+    @classmethod
+    def for_detecting(cls, window: int) -> "RawWindows":
+        """A short window halves the delay that a learner has on the whole one."""
+        width = min(window, DETECTING)
+        return cls(width, [width // 2, width, (width + window) // 2, window])
 
     def lessons(self, cases: Sequence[Case]) -> Iterator[tuple[str, Floats]]:
-        """Windows that an episode has partly filled too, so that it is caught early."""
-        ages = [self.width * quarters // 4 - 1 for quarters in (4, 3, 2)]
-        episodes = [case for case in cases if case.labelled]
-        yield from ((case.pattern, case.windows[ages]) for case in episodes)
-        if len({case.pattern for case in cases}) > 1:
-            normal = [case.windows[:: self.width // 2] for case in cases if not case.labelled]
-            for channel in dict.fromkeys(case.channel for case in cases):
-                z = np.resize(channel.baseline, max(len(channel.baseline), self.width))
-                every = np.lib.stride_tricks.sliding_window_view(z, self.width)
-                normal.append(channel.standardised(every[:: self.width // 4][:100]))
-            rows = np.concatenate(normal)
-            most = min(2 * len(episodes) + 20, MOST_NORMAL_WINDOWS)
-            yield NORMAL, np.random.default_rng(0).permutation(rows)[:most]
+        for case in cases:
+            if case.labelled:
+                shown = [age - 1 for age in self._ages if age - self.width < case.labelled]
+                yield case.pattern, case.windows[shown, -self.width :]
+
+    def normal(self, cases: Sequence[Case]) -> Floats:
+        """From quiet stretches and baselines. A detector gets as many as it does of faults."""
+        rows = [np.empty((0, self.width))]
+        rows += [c.windows[:: self.width // 2, -self.width :] for c in cases if not c.labelled]
+        for channel in dict.fromkeys(case.channel for case in cases):
+            values = np.resize(channel.baseline, max(len(channel.baseline), self.width))
+            every = np.lib.stride_tricks.sliding_window_view(values, self.width)
+            rows.append(channel.standardised(every[:: self.width // 4][:100]))
+        each = len(self._ages) if self.width <= DETECTING else 1
+        most = 20 + each * sum(bool(case.labelled) for case in cases)
+        return np.random.default_rng(0).permutation(np.concatenate(rows))[:most]
 
     def last(self, episode: Case) -> Floats:
         return episode.windows[-1:]
@@ -155,6 +173,9 @@ class Features:
     def lessons(self, cases: Sequence[Case]) -> Iterator[tuple[str, Floats]]:
         return ((case.pattern, self._levels[case][-3:]) for case in cases if case.labelled)
 
+    def normal(self, cases: Sequence[Case]) -> Floats:
+        return np.empty((0, self.width))
+
     def last(self, episode: Case) -> Floats:
         return self._levels[episode][-1:]
 
@@ -165,13 +186,14 @@ class Rival:
         self._learner = family.make(task_of(source, course), **setting)
 
     def fit(self, cases: Sequence[Case]) -> None:
-        rows, classes = self._lessons(cases)
+        source = self._source
+        rows, classes = self._table([*source.lessons(cases), (NORMAL, source.normal(cases))])
         if len(rows):
             self._learner.fit(rows, classes)
             self._taught = True
 
     def add(self, cases: Sequence[Case]) -> None:
-        rows, classes = self._lessons(cases)
+        rows, classes = self._table(list(self._source.lessons(cases)))
         if len(rows):
             (self._learner.add if self._taught else self._learner.fit)(rows, classes)
             self._taught = True
@@ -185,7 +207,7 @@ class Rival:
         """At each value, how many raw windows in a row it has not called normal."""
         scores = []
         for case in cases:
-            normal = self._predict(case.windows) == self._names.index(NORMAL)
+            normal = self._predict(case.windows[:, -self._source.width :]) == _NORMAL
             count = np.arange(1.0, len(normal) + 1)
             scores.append(count - np.maximum.accumulate(count * normal))
         return scores
@@ -193,10 +215,9 @@ class Rival:
     def _predict(self, rows: Floats) -> Ints:
         if self._taught and len(rows):
             return self._learner.predict(rows)
-        return np.full(len(rows), self._names.index(NORMAL))
+        return np.full(len(rows), _NORMAL)
 
-    def _lessons(self, cases: Sequence[Case]) -> tuple[Floats, Ints]:
-        lessons = list(self._source.lessons(cases))
+    def _table(self, lessons: list[tuple[str, Floats]]) -> tuple[Floats, Ints]:
         rows = np.concatenate([np.empty((0, self._source.width)), *(own for _, own in lessons)])
         classes = np.array([self._names.index(name) for name, own in lessons for _ in own], int)
         order = np.random.default_rng(0).permutation(len(rows))

@@ -49,5 +49,5 @@ def _spans(labels: list[Label], values: Floats, baseline: int | None) -> tuple[C
         raise InputError(place, problem, "give a longer --baseline")
     rows = rows[count:]
     ends = np.searchsorted(rows, [(label.start, label.end + 1) for label in labels]).tolist()
-    spans = [Span(*both, label.pattern) for both, label in zip(ends, labels, strict=True)]
+    spans = [Span(a, b, label.pattern) for (a, b), label in zip(ends, labels, strict=True)]
     return Channel(name, reference, values[rows]), [s for s in spans if s.end > s.start]

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from spcmon.comparison.cases import FOLDS, Course
-from spcmon.comparison.measures import Detection, Entry, differ
+from spcmon.comparison.measures import TELLING, Detection, Entry, differ
 from spcmon.patterns.model import NEW, NORMAL
+from spcmon.patterns.window import PATTERNS
 from spcmon.report.frame import fill
 
 HEADINGS = (
@@ -39,10 +40,10 @@ class Comparison:
 
     @property
     def extent(self) -> str:
-        course, quiet = self.course, sum(len(case.values) for case in self.course.quiet)
+        course, quiet = self.course, self.course.normal_points
         return (
             f"{len(course.episodes):,} episodes of {len(course.patterns)} patterns in windows of "
-            f"{course.window} points, and {quiet:,} quiet points, held out in {FOLDS} folds"
+            f"{course.window} points, and {quiet:,} normal points, held out in {FOLDS} folds"
         )
 
     @cached_property
@@ -65,6 +66,18 @@ class Comparison:
                 f"With so few episodes the figures are rough: spcmon's accuracy may be anywhere "
                 f"from {low:.0%} to {high:.0%}, and the rivals have little to learn from."
             )
+        if not self.course.normal_points:
+            notes.append(
+                "No stretch is normal for long enough to count false alarms on, so the charts "
+                "are set for white noise and the networks are given no delay."
+            )
+        elif (seen := self.entries[0].detection) and seen.false_alarms < TELLING:
+            notes.append(
+                f"spcmon's false alarms ({seen.false_alarms}) are too few to tell a rate by, or "
+                "to match the others to closely."
+            )
+        if self.kept_back in PATTERNS:
+            notes.append(f'"{self.kept_back}" is built in, so it is never unknown to spcmon.')
         if self.absent:
             notes.append(f'To add {", ".join(self.absent)}, run: pip install "spcmon[compare]"')
         return notes
@@ -75,7 +88,8 @@ class Comparison:
             "raw: the window from the labelled onset. features: spcmon's own, of what it detected.",
             f"A missed fault counts as a delay of {self.course.window}. All but the Nelson rules "
             "are tuned to raise no more false alarms than spcmon.",
-            f'The last three columns keep "{self.kept_back}" back, then teach it with no old examples.',
+            f'The last three columns keep "{self.kept_back}" back, to see how often it is called '
+            "unknown, and then teach it with none of the old examples.",
         ]
 
     @property
@@ -97,7 +111,7 @@ class Comparison:
             "run": course.title,
             "episodes": len(course.episodes),
             "window": course.window,
-            "quiet_points": sum(len(case.values) for case in course.quiet),
+            "normal_points": course.normal_points,
             "patterns": course.patterns,
             "answers": self.answers,
             "kept_back": self.kept_back,
@@ -134,40 +148,37 @@ class Comparison:
         ours, theirs = own.accuracy or 0, best.accuracy or 0
         sure = differ(own.names or {}, best.names or {})
         chance = "more than chance" if sure else "a gap that may be chance"
+        scores = f"{ours:.1%} against {theirs:.1%} for {best.name}"
         if theirs == ours:
-            return f"spcmon's ART1 ties with {best.name} on accuracy, at {ours:.1%}."
+            return f"spcmon's ART1 ties on accuracy: {ours:.1%}, as for {best.name}."
         if theirs < ours:
-            return f"spcmon's ART1 names best: {ours:.1%} against {theirs:.1%} for {best.name}, {chance}."
+            return f"spcmon's ART1 names best: {scores}, {chance}."
         others = sum((rival.accuracy or 0) > ours for rival in rivals) - 1
-        return (
-            f"spcmon's ART1 loses on accuracy: {ours:.1%} against {theirs:.1%} for {best.name}, "
-            f"{chance}." + f" It is behind {others} more too." * bool(others)
-        )
+        more = f" It is behind {others} more too." if others else ""
+        return f"spcmon's ART1 loses on accuracy: {scores}, {chance}.{more}"
 
     def _on_delay(self) -> Iterator[str]:
         """Being sooner counts only for those that raise no more false alarms."""
-        (_, own), *others = ((e.name, e.detection) for e in self.entries if e.detection)
-        peers = {name: seen for name, seen in others if seen.false_alarms <= own.false_alarms}
-        if not peers:
-            return
-        name = min(peers, key=lambda name: peers[name].delay)
-        if peers[name].delay < own.delay:
-            yield f"It loses on delay: {own.delay:.1f} points against {peers[name].delay:.1f} for {name}."
+        (_, own), *peers = (
+            (e.name, e.detection) for e in self.entries if e.detection and e.matched
+        )
+        theirs, name = min((seen.delay, name) for name, seen in peers)
+        if round(theirs, 1) < round(own.delay, 1):
+            yield f"It loses on delay: {own.delay:.1f} points against {theirs:.1f} for {name}."
         losses = []
         for pattern, ours in own.delay_by_pattern.items():
-            theirs, name = min((s.delay_by_pattern[pattern], name) for name, s in peers.items())
-            if theirs < _CLEARLY_SOONER * ours:
+            theirs, name = min((seen.delay_by_pattern[pattern], name) for name, seen in peers)
+            if theirs < min(_CLEARLY_SOONER * ours, ours - 0.5):
                 losses.append(f"{pattern} ({ours:.1f} points against {theirs:.1f} for {name})")
         if losses:
             yield f"It is slower to catch {', '.join(losses)}."
 
     def _on_the_rest(self) -> Iterator[str]:
         own, *rivals = (entry for entry in self.entries if entry.new_pattern)
-        for part, measure in (
-            ("old_after", "the old patterns after a new one"),
-            ("new_after", "the new pattern"),
-            ("called_unknown", "calling an untaught pattern unknown"),
-        ):
+        measures = {"old_after": "the old patterns after a new one", "new_after": "the new pattern"}
+        if self.kept_back not in PATTERNS:
+            measures["called_unknown"] = "calling an untaught pattern unknown"
+        for part, measure in measures.items():
             ours = getattr(own.new_pattern, part)
             theirs, name = max((getattr(rival.new_pattern, part), rival.name) for rival in rivals)
             if theirs > ours:

@@ -37,6 +37,7 @@ def simulated_course(seed: int, baseline: int | None, window: int | None) -> Cou
         spans = [Span(at, at + length, name) for at, name in zip(starts, FAULTS, strict=True)]
         for start, end, pattern in spans:
             values[start:end] = _fault(random, pattern, values[start:end])
+        spans = [s._replace(end=s.start + 1) if s.pattern == "spike" else s for s in spans]
         labels[Channel(f"sensor {number + 1}", reference, values)] = spans
     return lay_out(f"a simulated run (seed {seed})", labels, length)
 
