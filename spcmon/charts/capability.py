@@ -111,7 +111,7 @@ def capability(
     cautions = {
         f"the process is not stable ({unstable}), so these figures predict nothing": unstable,
         "the values are not normal, so go by the percentile method": skewed and percentiles,
-        "the percentile method's distribution fits badly, so trust neither its indices nor ppm": misfit,
+        "the percentile method's distribution fits badly, so distrust its figures": misfit,
         f"{count} values are few, so go by the intervals": count < FEW,
     }
     return Capability(
@@ -222,11 +222,12 @@ def _fit(values: Floats, spread_out: Floats, wanted: str | None) -> tuple[str, A
         scaled = (spread_out - origin) / sigma
         with np.errstate(all="ignore"):
             *shape, start, scale = family.fit(scaled, **({"floc": 0} if from_zero else {}))
+            if name != "johnson" and not from_zero and scaled.min() - start < 1e-6:
+                # With a free start the likelihood can grow without bound, at the least value.
+                *shape, start, scale = family.fit(scaled, floc=scaled.min() - 1 / len(scaled))
             fit = -family.logpdf(scaled, *shape, start, scale).sum() + len(shape) + 2 - from_zero
-        # With a free start the likelihood can grow without bound, at the least value.
-        sound = math.isfinite(fit) and (from_zero or abs(scaled.min() - start) > 1e-6)
         model = family(*shape, origin + start * sigma, scale * sigma)
-        fits.append((fit if sound else math.inf, name, model))
+        fits.append((fit if math.isfinite(fit) else math.inf, name, model))
     return min(fits, key=lambda fit: fit[:2])[1:]
 
 

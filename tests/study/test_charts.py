@@ -179,8 +179,9 @@ def test_skewed_values_get_the_percentile_method(size):
     assert any("not normal" in warning for warning in study.warnings)
 
 
-def test_a_long_lower_tail_is_fitted_in_a_mirror_and_two_humps_get_a_warning():
-    true = stats.gamma(3)
+@pytest.mark.parametrize("shape", [1, 3])
+def test_a_long_lower_tail_is_fitted_in_a_mirror_and_two_humps_get_a_warning(shape):
+    true = stats.gamma(shape)
     study = chart(20 - true.rvs(1500, random_state=0), lsl=0).capability
     expected = (20 - true.median()) / (true.ppf(0.99865) - true.median())
     assert study.percentiles.indices["Ppk"] == pytest.approx(expected, rel=0.1)
