@@ -227,7 +227,9 @@ def _fit(values: Floats, spread_out: Floats, wanted: str | None) -> tuple[str, A
                 *shape, start, scale = family.fit(scaled, floc=scaled.min() - 1 / len(scaled))
             fit = -family.logpdf(scaled, *shape, start, scale).sum() + len(shape) + 2 - from_zero
         model = family(*shape, origin + start * sigma, scale * sigma)
-        fits.append((fit if math.isfinite(fit) else math.inf, name, model))
+        # A pile of equal values can draw a whole distribution in, and leave the rest outside it.
+        sound = math.isfinite(fit) and model.sf(np.quantile(spread_out, 0.75)) > 0.05
+        fits.append((fit if sound else math.inf, name, model))
     return min(fits, key=lambda fit: fit[:2])[1:]
 
 

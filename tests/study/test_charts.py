@@ -189,6 +189,12 @@ def test_a_long_lower_tail_is_fitted_in_a_mirror_and_two_humps_get_a_warning(sha
     assert any("fits badly" in warning for warning in humps.warnings)
 
 
+def test_a_pile_of_zeros_does_not_collapse_the_fit():
+    for seed in range(5):
+        study = chart(np.maximum(noise(200, seed), 0), usl=5).capability
+        assert study.percentiles is None or study.percentiles.indices["Ppk"] < 5
+
+
 def test_capability_warns_of_a_shift_but_not_of_a_long_rounded_stable_run():
     assert chart(noise(5000).round(1), usl=5).capability.warnings == []
     shifted = chart(noise(60) + 3 * (np.arange(60) > 30), usl=9).capability
