@@ -1,10 +1,10 @@
 """`spcmon demo`"""
 
-import signal
-from contextlib import suppress
 from typing import Annotated
 
 import typer
+
+from spcmon.cli.visit import open_page, until_interrupted
 
 
 def demo(
@@ -12,25 +12,14 @@ def demo(
     browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser.")] = True,
 ) -> None:
     """Watch a simulated bottling plant on the live dashboard. Nothing is kept afterwards."""
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), _interrupt_once)
-    with suppress(KeyboardInterrupt):
+    with until_interrupted():
         _show(port, browser)
     print("The demo has stopped.")
-
-
-def _interrupt_once(*_: object) -> None:
-    """A second Ctrl-C would cut the cleaning up short."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    raise KeyboardInterrupt
 
 
 def _show(port: int, browser: bool) -> None:
     import logging
     import multiprocessing
-    import threading
-    import webbrowser
     from pathlib import Path
     from tempfile import TemporaryDirectory
 
@@ -48,9 +37,7 @@ def _show(port: int, browser: bool) -> None:
                 plant = Demo(monitor, faults)
                 plant.fill_history()
                 page.start(monitor.store)
-                print(f"The dashboard is at {page.url}  (Ctrl-C stops it)", flush=True)
-                if browser:  # on a thread, as a browser in the terminal does not return
-                    threading.Thread(target=webbrowser.open, args=(page.url,), daemon=True).start()
+                open_page(page.url, browser)
                 while not monitoring.done():
                     plant.keep_up()
                     page.revive()

@@ -8,6 +8,16 @@ from typer import Argument, Option
 Files: TypeAlias = Annotated[
     list[Path], Argument(metavar="FILE", help="The run: files, a folder or a pattern.")
 ]
+Recorded: TypeAlias = Annotated[
+    list[Path],
+    Argument(
+        metavar="FILE", help="Files, a folder or a pattern; or a plant's config, for its history."
+    ),
+]
+Start: TypeAlias = Annotated[
+    str | None, Option("--from", help='Where the history begins, such as "2026-03-12 22:00".')
+]
+End: TypeAlias = Annotated[str | None, Option("--to", help="Where the history ends.")]
 Config: TypeAlias = Annotated[Path | None, Option(help="A plant's YAML config.")]
 Model: TypeAlias = Annotated[Path | None, Option(help="Patterns from spcmon teach.")]
 Baseline: TypeAlias = Annotated[

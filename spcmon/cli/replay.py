@@ -1,22 +1,27 @@
 """`spcmon replay`"""
 
 import sys
+from contextlib import closing
 from typing import Annotated, Any
 
 import typer
 
 from spcmon.cli import options
+from spcmon.cli.play import play
 from spcmon.cli.reading import with_reading_options
+from spcmon.errors import InputError
 
 
 @with_reading_options
 def replay(
-    files: options.Files,
+    files: options.Recorded,
     config: options.Config = None,
     baseline: options.Baseline = None,
     arl0: options.Budget = None,
     min_effect: options.Effect = None,
     model: options.Model = None,
+    start: options.Start = None,
+    end: options.End = None,
     out: options.Out = None,
     report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
     json: options.Json = False,
@@ -26,25 +31,37 @@ def replay(
             "--fail-on-alarm", help="Exit with 1 on any alarm, or if nothing was watched."
         ),
     ] = False,
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Play the run on the dashboard instead.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="Of that dashboard.")] = 8051,
+    browser: Annotated[bool, typer.Option(help="Open that dashboard in a browser.")] = True,
     **hints: Any,
 ) -> None:
     """Watch a recorded run as if it were live, and report what went wrong in it."""
     from spcmon.cli.progress import say, stages
     from spcmon.report import folder, summary
-    from spcmon.runtime.replay import make_plan, watch
-    from spcmon.tables import read_run
+    from spcmon.runtime.choices import Choices, Span
+    from spcmon.runtime.replays import names_a_plant, replays
 
+    choices, span = Choices(config, model, baseline, arl0, min_effect), Span(start, end)
+    if dashboard:
+        if names_a_plant(files) or span != Span() or out or json or fail_on_alarm:
+            problem = "it plays files, and gives no results but its pages"
+            remedy = "give it a file, and none of --from, --to, --out, --json and --fail-on-alarm"
+            raise InputError("--dashboard", problem, remedy)
+        play(files, choices, hints, port, browser)
+        return
     out = out or folder.beside_work(files[0], "replay")
-    with stages() as begin:
-        plan = make_plan(config, model, baseline, arl0, min_effect, hints)
-        with read_run(files, plan.hints, begin("Reading")) as run:
-            folder.check(out, folder.REPLAYED, [*run.files, *plan.files])
-            outcome, page = watch(run, plan, begin("Watching")), None
-            if report:
-                from spcmon.report.page import render
+    folder.check(out, folder.REPLAYED, files)
+    with stages() as begin, closing(replays(files, [choices], hints, span, begin)) as outcomes:
+        outcome, page = next(outcomes), None
+        folder.check(out, folder.REPLAYED, [*outcome.run.files, *outcome.inputs])
+        if report:
+            from spcmon.report.page import render
 
-                page = render(outcome, ["spcmon", *sys.argv[1:]], plan.files, begin("Drawing"))
-    written = folder.write_replay(out, outcome, page, plan.files)
+            page = render(outcome, ["spcmon", *sys.argv[1:]], outcome.inputs, begin("Drawing"))
+    written = folder.write_replay(out, outcome, page, outcome.inputs)
     say(summary.as_json(outcome, written) if json else summary.with_files(outcome, written))
     if fail_on_alarm and (outcome.episodes or outcome.channels.not_watched.notna().all()):
         raise typer.Exit(1)

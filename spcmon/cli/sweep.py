@@ -13,12 +13,14 @@ MOST_SETTINGS = 20  # of each kind
 
 @with_reading_options
 def sweep(
-    files: options.Files,
+    files: options.Recorded,
     config: options.Config = None,
     baseline: options.Baseline = None,
     arl0: Annotated[str, typer.Option(help="The budgets to try.")] = "1e3,1e4,1e5,1e6",
     min_effect: Annotated[str, typer.Option(help="The least effects to try.")] = "0,1,2",
     model: options.Model = None,
+    start: options.Start = None,
+    end: options.End = None,
     out: options.Out = None,
     json: options.Json = False,
     **hints: Any,
@@ -29,14 +31,15 @@ def sweep(
     from spcmon.cli.progress import say, stages
     from spcmon.report import folder, results
     from spcmon.report.sweep import in_words, render, sweep_table
-    from spcmon.runtime.replay import make_plan, watch_each
+    from spcmon.runtime.choices import Choices, Span
+    from spcmon.runtime.replays import replays
 
     budgets, effects = _numbers(arl0, "--arl0"), _numbers(min_effect, "--min-effect")
     out, names = out or folder.beside_work(files[0], "sweep"), ("sweep.csv", "sweep.html")
     folder.check(out, names, files)
     with stages() as begin:
-        plans = [make_plan(config, model, baseline, b, e, hints) for b in budgets for e in effects]
-        table = sweep_table(watch_each(files, plans, begin))
+        trials = [Choices(config, model, baseline, b, e) for b in budgets for e in effects]
+        table = sweep_table(replays(files, trials, hints, Span(start, end), begin))
     results.write_results(out, {names[0]: table, names[1]: render(table, files[0].name)})
     wrote = f"Wrote {out / names[0]}, {out / names[1]}"
     say(dumps(results.records(table), indent=2) if json else f"{in_words(table)}\n\n{wrote}")

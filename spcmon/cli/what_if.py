@@ -16,7 +16,7 @@ def _instead(name: str) -> Any:
 
 @with_reading_options
 def what_if(
-    files: options.Files,
+    files: options.Recorded,
     try_config: Annotated[Path | None, _instead("config")] = None,
     try_baseline: Annotated[int | None, _instead("baseline")] = None,
     try_arl0: Annotated[float | None, _instead("arl0")] = None,
@@ -27,6 +27,8 @@ def what_if(
     arl0: options.Budget = None,
     min_effect: options.Effect = None,
     model: options.Model = None,
+    start: options.Start = None,
+    end: options.End = None,
     out: options.Out = None,
     json: options.Json = False,
     **hints: Any,
@@ -36,7 +38,8 @@ def what_if(
 
     from spcmon.cli.progress import say, stages
     from spcmon.report import changes, folder, results
-    from spcmon.runtime.replay import make_plan, watch_each
+    from spcmon.runtime.choices import Choices, Span
+    from spcmon.runtime.replays import replays
 
     if {try_config, try_model, try_baseline, try_arl0, try_min_effect} == {None}:
         remedy = "give --try-config, --try-model, --try-baseline, --try-arl0 or --try-min-effect"
@@ -44,16 +47,15 @@ def what_if(
     path = (out or folder.beside_work(files[0], "what-if")) / "changes.csv"
     folder.check(path.parent, [path.name], files)
     with stages() as begin:
-        usual = make_plan(config, model, baseline, arl0, min_effect, hints)
-        tried = make_plan(
+        usual = Choices(config, model, baseline, arl0, min_effect)
+        tried = Choices(
             try_config or config,
             try_model or model,
             baseline if try_baseline is None else try_baseline,
             arl0 if try_arl0 is None else try_arl0,
             min_effect if try_min_effect is None else try_min_effect,
-            hints,
         )
-        before, after = watch_each(files, [usual, tried], begin)
+        before, after = replays(files, [usual, tried], hints, Span(start, end), begin)
     table = changes.compare(before.episodes, after.episodes, after.zone)
     results.write_results(path.parent, {path.name: table})
     say(

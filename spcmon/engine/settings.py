@@ -1,7 +1,7 @@
 """What the engine is told about a plant. `Settings()` is what holds with no config."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import translate
 from functools import cached_property
@@ -99,6 +99,15 @@ class Settings:
             return self.channels[channel]
         fitting = (entry for pattern, entry in self._wildcards if pattern.fullmatch(channel))
         return next(fitting, self.defaults)
+
+    def rewatched(self, change: Callable[[Watch], Watch]) -> "Settings":
+        """With every channel's statistical settings changed alike."""
+
+        def changed(entry: ChannelSettings) -> ChannelSettings:
+            return replace(entry, watch=change(entry.watch))
+
+        channels = {name: changed(entry) for name, entry in self.channels.items()}
+        return replace(self, defaults=changed(self.defaults), channels=channels)
 
     def tags_first(self, batch: Batch) -> Batch:
         """The batch with tags ahead of the other samples of their time, as a table's row means.

@@ -74,25 +74,27 @@ def draw_charts(outcome: Outcome, progress: Callable[[float], None]) -> list[Cha
 def _choose(outcome: Outcome) -> list[Chart]:
     """The weightiest channel first, and all close-ups last."""
     lengths = outcome.lengths
+    spans = {name: range(outcome.first_rows.get(name, 0), end) for name, end in lengths.items()}
     alarmed = {
-        name: alarms for name, alarms in alarmed_channels(outcome).items() if lengths.get(name)
+        name: alarms for name, alarms in alarmed_channels(outcome).items() if spans.get(name)
     }
     worst = [outcome.weightiest(alarms, 1)[0] for alarms in alarmed.values()]
     charts = [
-        Chart(alarm.channel, range(lengths[alarm.channel]), alarmed[alarm.channel])
+        Chart(alarm.channel, spans[alarm.channel], alarmed[alarm.channel])
         for alarm in sorted(worst, key=outcome.weight, reverse=True)[:MOST_CHANNELS]
     ]
 
     def rows_of(alarm: Alarm) -> range:
         last = lengths[alarm.channel] - 1 if alarm.end_row is None else alarm.end_row
         margin = max(_MARGIN, (last - alarm.onset_row) // 3)
-        return range(max(alarm.onset_row - margin, 0), min(last + margin, lengths[alarm.channel]))
+        rows = spans[alarm.channel]
+        return range(max(alarm.onset_row - margin, rows.start), min(last + margin, rows.stop))
 
     slivers = [
         alarm
         for chart in charts
         for alarm in outcome.weightiest(chart.alarms, 2)
-        if alarm.detector != "data" and len(rows_of(alarm)) < _SLIVER * len(chart.rows)
+        if alarm.detector != "data" and 0 < len(rows_of(alarm)) < _SLIVER * len(chart.rows)
     ]
     close = outcome.weightiest(slivers, MOST_CLOSE_UPS)
     return charts + [Chart(a.channel, rows_of(a), alarmed[a.channel], a) for a in close]
@@ -105,7 +107,7 @@ def _collect(
     names = list(dict.fromkeys(chart.channel for chart in charts))
     numbers = np.full(len(run.names), len(names), np.uint8)
     numbers[[run.names.index(name) for name in names]] = range(len(names))
-    rows = dict.fromkeys(names, 0)
+    rows = {name: outcome.first_rows.get(name, 0) for name in names}
     for batch in map(Lineariser(outcome.settings).apply, run.batches()):
         number = numbers[batch.channel]
         ends = np.cumsum(np.bincount(number, minlength=len(names)))

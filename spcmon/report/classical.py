@@ -23,11 +23,11 @@ MOST_POINTS = 30_000  # of one chart
 MOST_VALUES = 200_000  # of one channel
 MOST_VERSIONS = MOST_PRODUCTS = 12
 MOST_BLAMED = 4  # alarms of one group whose contributions are drawn
-_VALUE = np.dtype([("row", "<i8"), ("value", "<f8")])
+VALUE = np.dtype([("row", "<i8"), ("value", "<f8")])
 
 
 @dataclass
-class _Tail:
+class Tail:
     """The last so many records."""
 
     most: int
@@ -59,8 +59,8 @@ class Gallery:
         charted = [name for name, entry in entries if entry.chart and not entry.ignore]
         keys = [*map(group_key, settings.groups), *charted]
         self.omitted = max(len(keys) - MOST_CHARTS, 0)
-        self._points = {key: _Tail(MOST_POINTS) for key in keys[:MOST_CHARTS]}
-        self._values = {name: _Tail(MOST_VALUES) for name in charted if name in self._points}
+        self._points = {key: Tail(MOST_POINTS) for key in keys[:MOST_CHARTS]}
+        self._values = {name: Tail(MOST_VALUES) for name in charted if name in self._points}
         self._statuses = defaultdict[str, list[Status]](list)
         self._blamed = defaultdict[str, list[Contributions]](list)
         self.limits = defaultdict[str, list[ChartBaseline]](list)
@@ -85,7 +85,7 @@ class Gallery:
                 entry.products or any(s is not None for s in vars(entry.spec).values())
             ):
                 own = np.flatnonzero((samples.channel == samples.names.index(name)) & samples.good)
-                values = np.empty(len(own), _VALUE)
+                values = np.empty(len(own), VALUE)
                 values["row"], values["value"] = step.rows[own], samples.value[own]
                 tail.add(values)
 

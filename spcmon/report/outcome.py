@@ -1,24 +1,45 @@
 """Everything that a replay found."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from functools import cached_property
 from heapq import nlargest
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import pandas as pd
 
 from spcmon.engine.settings import Settings
+from spcmon.engine.step import Step
 from spcmon.patterns.causes import CAUSES
 from spcmon.patterns.model import Entry, Model
-from spcmon.records import Alarm, Baseline
+from spcmon.records import Alarm, Baseline, Batch
+from spcmon.report.capability import Studies
 from spcmon.report.classical import Gallery
 from spcmon.report.results import Tally, alarm_table
-from spcmon.tables.run import Run
 
 FEWEST_BY_DEFAULT = 25
+
+
+class Recording(Protocol):
+    """What was replayed. `spcmon.tables.run.Run` says what each of these is."""
+
+    names: tuple[str, ...]
+    place: str
+    title: str
+    understood: str
+    notes: list[str]
+    left_out: dict[str, str]
+    files: list[Path]
+    zone: tzinfo | None
+    timed: bool
+    span: tuple[int, int]
+    repeats_an_hour: bool
+    size: int
+
+    def batches(self) -> Iterator[Batch]: ...
 
 
 @dataclass(repr=False)
@@ -34,6 +55,8 @@ class Tables:
     model: Model = field(
         default_factory=lambda: Model(categories=())
     )  # the categories given, and those formed
+
+    first_rows: Mapping[str, int] = field(default_factory=dict)  # where they are not 0
 
     def causes_of(self, pattern: str) -> str:
         return "; ".join(self.causes.get(pattern) or CAUSES.get(pattern, ()))
@@ -78,7 +101,7 @@ class Tables:
     def _why_not_watched(self, name: str, good: int, bad: int) -> str | None:
         baselines = self.baselines.get(name, [])
         usable = [baseline for baseline in baselines if not baseline.problem]
-        if usable and usable[0].row < good + bad - 1:
+        if usable and usable[0].row < self.first_rows.get(name, 0) + good + bad - 1:
             return None
         if not good:
             return "it has no good values"
@@ -94,8 +117,10 @@ class Tables:
 
 @dataclass(repr=False, kw_only=True)
 class Outcome(Tables):
-    run: Run  # closed once `spcmon.replay` returns, but its description stays
+    run: Recording  # closed once `spcmon.replay` returns, but its description stays
     gallery: Gallery  # the classical charts
+    studies: Studies  # of capability
+    inputs: Sequence[Path] = ()  # the config and the model
 
     @cached_property
     def process_alarms(self) -> list[Alarm]:
@@ -103,9 +128,10 @@ class Outcome(Tables):
 
     @cached_property
     def lengths(self) -> dict[str, int]:
-        """How many rows each channel has."""
+        """How many rows each channel has had by the end."""
         table = self.channels
-        return dict(zip(table.channel, (table.good + table.bad).tolist(), strict=True))
+        counts = zip(table.channel, (table.good + table.bad).tolist(), strict=True)
+        return {name: self.first_rows.get(name, 0) + count for name, count in counts}
 
     def weight(self, alarm: Alarm) -> tuple[bool, float]:
         """Process alarms outweigh data alarms. Evidence grows with the root of the length."""
@@ -140,3 +166,25 @@ class Outcome(Tables):
 
     def __repr__(self) -> str:
         return self.summary
+
+
+class Gathering:
+    """Makes an outcome of the engine's steps, in bounded memory."""
+
+    def __init__(self, settings: Settings, names: tuple[str, ...]) -> None:
+        self._tables = Tables(None, settings, Tally(names))
+        self._gallery, self._studies = Gallery(settings, names), Studies(settings, names)
+        self._alarms: dict[tuple[str, str, int], Alarm] = {}
+
+    def add(self, step: Step) -> None:
+        self._tables.tally.add(step.samples)
+        self._gallery.add(step)
+        self._studies.add(step)
+        self._alarms.update((event.alarm.key, event.alarm) for event in step.alarms)
+        for baseline in step.baselines:
+            self._tables.baselines.setdefault(baseline.channel, []).append(baseline)
+
+    def outcome(self, run: Recording, causes: Mapping[str, Sequence[str]], model: Model) -> Outcome:
+        episodes = list(self._alarms.values())
+        tables = replace(self._tables, zone=run.zone, episodes=episodes, causes=causes, model=model)
+        return Outcome(**vars(tables), run=run, gallery=self._gallery, studies=self._studies)

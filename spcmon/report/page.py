@@ -13,6 +13,7 @@ import pandas as pd
 from spcmon.charts import wording
 from spcmon.engine.explain import duration
 from spcmon.figures import pattern_title, shape_figure
+from spcmon.figures.classical import histogram
 from spcmon.records import Alarm
 from spcmon.report import summary
 from spcmon.report.charts import alarmed_channels, draw_charts
@@ -25,6 +26,7 @@ MOST_LANES = 40
 MOST_LISTED = 8  # alarms under one chart
 MOST_CATEGORIES = 12
 MOST_QUALITY_ROWS = 60
+MOST_HISTOGRAMS = 6
 MOST_HASHES = 50
 
 
@@ -41,6 +43,12 @@ def render(
     figures = [chart.figure for chart in charts] + [shape_figure(c.shape) for c in formed]
     axis_zone = (outcome.run.zone or UTC) if outcome.is_on_a_time_axis else None
     classical = outcome.gallery.sections(outcome.run.zone, axis_zone, figures)
+    studies = outcome.studies.worst_first(outcome.episodes)
+    histograms = range(len(figures), len(figures) + len(studies))[:MOST_HISTOGRAMS]
+    figures += [
+        histogram(study.capability, outcome.settings.of(study.channel).watch.unit)
+        for study in studies[:MOST_HISTOGRAMS]
+    ]
     filters: dict[str, Callable[..., object]] = {
         "counted": summary.counted,
         "titled": pattern_title,
@@ -70,6 +78,8 @@ def render(
         most_listed=MOST_LISTED,
         formed=formed,
         classical=classical,
+        studies=studies,
+        histograms=histograms,
         chart_wording=wording,
         watched=int(table.not_watched.isna().sum()),
         quality=_records(table.loc[trouble.sort_values(ascending=False, kind="stable").index]),

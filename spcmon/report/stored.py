@@ -19,7 +19,7 @@ def stored_tables(reader: Reader, config: Config) -> Tables:
     baselines: dict[str, list[Baseline]] = {}
     for baseline in reader.baselines():
         baselines.setdefault(baseline.channel, []).append(baseline)
-    zone, settings = _zone(reader, config), reader.settings()
+    zone, settings = zone_of(reader, config), reader.settings()
     return Tables(zone, settings, _tally(reader), episodes, baselines, causes=config.causes)
 
 
@@ -38,7 +38,7 @@ def _tally(reader: Reader) -> Tally:
     return tally
 
 
-def _zone(reader: Reader, config: Config) -> tzinfo | None:
+def zone_of(reader: Reader, config: Config) -> tzinfo | None:
     """Where only files are followed and no zone is named, times are given as the files do."""
     files = [source for source in config.sources if source.type == "file"]
     if "timezone" in config.model_fields_set or not files or len(files) < len(config.sources):

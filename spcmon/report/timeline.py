@@ -51,7 +51,8 @@ class Timeline:
 
     def _place(self, row: int | None, time: int | None) -> float:
         x = time if self._timed else row
-        return 100.0 if x is None else 100 * (x - self._start) / (self._end - self._start)
+        share = 1.0 if x is None else (x - self._start) / (self._end - self._start)
+        return 100 * min(max(share, 0), 1)
 
     def bars(self, alarms: list[Alarm]) -> list[Bar]:
         bars: list[Bar] = []

@@ -25,7 +25,7 @@ from spcmon.runtime.setup import NO_MODEL, Setup, check_reloadable, prepare
 from spcmon.runtime.upkeep import Upkeep
 from spcmon.sources.protocol import Delivery, now
 from spcmon.store.database import Database, StoreError, revealed
-from spcmon.store.entries import Approve, Audit, Vitals
+from spcmon.store.entries import Audit, Vitals
 from spcmon.store.mail import Outbox
 from spcmon.store.writer import Writer
 
@@ -169,12 +169,9 @@ class Monitor:
 
     def _obey(self, moment: int) -> None:
         for ticket, command in self._patiently(self.reader.inbox.waiting).items():
-            if isinstance(command, Approve):
-                channels = self._patiently(self.reader.channels)
-                refusal = self._writer.approve(command, channels, moment)
-            else:
-                refusal = self._recorder.feed(command, moment).refusal
-            self._writer.answer(ticket, refusal, moment)
+            self._recorder.obey(
+                ticket, command, lambda: self._patiently(self.reader.channels), moment
+            )
 
     def _patiently(self, use_store: Callable[[], Result]) -> Result:
         """Tries until the store answers. Meanwhile the queue fills, and the sources wait."""

@@ -1,7 +1,7 @@
 """Passes inputs through the graph, and notes all that they cause for the next commit."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,8 @@ from spcmon.records import NO_TIME, SECOND, Batch
 from spcmon.runtime.graph import Graph
 from spcmon.runtime.hatch import Receipt
 from spcmon.sources.protocol import Delivery, Notice
-from spcmon.store.entries import Reject
+from spcmon.store.entries import Approve, Channel, Reject
+from spcmon.store.mail import Command
 from spcmon.store.writer import Writer
 
 LOGGED_ALARMS = 20  # of one commit
@@ -62,6 +63,16 @@ class Recorder:
         health.connected |= isinstance(delivery.receipt, Receipt)
         health.arrival, health.behind = now, delivery.behind
         health.lag = None if newest == NO_TIME else max(now - max(newest, 0), 0)
+
+    def obey(
+        self, ticket: int, command: Command, channels: Callable[[], list[Channel]], now: int
+    ) -> None:
+        """Carries out a command from the inbox, and answers it."""
+        if isinstance(command, Approve):
+            refusal = self._writer.approve(command, channels(), now)
+        else:
+            refusal = self.feed(command, now).refusal
+        self._writer.answer(ticket, refusal, now)
 
     def post(self, routes: Sequence[Route], now: int) -> bool:
         """Puts what the alarms call for into the outbox, and says whether there is a new letter."""

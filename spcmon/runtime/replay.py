@@ -1,32 +1,25 @@
 """Drives a recorded run through the graph that live monitoring uses."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timezone, tzinfo
-from itertools import groupby
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from pydantic import ValidationError
 
 from spcmon.engine.engine import Engine
-from spcmon.engine.settings import FEWEST, ChannelSettings, Limits, Settings
+from spcmon.engine.settings import ChannelSettings, Limits, Settings
 from spcmon.errors import InputError
 from spcmon.patterns.model import Model
 from spcmon.patterns.settings import Watch
-from spcmon.records import Alarm, Baseline
-from spcmon.report.classical import Gallery
-from spcmon.report.outcome import Outcome
-from spcmon.report.results import Tally
+from spcmon.report.outcome import Gathering, Outcome
+from spcmon.runtime.choices import Choices, Named
 from spcmon.runtime.graph import Graph
 from spcmon.tables.ahead import one_ahead
 from spcmon.tables.hints import Hints
 from spcmon.tables.run import Recorded, Run, read_run
-
-Named: TypeAlias = str | os.PathLike[str]
 
 # The engine wants a zone by name, where a file gives only its offset in minutes.
 _ODD_OFFSETS = {
@@ -77,15 +70,11 @@ def make_plan(
     hints: dict[str, Any],
 ) -> Plan:
     """Options override the config."""
-    _check_number("--baseline", baseline, Integral, FEWEST, 10_000_000)
-    _check_number("--arl0", arl0, Real, 10, 1e12)
-    _check_number("--min-effect", min_effect, Real, 0, 1e6)
-    baseline = None if baseline is None else int(baseline)
+    overrides = Choices(config, model, baseline, arl0, min_effect).overrides
     given = {name: hint for name, hint in hints.items() if hint is not None}
     causes: Mapping[str, Sequence[str]] = {}
     if config is None:
-        asked = Watch(baseline, arl0 and float(arl0), float(min_effect or 0))
-        settings = Settings(ChannelSettings(asked), recorded=True)
+        settings = Settings(ChannelSettings(Watch(**overrides)), recorded=True)
     else:
         from spcmon.config.load import load_config  # slow to import
 
@@ -100,15 +89,6 @@ def make_plan(
     checked = checked.model_copy(update={"keep": (*checked.keep, *sorted(settings.tags))})
     files = tuple(Path(path) for path in (config, model) if path)
     return Plan(settings, Model.read(Path(model)) if model else None, checked, causes, files)
-
-
-def _check_number(option: str, number: Any, kind: type, least: float, most: float) -> None:
-    usable = isinstance(number, kind)
-    if number is not None and not (usable and least <= number <= most):
-        what = "a whole number" if kind is Integral else "a number"
-        raise InputError(
-            option, f"{number} cannot be used", f"give {what} from {least} to {most:,.0f}"
-        )
 
 
 def _stated(hints: Hints) -> dict[str, Any]:
@@ -130,32 +110,12 @@ def checked_hints(given: dict[str, Any]) -> Hints:
 def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share: None) -> Outcome:
     settings = _with_what_the_file_says(plan.settings, run)
     graph = Graph(Engine(settings, plan.model))
-    tally, baselines = Tally(run.names), dict[str, list[Baseline]]()
-    alarms: dict[tuple[str, str, int], Alarm] = {}
-    gallery, done = Gallery(settings, run.names), 0
+    gathering, done = Gathering(settings, run.names), 0
     for batch in one_ahead(run.batches()):
-        step = graph.feed(settings.tags_first(batch))
-        tally.add(step.samples)
-        gallery.add(step)
-        alarms.update((event.alarm.key, event.alarm) for event in step.alarms)
-        for baseline in step.baselines:
-            baselines.setdefault(baseline.channel, []).append(baseline)
+        gathering.add(graph.feed(settings.tags_first(batch)))
         done += len(batch)
         progress(done / run.size)
-    episodes, model = list(alarms.values()), graph.engine.model
-    return Outcome(
-        run.zone, settings, tally, episodes, baselines, plan.causes, model, run=run, gallery=gallery
-    )
-
-
-def watch_each(
-    source: Recorded, plans: Sequence[Plan], begin: Callable[[str], Callable[[float], None]]
-) -> Iterator[Outcome]:
-    """Plans in a row that read the run alike share one reading. `begin` hears of each stage."""
-    for hints, alike in groupby(enumerate(plans, 1), key=lambda numbered: numbered[1].hints):
-        with read_run(source, hints, begin("Reading")) as run:
-            for number, plan in alike:
-                yield watch(run, plan, begin(f"Watching, {number} of {len(plans)}"))
+    return replace(gathering.outcome(run, plan.causes, graph.engine.model), inputs=plan.files)
 
 
 def _with_what_the_file_says(settings: Settings, run: Run) -> Settings:

@@ -46,12 +46,10 @@ class Journal:
         with database.reading() as connection:
             self.names = read_names(connection)
 
-    def snapshot(self, before: int | None = None) -> tuple[int, Snapshot] | None:
-        """The last snapshot, or the last that was taken by the time `before`, and its position."""
+    def snapshot(self) -> tuple[int, Snapshot] | None:
+        """The last snapshot, and its position."""
         heads, parts = schema.snapshots.c, schema.channel_snapshots.c
         query = sa.select(heads.position, heads.data).order_by(heads.position.desc()).limit(1)
-        if before is not None:
-            query = query.where(heads.stored <= before)
         with self._database.reading() as connection:
             head = connection.execute(query.where(heads.position <= self.end)).first()
             if head is None:

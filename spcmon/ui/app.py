@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from spcmon.figures import DARK, LIGHT
 from spcmon.store.database import StoreError
 from spcmon.store.health import health_app
-from spcmon.ui import actions, api
+from spcmon.ui import actions, api, playback
 from spcmon.ui.changes import changes
 from spcmon.ui.frame import draw
 from spcmon.ui.guard import Guard
@@ -94,9 +94,10 @@ def create_app(site: Site) -> Dash:
     in_browser("zoom", Input("zoomable", "relayoutData"))
 
     server.register_blueprint(api.blueprint(site), url_prefix=site.home)
-    probes = health_app(site.reader)
+    if site.deck:
+        playback.serve(server, site, site.deck)
     for page in ("healthz", "metrics"):
-        server.add_url_rule(f"{site.home}{page}", page, lambda: probes)
+        server.add_url_rule(f"{site.home}{page}", page, lambda: health_app(site.reader))
     server.register_error_handler(ValidationError, lambda _: ("A malformed request.", 400))
     server.register_error_handler(StoreError, lambda _: ("The store cannot be reached.", 503))
     Guard(site.config, site.name).protect(server, list(app.csp_hashes()))

@@ -8,7 +8,7 @@ from spcmon.figures import Figure, Series, control_chart
 from spcmon.figures.theme import for_priority
 from spcmon.records import Baseline
 from spcmon.store.entries import Channel
-from spcmon.ui.clock import DAY, HOUR, MINUTE, now
+from spcmon.ui.clock import DAY, HOUR, MINUTE
 from spcmon.ui.view import View
 
 WINDOWS = {
@@ -42,7 +42,7 @@ def latest(view: View, channel: Channel, length: int) -> tuple[Series, Span]:
     """The window up to now or, if that would be empty, up to the channel's last sample."""
 
     def work() -> tuple[Series, Span]:
-        reading, end = view.reader.readings([channel.name]), now()
+        reading, end = view.reader.readings([channel.name]), view.site.now()
         if reading.row[0] >= 0 and not end - length < int(reading.time[0]) < end:
             end = int(reading.time[0])
         return _read(view, channel, (end - length, end)), (end - length, end)

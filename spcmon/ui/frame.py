@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dash import html
 
 from spcmon.store.database import StoreError
+from spcmon.ui import playback
 from spcmon.ui import widgets as w
 from spcmon.ui.controls import act_button, alarm_link
 from spcmon.ui.dialogs import dialog
@@ -47,7 +48,7 @@ def _section(view: View) -> str:
 def _framed(view: View, page: Page) -> tuple[str, w.Node]:
     # Another id makes the browser start afresh, so no text typed for one alarm shows in the next.
     identity = f"{view.page} {view.text('id')} {view.text('name')}".encode().hex()
-    top = [None if page.wall else _bar(view), _liveness(view), _banner(view)]
+    top = [None if page.wall else _bar(view), playback.bar(view), _liveness(view), _banner(view)]
     parts = [
         html.Header(top, className="top", id="top"),
         html.Main(w.stack(*page.body, id=f"page-{identity}"), id="main"),

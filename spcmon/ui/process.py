@@ -29,10 +29,13 @@ class Dashboard:
     """Takes its port on entry, so that a busy one is reported before anything else starts.
 
     With `faults`, the page offers to inject a fault, and sends its channel and pattern there.
+    With `player`, it shows and steers the replay at the other end of that line.
     """
 
-    def __init__(self, config: Config, faults: Connection | None = None) -> None:
-        self._config, self._faults = config, faults
+    def __init__(
+        self, config: Config, faults: Connection | None = None, player: Connection | None = None
+    ) -> None:
+        self._config, self._faults, self._player = config, faults, player
         self._process: BaseProcess | None = None
 
     def __enter__(self) -> Self:
@@ -62,7 +65,7 @@ class Dashboard:
         context = multiprocessing.get_context("spawn")
         self._store = store
         far_end, self._lifeline = context.Pipe(duplex=False)
-        arguments = self._config, store, self._listener, far_end, self._faults
+        arguments = self._config, store, self._listener, far_end, self._faults, self._player
         process = context.Process(target=_serve, args=arguments, daemon=True)
         # The child inherits this, so that a Ctrl-C while it loads is left to its parent too.
         on_main_thread = threading.current_thread() is threading.main_thread()
@@ -118,6 +121,7 @@ def _serve(
     listener: socket.socket,
     lifeline: Connection,
     faults: Connection | None,
+    player: Connection | None,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "nice"):
@@ -127,11 +131,12 @@ def _serve(
 
     from spcmon.store.reader import Reader
     from spcmon.ui.app import create_app
+    from spcmon.ui.deck import Deck
     from spcmon.ui.view import Site
 
     with Reader.open(store) as reader:
         inject = (lambda *fault: faults.send(fault)) if faults else None
-        app = create_app(Site(config, reader, inject))
+        app = create_app(Site(config, reader, inject, Deck(player) if player else None))
         options = uvicorn.Config(
             WSGIMiddleware(app.server, workers=THREADS),
             interface="asgi3",

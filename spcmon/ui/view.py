@@ -4,7 +4,9 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import tzinfo
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -14,7 +16,9 @@ from spcmon.records import SECOND
 from spcmon.store.reader import Reader
 from spcmon.ui.accounts import User
 from spcmon.ui.clock import Clock, now
+from spcmon.ui.deck import Deck
 from spcmon.ui.floor import Floor
+from spcmon.ui.kinship import Kinship
 from spcmon.ui.memo import Memo
 from spcmon.ui.screens import load_screens
 
@@ -28,14 +32,29 @@ Inject = Callable[[str, str], None]  # starts a simulated fault: its channel and
 class Site:
     """What all viewers share."""
 
-    def __init__(self, config: Config, reader: Reader, inject: Inject | None = None) -> None:
-        self.config, self.reader, self.inject = config, reader, inject
+    def __init__(
+        self, config: Config, reader: Reader, inject: Inject | None = None, deck: Deck | None = None
+    ) -> None:
+        self.config, self.reader, self.inject, self.deck = config, reader, inject, deck
         self.name = config.name or "spcmon"
         self.home = f"{config.dashboard.path_prefix}/"
-        self.clock, self.memo = Clock(config.zone), Memo()
+        self.clock, self.memo = Clock(deck.position.zone if deck else config.zone), Memo()
         self.screens = load_screens(config.dashboard.screens, config.inheritance.lines)
+        self.kinship = Kinship()
         self._floor: Floor | None = None
         self._lock = threading.Lock()
+
+    def now(self) -> int:
+        """By the samples' clock, which in a replay is where the run stands."""
+        return self.deck.position.now if self.deck else now()
+
+    def turn_to(self, store: Path, zone: tzinfo) -> None:
+        """A replay begins a new store at each step back, and for each upload."""
+        with self._lock:
+            if store.absolute() != self.reader.database.path:
+                earlier, self.reader = self.reader, Reader.open(store)
+                self.clock, self.memo, self._floor = Clock(zone), Memo(), None
+                earlier.close()
 
     def floor(self) -> Floor:
         with self._lock:

@@ -17,8 +17,10 @@ from spcmon.runtime.recovery import recover
 from spcmon.store import compaction, schema, snapshots
 from spcmon.store.backup import back_up
 from spcmon.store.database import Database
+from spcmon.store.journal import Journal
 from spcmon.store.reader import Reader
 from spcmon.store.retention import expire
+from spcmon.store.stretch import starting_point
 from tests.store.desk import START, Desk, flattened, noise, rows
 
 NAMES = ("bore", "spare", "Größe", "nul\0")
@@ -135,8 +137,9 @@ def test_retention_cuts_at_a_snapshot_from_which_the_rest_replays_exactly(desk):
     list(expire(desk.database, cutoff=START + DAY + DAY // 2))
     assert desk.reader.samples("bore").row.tolist() == list(range(200, 400))
     journal = desk.reader.journal()
-    assert journal.snapshot(before=START) is None
-    position, snapshot = journal.snapshot(before=START + DAY)
+    oldest, cut = starting_point(desk.database, 0, START)
+    position, snapshot = Journal(desk.database, oldest).snapshot()
+    assert (position, cut) == (202, True)
     engine = Engine.restore(snapshot)
     for item in journal.inputs(position):
         engine.feed(item)

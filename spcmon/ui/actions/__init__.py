@@ -9,7 +9,7 @@ from pydantic import ValidationError, validate_call
 
 from spcmon.store.database import StoreError
 from spcmon.ui.accounts import Role, User
-from spcmon.ui.actions import alarms, baselines, categories, demo
+from spcmon.ui.actions import alarms, baselines, categories, demo, playback
 from spcmon.ui.actions.plan import Plan, RefusalError
 from spcmon.ui.view import Site
 
@@ -35,6 +35,7 @@ ACTIONS = {
     "record": Action("operator", alarms.record),
     "accept": Action("operator", alarms.accept),
     "inject": Action("operator", demo.inject),
+    "steer": Action("operator", playback.steer),
     "remove_from_service": Action("engineer", alarms.remove_from_service),
     "return_to_service": Action("engineer", alarms.return_to_service),
     "rebaseline": Action("engineer", baselines.rebaseline),
@@ -44,6 +45,8 @@ ACTIONS = {
     "harmless": Action("engineer", categories.harmless),
     "merge": Action("engineer", categories.merge),
     "dismiss": Action("engineer", categories.dismiss),
+    "freeze": Action("engineer", categories.freeze),
+    "thaw": Action("engineer", categories.thaw),
     "undo": Action("engineer", categories.undo),
     "delete": Action("engineer", categories.delete),
     "teach": Action("engineer", categories.teach),

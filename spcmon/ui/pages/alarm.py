@@ -7,7 +7,7 @@ from spcmon.store.entries import StoredAlarm
 from spcmon.ui import charts
 from spcmon.ui import widgets as w
 from spcmon.ui.actions.alarms import moved_level
-from spcmon.ui.clock import lasting, now
+from spcmon.ui.clock import lasting
 from spcmon.ui.controls import (
     act_button,
     alarm_table,
@@ -78,7 +78,7 @@ def _controls(view: View, stored: StoredAlarm) -> list[w.Node]:
 
 def _facts(view: View, stored: StoredAlarm) -> w.Node:
     alarm, short = stored.alarm, view.clock.short
-    ended = now() if alarm.end_row is None else alarm.end_time
+    ended = view.site.now() if alarm.end_row is None else alarm.end_time
     length = lasting(ended - alarm.time) if ended and alarm.time else ""
     return w.facts(
         {

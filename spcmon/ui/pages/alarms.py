@@ -8,9 +8,10 @@ from dash_ag_grid import AgGrid
 
 from spcmon.store.entries import AlarmState, StoredAlarm
 from spcmon.ui import widgets as w
-from spcmon.ui.clock import DAY, now
+from spcmon.ui.clock import DAY
 from spcmon.ui.controls import act_button, allowed, audit_words, channel_link
 from spcmon.ui.events import PRIORITIES, WAITING, Event
+from spcmon.ui.filters import OFFERED, column_filters, passes
 from spcmon.ui.floor import STATE_TITLES, alarm_look, line_title
 from spcmon.ui.pages.page import Page
 from spcmon.ui.view import View
@@ -62,12 +63,12 @@ def draw(view: View) -> Page:
 
 
 def chosen(view: View, limit: int | None) -> list[StoredAlarm]:
-    """The alarms that the URL asks for, which its export holds too."""
+    """The alarms of the URL's tab, period and search."""
     if view.text("show") != "history":
         alarms = view.floor.active
     else:
         _, period = view.choice("period", PERIODS, "1 week")
-        alarms = view.reader.alarms(start=period and now() - period, limit=limit)
+        alarms = view.reader.alarms(start=period and view.site.now() - period, limit=limit)
     if not view.text("q"):
         return alarms
     label, title = view.floor.label, view.floor.title
@@ -80,17 +81,33 @@ def chosen(view: View, limit: int | None) -> list[StoredAlarm]:
     ]
 
 
-def _active(view: View) -> Tab:
-    events = view.floor.events
-    if view.text("q"):
+def exported(view: View) -> list[StoredAlarm]:
+    """Every alarm that the grid would list if it had room, after its column filters."""
+    if view.text("show") == "history":
         events = [Event((stored,)) for stored in chosen(view, None)]
+    else:
+        events = _active_events(view)
+    return [stored for event in _filtered(view, events) for stored in event.alarms]
+
+
+def _active_events(view: View) -> list[Event]:
+    return [Event((s,)) for s in chosen(view, None)] if view.text("q") else view.floor.events
+
+
+def _filtered(view: View, events: list[Event]) -> list[Event]:
+    filters = column_filters(view)
+    return [e for e in events if passes(_event_row(view, e), filters)] if filters else events
+
+
+def _active(view: View) -> Tab:
+    events = _active_events(view)
     if not events:
         return [], _nothing(
             view,
             "No active alarms",
             "An alarm is listed here until it is acknowledged and has returned to normal.",
         )
-    waiting = [id_ for event in events for id_ in event.waiting]
+    waiting = [id_ for event in _filtered(view, events) for id_ in event.waiting]
     controls = [
         act_button(
             view, f"Acknowledge all {len(waiting):,}", "acknowledge", "primary", alarms=waiting
@@ -224,7 +241,7 @@ def _event_row(view: View, event: Event) -> Row:
 def _grid(
     view: View, name: str, columns: list[Row], rows: list[Row], select: bool = False
 ) -> w.Node:
-    scale = view.theme.scale
+    scale, filters = view.theme.scale, column_filters(view)
     options: Row = {
         "animateRows": False,
         "tooltipShowMode": "whenTruncated",
@@ -238,10 +255,19 @@ def _grid(
         className="grid",
         style={"height": "max(20rem, 100vh - 16rem)"},
         columnDefs=[column | {"minWidth": column["minWidth"] * scale} for column in columns],
-        defaultColDef={"filter": True, "cellDataType": False},
+        defaultColDef={"filter": True, "filterParams": OFFERED, "cellDataType": False},
+        filterModel={
+            column["field"]: {"filterType": "text", "type": asked[0], "filter": asked[1]}
+            for column in columns
+            if (asked := filters.get(column["field"]))
+        },
         rowData=rows,
         getRowId="params.data.id + ''",
         rowClassRules={"waiting": "params.data.waiting"},
-        eventListeners={event: ["openRow(params)"] for event in ("cellClicked", "cellKeyDown")},
+        eventListeners={
+            "cellClicked": ["openRow(params)"],
+            "cellKeyDown": ["openRow(params)"],
+            "filterChanged": ["keepFilters(params)"],
+        },
         dashGridOptions=options,
     )

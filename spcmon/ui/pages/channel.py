@@ -8,7 +8,6 @@ from spcmon.store.entries import Channel
 from spcmon.ui import charts, classical
 from spcmon.ui import widgets as w
 from spcmon.ui.actions.alarms import moved_level
-from spcmon.ui.clock import now
 from spcmon.ui.controls import act_button, alarm_table, dialog_button
 from spcmon.ui.floor import Condition
 from spcmon.ui.pages.page import Page, missing
@@ -81,7 +80,7 @@ def _charts(view: View, channel: Channel) -> list[w.Node]:
     steps = [
         w.link_button("Earlier", view.here(**pinned(start - half, end - half))),
         w.link_button("Later", view.here(**pinned(start + half, end + half)))
-        if paused and end < now()
+        if paused and end < view.site.now()
         else None,
         w.link_button("Resume", view.here(**live), "primary")
         if paused

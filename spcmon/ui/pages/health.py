@@ -27,10 +27,11 @@ def draw(view: View) -> Page:
     name, period = view.choice("period", PERIODS, "8 h")
     measured, rate = view.site.memo.get(("performance", name), lambda: _measure(view, period), 2)
     causes = view.site.memo.get(("causes", name), lambda: _causes(view, period), 2)
+    moment = view.site.now()
     stale = [
         stored
         for stored in view.floor.active
-        if stored.alarm.end_row is None and now() - (stored.alarm.time or now()) > performance.STALE
+        if stored.alarm.end_row is None and moment - (stored.alarm.time or moment) > performance.STALE
     ]
     peak = int(measured.counts.max())
     figures = [
@@ -47,9 +48,9 @@ def draw(view: View) -> Page:
         ),
         _figure("Stale alarms", str(len(stale)), "standing for over a day", bool(stale)),
     ]
-    starts = [view.clock.field(start) for start in measured.starts.tolist()]
     seconds, flood = performance.INTERVAL // SECOND, performance.FLOOD_BEGINS
-    bars = rate_figure(starts, measured.counts.tolist(), seconds, flood, theme=view.theme)
+    starts, counts = measured.starts.tolist(), measured.counts.tolist()
+    bars = rate_figure(starts, counts, seconds, flood, zone=view.clock.zone, theme=view.theme)
     periods = w.tabs({label: view.here(period=label) for label in PERIODS}, name)
     stalest = w.card("Stale alarms", alarm_table(view, stale[:LISTED], "")) if stale else None
     return Page(
@@ -73,7 +74,7 @@ def draw(view: View) -> Page:
 
 def _measure(view: View, period: int) -> tuple[Performance, float]:
     """Also the mean rate, over as much of the period as the monitor has known."""
-    end = now()
+    end = view.site.now()
     lines = view.reader.audit(MOST_ALARMS, after="unacknowledged")
     annunciations = [
         (line.time, (line.channel or "", line.detector or ""))
@@ -87,7 +88,7 @@ def _measure(view: View, period: int) -> tuple[Performance, float]:
 
 
 def _causes(view: View, period: int) -> list[tuple[str, int]]:
-    alarms = view.reader.alarms(start=now() - period, limit=MOST_ALARMS)
+    alarms = view.reader.alarms(start=view.site.now() - period, limit=MOST_ALARMS)
     written = [stored.cause for stored in alarms if stored.cause]
     spellings = {cause.casefold(): cause for cause in written}
     return Counter(spellings[cause.casefold()] for cause in written).most_common()
@@ -153,7 +154,7 @@ def _frequent(view: View, measured: Performance) -> w.Node:
         (
             channel_link(view, point[0]),
             [
-                point[1],
+                "ART1" if point[1] == "art1" else point[1],
                 " ",
                 w.status("medium", "Chattering") if point in measured.chattering else None,
             ],

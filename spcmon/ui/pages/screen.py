@@ -9,7 +9,7 @@ from spcmon.engine.settings import wildcard
 from spcmon.figures.wording import reading
 from spcmon.ui import charts
 from spcmon.ui import widgets as w
-from spcmon.ui.clock import lasting, microseconds, now
+from spcmon.ui.clock import lasting, microseconds
 from spcmon.ui.controls import alarm_table, channel_link
 from spcmon.ui.floor import STATE_TITLES, Condition
 from spcmon.ui.pages.page import Page
@@ -187,7 +187,7 @@ def _andon(view: View, scope: list[Condition]) -> w.Node:
         words = f"{view.floor.label(first.alarm.channel)}: {view.floor.title(first)}"
         notes = [STATE_TITLES[worst.alarm.state], f"{worst.alarm.priority} priority"]
         if first.alarm.time is not None:
-            notes.append(f"raised {lasting(now() - first.alarm.time)} ago")
+            notes.append(f"raised {lasting(view.site.now() - first.alarm.time)} ago")
         if others:
             notes.append(f"{w.count(others, 'more channel')} in alarm")
     elif not worst.trusted:

@@ -1,0 +1,38 @@
+"""`spcmon replay --dashboard`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from spcmon.cli.visit import open_page, until_interrupted
+
+if TYPE_CHECKING:
+    from spcmon.runtime.choices import Choices
+
+
+def play(
+    files: Sequence[Path], choices: "Choices", hints: dict[str, Any], port: int, browser: bool
+) -> None:
+    import logging
+    import multiprocessing
+    from tempfile import TemporaryDirectory
+
+    from spcmon.cli.progress import say, stages
+    from spcmon.runtime.player import Player, player_config
+    from spcmon.runtime.replay import make_plan
+    from spcmon.ui.process import Dashboard
+
+    logging.basicConfig(level=logging.ERROR)  # the page shows the alarms
+    plan = make_plan(**vars(choices), hints=hints)
+    ours, theirs = multiprocessing.Pipe()
+    with until_interrupted(), TemporaryDirectory(prefix="spcmon-replay-") as folder:
+        config = player_config(choices.config, Path(folder), port)
+        with Dashboard(config, player=theirs) as page, Player(plan, Path(folder)) as player:
+            with stages() as begin:
+                say(player.load(files, begin("Reading")))
+            player.listen(ours)
+            page.start(player.position.store)
+            open_page(page.url, browser)
+            while True:
+                player.work()
+    print("The replay has stopped.")

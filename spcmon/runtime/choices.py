@@ -1,0 +1,81 @@
+"""What a user chooses for a replay: its settings, and for a monitor's history its span."""
+
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+from spcmon.engine.settings import FEWEST
+from spcmon.errors import InputError
+
+Named: TypeAlias = str | os.PathLike[str]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FOREVER = 2**62
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The last three override the config, on every channel."""
+
+    config: Named | None = None
+    model: Named | None = None
+    baseline: int | None = None
+    arl0: float | None = None
+    min_effect: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_number("--baseline", self.baseline, Integral, FEWEST, 10_000_000)
+        _check_number("--arl0", self.arl0, Real, 10, 1e12)
+        _check_number("--min-effect", self.min_effect, Real, 0, 1e6)
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """As fields of a `Watch`."""
+        fields: dict[str, Any] = {}
+        if self.baseline is not None:
+            fields["baseline"] = int(self.baseline)
+        if self.arl0 is not None:
+            fields["budget"] = float(self.arl0)
+        if self.min_effect is not None:
+            fields |= {"min_effect": float(self.min_effect), "effect_in_units": False}
+        return fields
+
+
+@dataclass(frozen=True)
+class Span:
+    """As typed. Both ends count, and one that is not given is open."""
+
+    start: str | None = None
+    end: str | None = None
+
+    def times(self, zone: tzinfo | None) -> tuple[int, int]:
+        start = -_FOREVER if self.start is None else _time("--from", self.start, zone, later=False)
+        end = _FOREVER if self.end is None else _time("--to", self.end, zone, later=True)
+        if end < start:
+            raise InputError("--to", "it is earlier than --from", "give a later time")
+        return start, end
+
+
+def _time(option: str, text: str, zone: tzinfo | None, *, later: bool) -> int:
+    """A date alone is all of that day, and an hour that comes twice is both of its passings."""
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        remedy = 'give a date, or a time such as "2026-03-12 22:00"'
+        raise InputError(option, f'"{text}" cannot be used', remedy) from None
+    if later and len(text.strip()) <= len("2026-03-12"):
+        moment = datetime.combine(moment, datetime.max.time())
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=zone or UTC, fold=later)
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def _check_number(option: str, number: Any, kind: type, least: float, most: float) -> None:
+    usable = isinstance(number, kind)
+    if number is not None and not (usable and least <= number <= most):
+        what = "a whole number" if kind is Integral else "a number"
+        raise InputError(
+            option, f"{number} cannot be used", f"give {what} from {least} to {most:,.0f}"
+        )

@@ -1,0 +1,52 @@
+"""Replays what a command line names: recorded files, or the history of the plant in a config."""
+
+from collections.abc import Callable, Generator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from spcmon.errors import InputError
+from spcmon.report.outcome import Outcome
+from spcmon.runtime.choices import Choices, Span
+from spcmon.runtime.replay import make_plan, watch
+from spcmon.tables.run import read_run
+
+
+def names_a_plant(files: Sequence[Path]) -> bool:
+    return len(files) == 1 and files[0].suffix.lower() in (".yaml", ".yml")
+
+
+def replays(
+    files: Sequence[Path],
+    trials: Sequence[Choices],
+    hints: dict[str, Any],
+    span: Span,
+    begin: Callable[[str], Callable[[float], None]],
+) -> Generator[Outcome]:
+    """An outcome for each trial, whose run is open until the next. `begin` hears of each stage."""
+
+    def watching(number: int) -> Callable[[float], None]:
+        return begin("Watching" + f", {number} of {len(trials)}" * (len(trials) > 1))
+
+    if names_a_plant(files):
+        from spcmon.config.load import load_config  # these are slow to import
+        from spcmon.runtime.history import History
+        from spcmon.store.reader import reading
+
+        if hints:
+            option = f"--{next(iter(hints)).replace('_', '-')}"
+            raise InputError(option, "it is for files, not a monitor's history", "leave it out")
+        plant = load_config(files[0])
+        with reading(plant.store) as reader:
+            history = History(reader, plant, span)
+            for number, choices in enumerate(trials, 1):
+                yield history.watch(choices, watching(number))
+        return
+    if span != Span():
+        remedy = "give the plant's config in place of the file, or leave them out"
+        raise InputError("--from and --to", "they choose a span of a monitor's history", remedy)
+    plans = [make_plan(**vars(choices), hints=hints) for choices in trials]
+    for read, alike in groupby(enumerate(plans, 1), key=lambda numbered: numbered[1].hints):
+        with read_run(files, read, begin("Reading")) as run:
+            for number, plan in alike:
+                yield watch(run, plan, watching(number))

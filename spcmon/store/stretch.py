@@ -1,0 +1,46 @@
+"""Finds the part of a journal that holds a span of time, and where a replay of it can start."""
+
+import sqlalchemy as sa
+
+from spcmon.engine.inputs import Entry, NewModel, from_json
+from spcmon.store import schema
+from spcmon.store.database import Database
+
+
+def first_position(database: Database, start: int, end: int) -> int:
+    """No sample of the span comes before this.
+
+    A backlog is stored long after its samples were taken, so the clock cannot tell.
+    """
+    chunks, segments = schema.chunks.c, schema.segments.c
+    holding = sa.select(chunks.segment).where(chunks.last_time >= start, chunks.first_time <= end)
+    earliest = sa.select(sa.func.min(segments.position)).where(segments.position.in_(holding))
+    with database.reading() as connection:
+        first = connection.scalar(earliest)
+        compacted = connection.scalar(sa.select(sa.func.max(segments.end))) or 0
+    return compacted if first is None else first
+
+
+def starting_point(database: Database, position: int, time: int) -> tuple[int, bool]:
+    """The last snapshot that is no later than either, or 0 for the journal's own beginning.
+
+    Where retention has deleted that, it is the oldest snapshot, and the flag is set.
+    """
+    heads, inputs = schema.snapshots.c, schema.inputs.c
+    early = sa.select(sa.func.max(heads.position)).where(heads.kept)
+    early = early.where(heads.position <= position, heads.stored <= time)
+    with database.reading() as connection:
+        if (found := connection.scalar(early)) is not None:
+            return found, False
+        whole = connection.scalar(sa.select(inputs.kind).filter_by(position=0)) is not None
+        oldest = connection.scalar(sa.select(sa.func.min(heads.position)))
+    return (0, False) if whole or oldest is None else (oldest, True)
+
+
+def model_before(database: Database, position: int) -> Entry | None:
+    inputs = schema.inputs.c
+    query = sa.select(inputs.body).filter_by(kind=NewModel.__name__)
+    query = query.where(inputs.position < position).order_by(inputs.position.desc()).limit(1)
+    with database.reading() as connection:
+        body = connection.scalar(query)
+    return from_json(body) if body else None

@@ -1,0 +1,87 @@
+// The bar that steers a replay. Its Python side is ui/playback.py.
+(() => {
+  const h = (...parts) => React.createElement(...parts);
+  const SETTLE = 1500; // milliseconds for which a control shows what was asked, not what is
+
+  function steer(verb, number = 0) {
+    const data = { act: "steer", fields: { verb, number }, serial: Math.random() };
+    dash_clientside.set_props("order", { data });
+  }
+
+  function Seek({ place, marks, clock, disabled }) {
+    const box = React.useRef();
+    const touched = React.useRef(0);
+    React.useEffect(() => {
+      // React's onChange fires all through a drag, and the browser's only at its end.
+      box.current.addEventListener("change", ({ target }) => steer("seek", +target.value));
+    }, []);
+    React.useEffect(() => {
+      const follow = () => box.current.matches(":active") || (box.current.value = place);
+      const timer = setTimeout(follow, touched.current + SETTLE - Date.now());
+      return () => clearTimeout(timer);
+    });
+    const onInput = () => (touched.current = Date.now());
+    const named = { "aria-label": "Position in the run", "aria-valuetext": clock };
+    const path = marks.map((mark) => `M${mark} 0v1`).join("");
+    return h(
+      "div",
+      { className: "seek" },
+      h("svg", { viewBox: "0 0 1000 1", preserveAspectRatio: "none", "aria-hidden": true }, h("path", { d: path })),
+      h("input", { type: "range", max: 1000, defaultValue: place, ref: box, disabled, onInput, ...named }),
+    );
+  }
+
+  function Upload({ url, limit: [largest, tooLarge], tell }) {
+    async function onChange({ target }) {
+      const [file] = target.files;
+      target.value = "";
+      if (!file || file.size > largest) return tell({ problem: file && tooLarge });
+      tell({ busy: `Uploading ${file.name}` });
+      const sent = { method: "POST", body: file, headers: { "Content-Type": "application/octet-stream" } };
+      const answer = await fetch(`${url}?${new URLSearchParams({ name: file.name })}`, sent).catch(() => null);
+      tell({ problem: answer ? await answer.text() : "The file could not be sent." });
+    }
+    return h("label", { className: "button" }, "Upload a run", h("input", { type: "file", onChange }));
+  }
+
+  function Playback(run) {
+    const [own, tell] = React.useState({});
+    const disabled = !run.steers;
+    const busy = own.busy || run.busy;
+    const problem = own.problem || (!busy && run.problem);
+    const button = (label, verb, look, off) =>
+      h("button", { className: `button ${look}`, disabled: disabled || off, onClick: () => steer(verb) }, label);
+    const speeds = run.speeds.map((value) => h("option", { key: value, value }, `${value.toLocaleString("en")}×`));
+    const onChange = ({ target }) => steer("speed", +target.value);
+    const [understood, ...notes] = run.about;
+    return h(
+      "section",
+      { className: "playback", "aria-label": "Replay" },
+      h(
+        "div",
+        { className: "row" },
+        button(run.playing ? "Pause" : "Play", run.playing ? "pause" : "play", "primary"),
+        button("Next alarm", "next", "", !run.more),
+        h("select", { "aria-label": "Speed", value: run.speed, disabled, onChange }, speeds),
+        h(Seek, { place: run.place, marks: run.marks, clock: run.clock, disabled }),
+        h("time", null, run.clock),
+        run.upload && h(Upload, { url: run.upload, limit: run.limit, tell }),
+      ),
+      h(
+        "details",
+        null,
+        h(
+          "summary",
+          null,
+          h("b", null, busy ? `${busy}…` : `Replay of ${run.title}`),
+          ` · ${run.alarms} in all · Nobody is notified`,
+          notes.length ? ` · ${notes.length} to check` : "",
+        ),
+        h("ul", null, [`Read as ${understood}`, ...notes].map((line) => h("li", { key: line }, line))),
+      ),
+      problem && h("p", { className: "problem", role: "alert" }, problem),
+    );
+  }
+
+  window.spcmon = { ...window.spcmon, Playback };
+})();

@@ -1,0 +1,52 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import spcmon
+from spcmon.playback import Order
+from spcmon.runtime.player import Player
+from spcmon.runtime.replay import make_plan
+from spcmon.store.reader import Reader
+
+
+@pytest.fixture
+def frame():
+    noise = np.random.default_rng(2).normal(size=(2, 1500)).round(3)
+    noise[0, 700:780] += 4
+    noise[1, 1100:1200] *= 4
+    noise[1, 900] = np.nan
+    times = pd.date_range("2026-10-24 12:00", periods=1500, freq="min", tz="Europe/Berlin")
+    return pd.DataFrame({"time": times.tz_localize(None), "bore": noise[0], "torque": noise[1]})
+
+
+def steer(player, *order):
+    """The stored alarms, once the order is carried out."""
+    player.order(Order(*order))
+    player.work()
+    while player.position.busy:
+        player.work()
+    with Reader.open(player.position.store) as reader:
+        return [stored.alarm for stored in reversed(reader.alarms())]
+
+
+def essence(alarms):
+    return [(a.channel, a.detector, a.row, a.end_row, a.pattern, a.size) for a in alarms]
+
+
+@pytest.mark.parametrize("dropped", [[], ["time"]], ids=["over a clock change", "without times"])
+def test_any_way_through_a_run_ends_with_the_alarms_of_a_plain_replay(frame, tmp_path, dropped):
+    frame.drop(columns=dropped).to_csv(path := tmp_path / "run.csv", index=False)
+    expected = spcmon.replay(path, baseline=300).episodes
+    assert len(expected) >= 3
+    with Player(make_plan(None, None, 300, None, None, {}), tmp_path) as player:
+        player.load([path], lambda _: None)
+        steer(player, "pause")
+        assert [alarm.key for alarm in steer(player, "next")] == [expected[0].key]
+        assert len(steer(player, "seek", 900)) > 1
+        assert steer(player, "seek", 100) == []
+        for place in (333, 20, 500, 10, 777):
+            steer(player, "seek", place)
+        assert essence(steer(player, "seek", 1000)) == essence(expected)
+        assert player.position.next_alarm is None
+        assert len(list(tmp_path.glob("take-*"))) == 2
+        assert steer(player, "play") == []  # from the start again
