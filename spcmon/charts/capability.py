@@ -99,6 +99,10 @@ def capability(
     percentiles, fitted, misfit = None, [], False
     if distribution or skewed:
         name, model = _fit(values, spread_out, distribution)
+        if model is not None:
+            misfit = stats.kstest(_unrounded(spread_out), model.cdf).pvalue < _NOT_NORMAL
+        if misfit and not distribution:
+            name, model = "empirical", None
         shares = [_TAIL, 0.5, 1 - _TAIL]
         low, median, high = np.quantile(values, shares) if model is None else model.ppf(shares)
         if low < median < high:
@@ -106,12 +110,12 @@ def capability(
             percentiles = Percentiles(name, float(low), float(median), float(high), found)
         if model is not None:
             ppm[name] = _expected(model, limits)
-            misfit = stats.kstest(_unrounded(spread_out), model.cdf).pvalue < _NOT_NORMAL
             fitted = (count * np.diff(model.cdf(edges))).tolist()
     cautions = {
         f"the process is not stable ({unstable}), so these figures predict nothing": unstable,
         "the values are not normal, so go by the percentile method": skewed and percentiles,
-        "the percentile method's distribution fits badly, so distrust its figures": misfit,
+        "a fitted distribution fits badly, so little is known of the tails": misfit,
+        "the values are not normal, so go by the observed ppm": skewed and not percentiles,
         f"{count} values are few, so go by the intervals": count < FEW,
     }
     return Capability(
