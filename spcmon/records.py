@@ -51,6 +51,11 @@ class Batch:
         return replace(self, channel=channel, time=time, value=value, good=good, words=words)
 
 
+NO_SAMPLES = Batch(
+    (), np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0), np.empty(0, np.bool_)
+)
+
+
 @dataclass(frozen=True)
 class Tick:
     """The time of day. The engine has no clock, so this is how it learns of silence."""

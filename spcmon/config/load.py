@@ -14,8 +14,6 @@ from spcmon.config.inheritance import Keys, Problem, suggestion
 from spcmon.config.messages import explain
 from spcmon.config.plant import Config
 from spcmon.errors import InputError
-from spcmon.notify.settings import Broker
-from spcmon.sources.settings import MqttSettings, SourceSettings
 
 MAX_ERRORS = 100
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^{}]*))?\}")
@@ -44,8 +42,9 @@ def load_config(path: Path | str) -> Config:
             errors[MAX_ERRORS:] = [InputError(path, "there are more errors", "mend these first")]
         raise ExceptionGroup(f"{path} cannot be used", errors)
     tags = config.inheritance.tags
-    sources = tuple(each.for_plant(config.timezone, tags, config.read) for each in config.sources)
-    return config.model_copy(update={"sources": sources})
+    ours = [topic for route in config.notifications if route.mqtt for topic in route.mqtt.topics]
+    sources = (each.for_plant(config.timezone, tags, config.read) for each in config.sources)
+    return config.model_copy(update={"sources": tuple(each.deaf_to(ours) for each in sources)})
 
 
 def _validate(root: Node, folder: Path, problems: list[Problem]) -> Config | None:
@@ -123,11 +122,6 @@ def _across_sections(config: Config) -> Iterator[Problem]:
                 remedy = suggestion(name, known, f"add it under {kind}s, or remove it")
                 keys = ("notifications", route.name, f"{kind}s")
                 yield Problem(keys, f'there is no {kind} "{name}"', remedy)
-    for route in config.notifications:
-        if route.mqtt and any(_hears(source, route.mqtt) for source in config.sources):
-            problem = "a source subscribes to this topic, so alarms would come back as samples"
-            keys = ("notifications", route.name, "mqtt")
-            yield Problem(keys, problem, "publish to a topic outside the source's topics")
     if config.model:
         from spcmon.patterns.model import Model  # slow to import
 
@@ -135,19 +129,6 @@ def _across_sections(config: Config) -> Iterator[Problem]:
             Model.read(config.model)
         except InputError as error:
             yield Problem(("model",), f"{error.place}: {error.problem}", error.remedy)
-
-
-def _hears(source: SourceSettings, broker: Broker) -> bool:
-    from paho.mqtt.client import topic_matches_sub  # slow to import
-
-    address = _address(broker.host), broker.port or (8883 if broker.encrypted else 1883)
-    if not isinstance(source, MqttSettings) or (_address(source.host), source.tcp_port) != address:
-        return False
-    return any(topic_matches_sub(topics, broker.topic) for topics in source.topics)
-
-
-def _address(host: str) -> str:
-    return "127.0.0.1" if host.lower() == "localhost" else host.lower()
 
 
 def _placed(problem: Problem, root: Node, path: Path) -> InputError:

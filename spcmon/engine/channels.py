@@ -15,7 +15,7 @@ from spcmon.engine.tags import is_running
 from spcmon.engine.tracks import Track, Tracks
 from spcmon.engine.work import Work
 from spcmon.patterns.settings import Earlier, Given
-from spcmon.records import LARGEST, NO_TIME, SECOND
+from spcmon.records import LARGEST, NO_TIME, SECOND, time_or_none
 
 TAG_GRACE = 5  # samples that may come before their tag does, as they may at the start
 
@@ -152,7 +152,7 @@ class Channels:
         """Takes new settings. A baseline starts again only if what it is made of has changed."""
         self.settings = settings
         self.tracks.move_to(settings.timezone)
-        time = None if self.clock == NO_TIME else self.clock
+        time = time_or_none(self.clock)
         known = sorted(self.all, key=lambda channel: channel.name)
         self._followers.clear()
         self.expect(work)

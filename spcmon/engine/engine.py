@@ -120,7 +120,7 @@ class Engine:
         """Finds or forms a category for each abnormal window."""
         if work.looks is not None:
             work.findings = self._tracks.recogniser.name(work.looks)
-        self._tracks.catch_up()
+        work.step.budgets = self._tracks.catch_up()
         return work
 
     def alarm(self, work: Work) -> Step:

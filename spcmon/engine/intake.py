@@ -12,7 +12,7 @@ from spcmon.engine.linearise import Lineariser
 from spcmon.engine.silence import Silence
 from spcmon.engine.step import Reason, Refused
 from spcmon.engine.work import Work
-from spcmon.records import NO_TIME, Batch, Flags, Floats, Indexes, Ints
+from spcmon.records import Batch, Flags, Floats, Indexes, Ints, time_or_none
 
 _REASONS: dict[int, Reason] = {
     admit.LATE: "late",
@@ -98,7 +98,7 @@ class Intake:
     def _review(self, channel: Channel, batch: Batch, at: int, raw: float, work: Work) -> None:
         """Puts into alarms and a status what sample `at` has changed."""
         channels, row = self._channels, self._channels.row(channel)
-        time = None if batch.time[at] == NO_TIME else int(batch.time[at])
+        time = time_or_none(batch.time[at])
         value, good, word = float(batch.value[at]), bool(batch.good[at]), batch.words.get(at)
         channel.facts.source = batch.source
         channel.reasons("data").pop("stale", None)
@@ -154,7 +154,7 @@ class Intake:
             if len(refused := np.flatnonzero(rows == code)):
                 last = refused[-1]
                 name, value = batch.names[batch.channel[last]], float(batch.value[last])
-                time = None if batch.time[last] == NO_TIME else int(batch.time[last])
+                time = time_or_none(batch.time[last])
                 step.rejects.append(Refused(reason, len(refused), name, time, value))
 
 

@@ -15,7 +15,7 @@ from spcmon.engine.channels import Channel, Channels
 from spcmon.engine.inputs import Condition
 from spcmon.engine.latch import Latch
 from spcmon.engine.work import Work
-from spcmon.records import NO_TIME, Flags, Floats, Ints
+from spcmon.records import NO_TIME, Flags, Floats, Ints, time_or_none
 
 # Why a channel is stale.
 WITH_SOURCE, ALONE, RETIRED = 1, 2, 3
@@ -154,7 +154,7 @@ class Silence:
             self._channels.take_reading(channel, None, work, clock)
 
     def _settle(self, subject: Subject, was_down: bool, time: int, work: Work) -> None:
-        work.add_event(subject.latch.settle(0, None if time == NO_TIME else time))
+        work.add_event(subject.latch.settle(0, time_or_none(time)))
         if subject.down == was_down:
             return
         if was_down:
@@ -173,7 +173,7 @@ class Silence:
 
     def _mark(self, channel: Channel, stale: int, time: int, work: Work) -> None:
         self._channels.row(channel)["stale"] = stale
-        self._channels.show(channel, work, None if time == NO_TIME else time, between_rows=True)
+        self._channels.show(channel, work, time_or_none(time), between_rows=True)
 
 
 @kernel

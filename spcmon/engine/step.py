@@ -8,16 +8,12 @@ import numpy as np
 from spcmon.alarms.lifecycle import Transition
 from spcmon.charts.history import ChartBaseline, Contributions, Plotted
 from spcmon.engine.inputs import Input
-from spcmon.records import AlarmEvent, Baseline, Batch, Category, Floats, Ints
+from spcmon.records import NO_SAMPLES, AlarmEvent, Baseline, Batch, Category, Floats, Ints
 
 Reason: TypeAlias = Literal["late", "duplicate", "future", "too_many_channels"]
 Mode: TypeAlias = Literal[
     "watched", "waiting", "bad", "stale", "stopped", "settling", "no_context", "tag", "ignored"
 ]
-
-NO_SAMPLES = Batch(
-    (), np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0), np.empty(0, np.bool_)
-)
 
 
 @dataclass(frozen=True)
@@ -43,6 +39,16 @@ class Status:
     time: int | None
 
 
+@dataclass(frozen=True)
+class Budget:
+    """A reload has given a baseline that stays in use another budget."""
+
+    channel: str
+    context: str
+    version: int
+    arl0: float
+
+
 @dataclass
 class Step:
     """Each list is in an order that does not depend on where the input was cut into batches."""
@@ -55,6 +61,7 @@ class Step:
     alarms: list[AlarmEvent] = field(default_factory=list)
     transitions: list[Transition] = field(default_factory=list)
     baselines: list[Baseline] = field(default_factory=list)
+    budgets: list[Budget] = field(default_factory=list)
     categories: list[Category] = field(default_factory=list)
     statuses: list[Status] = field(default_factory=list)
     plotted: list[Plotted] = field(default_factory=list)  # in order within each chart

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 from spcmon.charts.settings import Chart
+from spcmon.engine.step import Budget
 from spcmon.patterns.model import Model
 from spcmon.patterns.recogniser import Recogniser
 from spcmon.patterns.settings import Earlier, Given, Watch
@@ -63,7 +64,9 @@ class Tracks:
         self._outdated |= timezone != self._timezone
         self._timezone = timezone
 
-    def catch_up(self) -> None:
+    def catch_up(self) -> list[Budget]:
+        """Returns the budgets that have changed."""
+        budgets = []
         for number in self.restarts:
             self.recogniser.restart(number, self._tracks[number].for_art1)
         self.restarts.clear()
@@ -72,3 +75,6 @@ class Tracks:
             self.recogniser = Recogniser(None, ZoneInfo(self._timezone), old.save_shared())
             for number, track in list(self._tracks.items()):
                 self.open(track, old.save_track(number))
+                if (budget := self.recogniser.budget(number)) and budget != old.budget(number):
+                    budgets.append(Budget(track.channel, track.context, *budget))
+        return sorted(budgets, key=lambda budget: (budget.channel, budget.context))

@@ -21,6 +21,6 @@ def deliver_test(route: Route) -> None:
     text = f'This is a test of the route "{route.name}". There is no alarm.'
     if route.mqtt:
         # On a topic of its own, so that no subscriber takes it for an alarm.
-        broker.publish(route.mqtt, f"{route.mqtt.topic}/test", [json.dumps({"test": text})])
+        broker.publish(route.mqtt, route.mqtt.test_topic, [json.dumps({"test": text})])
     elif route.url:
         people.send(route.url.get_secret_value(), wording.Message("Test from spcmon", text))

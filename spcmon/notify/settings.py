@@ -40,6 +40,14 @@ class Broker(Section):
     def encrypted(self) -> bool:
         return self.tls or any((self.ca_file, self.cert_file))
 
+    @property
+    def test_topic(self) -> str:
+        return f"{self.topic}/test"
+
+    @property
+    def topics(self) -> tuple[str, str]:
+        return self.topic, self.test_topic
+
     @field_validator("topic")
     @classmethod
     def _has_no_wildcard(cls, topic: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from spcmon.patterns import baselines, watching
-from spcmon.patterns.budget import MOST_POINTS, set_cut
+from spcmon.patterns.budget import MOST_POINTS, points_per_alarm, set_cut
 from spcmon.patterns.looks import LOOK
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
 from spcmon.patterns.statistics import STATISTICS
@@ -134,6 +134,11 @@ class Lookout:
             track[name] = value
         if changes and track["watched"]:
             set_cut(track)
+
+    def budget(self, index: int) -> tuple[int, float] | None:
+        """The version of the baseline in use, and its points per false alarm."""
+        track = self._tracks[index]
+        return (int(track["version"]), points_per_alarm(track)) if track["watched"] else None
 
     def watch(self, points: Points, closely: bool) -> Looks:
         position, looks, fits = 0, [], []

@@ -57,6 +57,10 @@ class Recogniser:
         self._labels[track] = (*self._labels[track][:2], watch.unit)
         self._lookout.start(track, watch)
 
+    def budget(self, track: int) -> tuple[int, float] | None:
+        """The version of the baseline in use, and its points per false alarm."""
+        return self._lookout.budget(track)
+
     def watch(self, points: Points) -> Looks:
         """Conditions, windows and binarises, and tests each window against the normal template."""
         return self._lookout.watch(points, closely=bool(self.site.harmless_channels))

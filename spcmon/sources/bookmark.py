@@ -27,6 +27,13 @@ class Bookmark:
     state: Any = None  # what the reader carries from row to row
     skipping: bool = False  # `offset` lies in a line that is too long
     ended: bool = False  # a later file has taken over
+    unended: bool = False  # the last row was read without its line break
+    newest: list[int] | None = None  # in a file that grows at its top: sums of the last rows read
+    size: int = 0  # of such a file, when they were
+
+    @property
+    def begun(self) -> bool:
+        return bool(self.offset or self.newest)
 
     def is_in(self, path: Path) -> bool:
         try:

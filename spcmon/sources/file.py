@@ -3,6 +3,8 @@
 No file is held open between two looks, because Windows would then refuse to rename it.
 """
 
+import logging
+import math
 import os
 import re
 import time
@@ -12,12 +14,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from spcmon.errors import InputError
-from spcmon.records import NO_TIME, Batch
+from spcmon.records import NO_SAMPLES, NO_TIME, SECOND, Batch
+from spcmon.sources import newest_first
 from spcmon.sources.bookmark import Bookmark, checksum
-from spcmon.sources.lines import HEAD, LONGEST_LINE, Lines
+from spcmon.sources.lines import HEAD, LONG_WAIT, LONGEST_LINE, Lines
 from spcmon.sources.link import Link
 from spcmon.sources.pace import Pace
-from spcmon.sources.protocol import NO_SAMPLES, WAIT, Delivery, now
+from spcmon.sources.protocol import WAIT, Delivery, now
 from spcmon.sources.settings import FileSettings
 from spcmon.tables.hints import matches
 
@@ -27,6 +30,9 @@ CHUNK = 1 << 18
 LOOK_EVERY = 0.05
 STILL = 1.0  # seconds without a change, after which a rewrite or a last line is taken as complete
 BEGAN = "/began"  # a part of the position that no file can be named like
+BREAKS = b"\r\n\0"  # the bytes of a line break, in any encoding
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -37,6 +43,11 @@ class Followed:
     changed: float = 0.0  # when that was first seen
     exhausted: bool = False  # no whole line is left
     lost: float | None = None  # since when the bookmark has not been found
+    patience: float | None = None  # with a last line that has no break, once that is judged
+    above: list[bytes] = field(default_factory=list)  # the unread rows of a newest-first file
+    gathered: tuple[int, int] = (0, 0)  # its status when they were found
+    remarked: bool = False  # the log has spoken of such a line
+    sought: float | None = None  # since when the rows last read from that have not been found
 
 
 class FileSource:
@@ -81,7 +92,7 @@ class FileSource:
         for name, file in self._files.items():
             if listing.get(name) != file.status or file.lost:
                 file.status, file.changed = listing.get(name, (0, 0)), time.monotonic()
-                file.exhausted = file.status[0] == file.mark.offset
+                file.exhausted, file.patience = file.status[0] == file.mark.offset, None
                 found = name in listing and file.mark.is_in(self._folder / name)
                 file.lost = None if found else file.lost or time.monotonic()
         if any(file.lost for file in self._files.values()):
@@ -108,7 +119,7 @@ class FileSource:
         """Move each lost bookmark to the file that now holds its rows, or give it up."""
         lost = {name: file for name, file in self._files.items() if file.lost}
         files = {name: file for name, file in self._files.items() if name not in lost}
-        fresh = {name for name, file in files.items() if not file.mark.offset}
+        fresh = {name for name, file in files.items() if not file.mark.begun}
         waiting = {}
         for name, file in lost.items():
             free = (n for n in listing if n not in files or n in fresh)
@@ -119,7 +130,9 @@ class FileSource:
                 fresh.discard(moved)
                 self._collector.positions.setdefault(name, None)
                 self._collector.positions[moved] = asdict(file.mark)
-            elif file.mark.offset and time.monotonic() - (file.lost or 0) < STILL:
+            elif name in listing and self._has_turned(name, file):
+                files[name] = file
+            elif file.mark.begun and time.monotonic() - (file.lost or 0) < STILL:
                 waiting[name] = file  # it may be half way through being saved anew
             else:
                 self._collector.positions.setdefault(name, None)
@@ -130,11 +143,24 @@ class FileSource:
                     )
         self._files = waiting | files
 
+    def _has_turned(self, name: str, file: Followed) -> bool:
+        """Whether a file that had one row has gained others above it."""
+        if not 0 < file.status[0] <= HEAD:
+            return False
+        with suppress(FileNotFoundError, InputError):
+            lines = Lines(data := (self._folder / name).read_bytes(), self._settings, name)
+            if lines.reader and (newest := newest_first.turned(data, lines, file.mark)):
+                file.mark = Bookmark(head=lines.head_length, time=file.mark.time, newest=newest)
+                file.lines = file.lost = None
+                return True
+        return False
+
     def _is_ours(self, name: str, status: tuple[int, int]) -> bool:
         if matches(name, self._patterns):
             return self._single or not matches(name, NOT_TABLES)
         rotated = re.fullmatch(rf"{re.escape(self._settings.path.name)}[-._][-_\d]+", name)
-        if not (self._single and rotated and status[1] > self._began):
+        downwards = all(file.mark.newest is None for file in self._files.values())
+        if not (self._single and rotated and downwards and status[1] > self._began):
             return False
         # It came and went between two looks, unless it is a copy of what is still to be truncated.
         with (
@@ -156,9 +182,14 @@ class FileSource:
                 self._meet(name, file)
         unread = [item for item in usable.items() if item[1].mark.offset < item[1].status[0]]
         for name, file in sorted(unread, key=lambda item: (_age(item[1]), item[0])):
+            if file.mark.newest is not None:
+                if file.exhausted:
+                    continue
+                return self._read_upwards(name, file)
             finished = file.exhausted and self._is_superseded(file)
             if finished and time.monotonic() - file.changed < STILL:
                 return None  # its last line must come before the rows of the next file
+            finished = finished or (file.exhausted and self._has_rested(name, file))
             if finished or not file.exhausted:
                 with (self._folder / name).open("rb") as stream:
                     if (batch := self._read(name, file, stream, finished)) is not None:
@@ -168,10 +199,23 @@ class FileSource:
 
     def _is_superseded(self, file: Followed) -> bool:
         """Whether the writer has moved on, so that a last line without a break will get none."""
-        later = (other for other in self._files.values() if not other.mark.offset)
+        later = (other for other in self._files.values() if not other.mark.begun)
         return bool(file.mark.head) and (
             file.mark.ended or any(f.mark.head and _age(f) >= _age(file) for f in later)
         )
+
+    def _has_rested(self, name: str, file: Followed) -> bool:
+        """Whether a last line without a break looks whole, and has stayed so for long enough."""
+        mark, still = file.mark, time.monotonic() - file.changed
+        if file.patience is None and mark.offset and still > STILL:
+            with (self._folder / name).open("rb") as stream:
+                lines = file.lines or Lines(stream.read(mark.head), self._settings, name)
+                stream.seek(max(mark.offset - CHUNK, lines.start))
+                file.patience = lines.patience(stream.read(CHUNK + LONGEST_LINE)) or math.inf
+        if file.patience == math.inf and still > LONG_WAIT and not file.remarked:
+            file.remarked = True
+            log.warning("%s ends in a line that looks half written; it is read once it ends", name)
+        return still > (file.patience or math.inf)
 
     def _meet(self, name: str, file: Followed) -> None:
         """Learn when a new file's rows begin. Without a data row, it has to wait."""
@@ -191,6 +235,51 @@ class FileSource:
             times = lines.batch(top[: lines.whole(top[:4096]) or len(top)]).time
             file.mark.head = lines.head_length
             file.mark.time = next((int(each) for each in times if each != NO_TIME), None)
+            if newest_first.runs_backwards(times):
+                file.mark.newest = []
+
+    def _read_upwards(self, name: str, file: Followed) -> Batch | None:
+        mark = file.mark
+        if not file.above and not self._gather_above(name, file):
+            return None
+        assert file.lines
+        rows, size = [], 0
+        while file.above and size < CHUNK:
+            rows.append(file.above.pop())
+            size += len(rows[-1])
+        file.exhausted = not file.above and file.gathered == file.status
+        batch = file.lines.batch(b"".join(rows), self._collector)
+        mark.newest = newest_first.remembered(rows[::-1], mark.newest or [])
+        return self._moved_on(name, file, batch)
+
+    def _gather_above(self, name: str, file: Followed) -> bool:
+        """Finds the new rows at the top of a file, and says whether there are any."""
+        mark, largest = file.mark, newest_first.LARGEST
+        if file.status[0] > largest:
+            problem = f"it has its newest row first, and more than {largest >> 20} MB"
+            raise InputError(name, problem, "have its writer append rows, or keep fewer")
+        data = (self._folder / name).read_bytes()
+        file.lines = lines = Lines(data[:HEAD], self._settings, name)
+        if lines.reader is None:
+            file.exhausted = True
+            return False
+        if mark.state is not None:
+            lines.reader.state = mark.state
+        above, found = newest_first.rows_above(data, lines, mark.newest or [])
+        if found and not above and (downwards := newest_first.appended_to(data, lines, mark)):
+            file.mark, file.lines = downwards, None
+            return False
+        if not found:
+            file.sought = file.sought or time.monotonic()
+            old = not mark.newest and now() - file.status[1] > STILL * SECOND
+            if not old and time.monotonic() - file.sought < STILL:
+                return False  # it may be half way through being saved
+            if mark.newest:
+                self._collector.gap(f"{name} has lost the rows last read, and perhaps later ones")
+            mark.newest = []
+        file.above, file.sought, file.exhausted = above, None, not above
+        file.gathered, mark.size = file.status, lines.whole(data)
+        return bool(above)
 
     def _read(self, name: str, file: Followed, stream: BinaryIO, finished: bool) -> Batch | None:
         mark = file.mark
@@ -218,12 +307,22 @@ class FileSource:
         if skipping and not mark.skipping:
             problem = f"a line is longer than {LONGEST_LINE:,} bytes"
             self._collector.reject("oversized", name, problem, data)
+        if mark.unended and data[:end].strip(BREAKS):
+            self._collector.gap(
+                f"a line of {name} went on after a long pause, and was read cut short"
+            )
         batch = lines.batch(b"" if skipping else data[:end], self._collector)
         mark.offset, mark.checksum = start + end, new_checksum
-        mark.skipping, mark.state = skipping and not lines.whole(data[:end]), lines.state
+        mark.skipping = (skipping or finished) and lines.ended(data[:end]) != data[:end]
+        mark.unended = mark.skipping and not skipping
+        return self._moved_on(name, file, batch)
+
+    def _moved_on(self, name: str, file: Followed, batch: Batch) -> Batch:
+        assert file.lines
+        file.mark.state = file.lines.state
         if len(batch) and batch.time[-1] != NO_TIME:
-            mark.time = int(batch.time[-1])
-        self._collector.positions[name] = asdict(mark)
+            file.mark.time = int(batch.time[-1])
+        self._collector.positions[name] = asdict(file.mark)
         if file.exhausted and file.status[1] < self._began:
             file.lines = None  # an old file is unlikely to grow, and a folder may hold thousands
         return batch

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from spcmon.records import Batch
+from spcmon.records import NO_SAMPLES, Batch
 from spcmon.sources.collector import Collector
 from spcmon.sources.payloads import Decoder
-from spcmon.sources.protocol import NO_SAMPLES, Rejected
+from spcmon.sources.protocol import Rejected
 from spcmon.sources.settings import TableSettings
 
 

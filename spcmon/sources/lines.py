@@ -25,6 +25,9 @@ OTHER_FORMATS = (
     b"\x1f\x8b",
     b"PAR1\x15",
 )
+CELL_BREAK = re.compile(r"[,;\t|]")
+SURE_DECIMALS = 6  # beyond which a number that is cut short is as good as whole
+SHORT_WAIT, LONG_WAIT = 10.0, 300.0  # seconds
 MARKED = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
@@ -78,6 +81,23 @@ class Lines:
         while (found := data.find(self._break, start)) > 0 and found % width:
             start = found + 1
         return len(data) if found < 0 else found + width
+
+    def ended(self, row: bytes) -> bytes:
+        return row if row.endswith(self._break) else row + self._break
+
+    def patience(self, data: bytes) -> float | None:
+        """How long a last line without a break must stay as it is to count as whole, if ever.
+
+        It must have the cells of the rows before it, and end as one of them does. Only where its
+        last number could still have further digits is the wait a long one.
+        """
+        *rows, last = [CELL_BREAK.split(row) for row in self._text(data).splitlines()] or [[]]
+        endings = {re.sub(r"\d", "0", row[-1]) for row in rows if len(row) == len(last)}
+        if not endings or (ending := re.sub(r"\d", "0", last[-1])) not in endings:
+            return None
+        decimals = max(len(each.partition(".")[2]) for each in endings)
+        sure = 0 < min(decimals, SURE_DECIMALS) <= len(ending.partition(".")[2])
+        return SHORT_WAIT if sure or ending[-1:] not in "0-+." else LONG_WAIT
 
     @property
     def state(self) -> Any:

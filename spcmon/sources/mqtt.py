@@ -8,9 +8,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
+import numpy as np
 from paho.mqtt.client import Client, ConnectFlags, DisconnectFlags, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
@@ -18,6 +19,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from spcmon.sources import scans
 from spcmon.sources.collector import FULL
 from spcmon.sources.link import Link
 from spcmon.sources.payloads import Decoder
@@ -64,6 +66,9 @@ class MqttSource:
         self._resumed: bool | None = None
         self._granted: list[ReasonCode] | None = None
         self._problem = "the broker closed the connection"
+        self._busy = 0.0  # when messages last came, or were acknowledged
+        self._tags = {settings.prefix + name for name in settings.payload.keep}
+        self._is_tag = np.empty(0, np.bool_)  # for each of the source's channels
 
     def open(self) -> None:
         positions = {} if self._link.probing else self._link.positions()
@@ -95,6 +100,7 @@ class MqttSource:
 
     def read(self) -> Delivery | None:
         self._exchange(0 if self._received else WAIT)
+        whole = bool(self._tags and self._received) and self._await_scan()
         if self._dropped:
             self._collector.gap(
                 f"the broker skipped {self._dropped:,} messages, as it does when its queue is full"
@@ -103,7 +109,12 @@ class MqttSource:
             self._collector.positions["packets"] = asdict(self._numbering)
         packets, behind = self._packets, self._received >= MOST_MESSAGES
         self._packets, self._received, self._dropped = [], 0, 0
-        return self._collector.deliver(behind=behind, receipt=packets)
+        delivery = self._collector.deliver(behind=behind, receipt=packets)
+        if not (self._tags and delivery and len(batch := delivery.batch)):
+            return delivery
+        fresh = [name in self._tags for name in batch.names[len(self._is_tag) :]]
+        self._is_tag = np.append(self._is_tag, np.array(fresh, np.bool_))
+        return replace(delivery, batch=scans.tags_ahead(batch, self._is_tag, whole))
 
     def acknowledge(self, delivery: Delivery) -> None:
         if delivery.receipt:
@@ -113,6 +124,22 @@ class MqttSource:
 
     def close(self) -> None:
         self._resources.close()
+
+    def _await_scan(self) -> bool:
+        """Takes the rest of a burst that follows a lull, and says whether it came to an end.
+
+        Other messages may be a backlog, which a broker sends only as fast as it is acknowledged.
+        """
+        began = latest = time.monotonic()
+        after_lull, ended = began - self._busy > scans.QUIET, False
+        while after_lull and not ended and latest - began < scans.LONGEST:
+            if (before := self._received) >= MOST_MESSAGES or len(self._collector) >= FULL:
+                break
+            self._exchange(scans.QUIET)
+            latest = time.monotonic() if self._received > before else latest
+            ended = time.monotonic() - latest >= scans.QUIET
+        self._busy = latest
+        return ended
 
     def _connect(self, client_id: str) -> None:
         settings, modern = self._settings, self._modern
@@ -189,6 +216,7 @@ class MqttSource:
 
     def _send_acknowledgements(self) -> None:
         while self._stored:
+            self._busy = time.monotonic()
             for packet in self._stored.popleft():
                 self._client.ack(packet, 1)
 
@@ -232,8 +260,10 @@ class MqttSource:
         # Version 3.1.1 has no way to subscribe again without getting the retained messages again.
         if step == 0 or (message.retain and self._resumed and not self._modern):
             self._collector.reject("duplicate", topic, "the broker sent it again", payload)
-        elif not payload or not self._decoder.fits(topic, payload):
+        elif not payload or topic in self._settings.ignore_topics:
             return  # an empty message only clears a retained one
+        elif not self._decoder.fits(topic, payload):
+            return
         elif topic.startswith(NAMESPACE):
             self._sparkplug.decode(topic, bytes(payload))
         else:

@@ -5,9 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
-import numpy as np
-
-from spcmon.records import Batch
+from spcmon.records import NO_SAMPLES, Batch
 
 # How far a source has been read: a JSON value for each part (a file, a partition, a cursor).
 Positions: TypeAlias = Mapping[str, Any]
@@ -17,9 +15,6 @@ Reason: TypeAlias = Literal["malformed", "oversized", "duplicate", "too_many_cha
 WAIT = 0.1  # the seconds for which `read` waits when nothing has come
 TIMEOUT = 10  # the seconds for which a server may leave a request unanswered
 LAST_TIME = 7_258_118_400_000_000  # the year 2200
-NO_SAMPLES = Batch(
-    (), np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0), np.empty(0, np.bool_)
-)
 
 
 @dataclass(frozen=True)

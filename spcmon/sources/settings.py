@@ -55,6 +55,10 @@ class SourceSettings(Section):
                 changes[key] = part.model_copy(update=filled)
         return self.model_copy(update=changes)
 
+    def deaf_to(self, topics: Collection[str]) -> Self:
+        """A copy that leaves these MQTT topics unread, as a broker has many names and bridges."""
+        return self
+
     def conceal(self, text: str) -> str:
         """`text` without this source's secrets, which libraries may quote in their errors."""
         for secret in filter(None, self._secrets()):
@@ -126,6 +130,8 @@ class MqttSettings(LoginSettings):
     """1883, or 8883 with TLS."""
     topics: Many[Annotated[Text, AfterValidator(_topic_filter)]]
     """Topic filters. Those under spBv1.0/ are read as Sparkplug B."""
+    ignore_topics: tuple[Text, ...] = ()
+    """Whole topics to leave unread. Those to which the monitor sends its alarms always are."""
     tls: Tls = None
     version: Annotated[Literal["5", "3.1.1"], BeforeValidator(lambda given: str(given))] | None = (
         None
@@ -148,6 +154,9 @@ class MqttSettings(LoginSettings):
             if _overlap(one, other):
                 raise ValueError(f'"{one}" and "{other}" would double some messages; keep one')
         return (*wild, *plain)
+
+    def deaf_to(self, topics: Collection[str]) -> Self:
+        return self.model_copy(update={"ignore_topics": (*self.ignore_topics, *topics)})
 
     @property
     def tcp_port(self) -> int:
@@ -252,7 +261,7 @@ class KafkaSettings(LoginSettings):
     """Each as host:port."""
     topics: Many[Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")]]
     group: Text
-    """Monitors of one group share the partitions, so they must share a store too."""
+    """Monitors of one group divide the partitions, so give each store a group of its own."""
     start: Literal["beginning", "end"] = "beginning"
     """Where to start in a partition that neither the store nor the group has read."""
     keys_name_channels: bool = True

@@ -1,6 +1,5 @@
 """A historian's table, polled from a cursor. Only SELECT is ever sent."""
 
-import hashlib
 import logging
 import time
 from collections import Counter, deque
@@ -21,6 +20,7 @@ from spcmon.sources.pace import Pace
 from spcmon.sources.protocol import TIMEOUT, Delivery, now
 from spcmon.sources.roles import find_roles
 from spcmon.sources.settings import SqlSettings
+from spcmon.sources.trail import Trail, fingerprint
 from spcmon.tables.hints import matches
 from spcmon.tables.quality import Quality
 
@@ -65,12 +65,16 @@ class SqlSource:
         try:
             with self._engine.connect() as connection:
                 rows = self._fetch(connection, limit)
+                late = [] if self._behind else self._look_back(connection)
         except sa.exc.DBAPIError as error:
             raise ConnectionError(str(error.orig)) from None
-        self._moved, repeated_hour = False, bool(self._moments.recent)
+        self._moved, repeated_hour = bool(late), bool(self._moments.recent)
+        quality = self._quality(late) if late else {}
+        for row in late:
+            self._add(row, quality)
         self._behind = self._take(rows) and len(rows) == limit
         if self._moments.recent and not repeated_hour and self._roles.cursor == self._roles.time:
-            self._collector.gap("a cursor in local time misses the hour that autumn repeats")
+            self._collector.gap("a cursor in local time may miss the hour that autumn repeats")
         if self._moved:
             self._keep_position()
         elif self._behind:
@@ -110,8 +114,54 @@ class SqlSource:
         self._seen: Counter[str] = Counter(kept.get("seen", ()))
         self._scheme: str | None = kept.get("quality")
         self._moments = Moments(self._settings.read.timezone, kept.get("recent"))
+        self._trail = Trail(self._roles, _unpack(kept.get("floor")))
         if position is None and self._settings.start == "end":
             self._pass_all(connection, sa.select(self._table).where(self._cursor.is_not(None)))
+        elif self._last is not None:
+            self._retrace(connection, kept["behind"])
+
+    def _retrace(self, connection: sa.Connection, read: int) -> None:
+        """Only the length of the trail is stored, so rows that joined it meanwhile are a gap."""
+        missed, highest = self._count_behind(connection) - read, self._highest_now(connection)
+        if missed > 0 and highest >= self._last:  # or else it has gone back, which is told later
+            problem = "rows written behind the cursor during a stop are missing"
+            self._collector.gap(f"{problem}: {missed:,}")
+        if missed > self._trail.most:
+            self._trail.floor = self._last
+        self._trail.renew(self._rows_behind(connection))
+        seen = self._seen.copy()
+        at_last = sa.select(self._table).where(self._cursor == _raw(self._last))
+        for row in connection.execute(at_last):
+            if self._roles.unique or seen[fingerprint(row)]:
+                seen[fingerprint(row)] -= 1
+                self._trail.add(row)
+        self._keep_position()
+
+    def _look_back(self, connection: sa.Connection) -> list[Any]:
+        """The rows that were committed after the cursor had passed their place."""
+        trail = self._trail
+        if self._last is None or (more := self._count_behind(connection) - len(trail.rows)) == 0:
+            return []
+        if more > trail.most:
+            self._collector.gap(f"{more:,} rows were written behind the cursor, too many to fetch")
+            trail.floor = self._last
+            trail.rows.clear()
+            self._keep_position()
+            return []
+        late = trail.renew(self._rows_behind(connection))
+        return [row for row in late if self._time_of(row[0]) is not None]
+
+    def _behind_cursor(self, query: sa.Select[Any]) -> sa.Select[Any]:
+        query, floor = query.where(self._cursor < _raw(self._last)), self._trail.floor
+        return query if floor is None else query.where(self._cursor >= _raw(floor))
+
+    def _count_behind(self, connection: sa.Connection) -> int:
+        count = sa.select(sa.func.count()).select_from(self._table)
+        return connection.execute(self._behind_cursor(count)).scalar_one()
+
+    def _rows_behind(self, connection: sa.Connection) -> Sequence[Any]:
+        rows = self._behind_cursor(sa.select(self._table)).order_by(self._cursor)
+        return connection.execute(rows).all()
 
     def _pass_all(self, connection: sa.Connection, rows: sa.Select[Any]) -> None:
         for row in connection.execute(rows.order_by(self._cursor.desc()).limit(FULL)).all():
@@ -119,6 +169,7 @@ class SqlSource:
                 break
             if (moment := self._time_of(row[0])) is not None and moment <= now():
                 self._pass(row)
+        self._trail.floor = self._last
         self._keep_position()
 
     def _fetch(self, connection: sa.Connection, limit: int) -> Sequence[Any]:
@@ -136,7 +187,7 @@ class SqlSource:
 
     def _settled(self, connection: sa.Connection) -> Any:
         """The highest cursor value that was already there `settle` seconds ago."""
-        moment, highest = time.monotonic(), connection.scalar(sa.select(sa.func.max(self._cursor)))
+        moment, highest = time.monotonic(), self._highest_now(connection)
         if highest is not None and self._last is not None and highest < self._last:
             self._go_back(connection)
         self._highest.append((moment, highest))
@@ -145,6 +196,9 @@ class SqlSource:
             self._highest.popleft()
         return self._highest[0][1] if self._highest[0][0] <= before else None
 
+    def _highest_now(self, connection: sa.Connection) -> Any:
+        return connection.scalar(sa.select(sa.func.max(self._cursor)))
+
     def _go_back(self, connection: sa.Connection) -> None:
         """The last rows were deleted, or the table made anew. Go on after what is no newer."""
         self._collector.gap(f'"{self._roles.cursor}" has gone back, so rows may have been missed')
@@ -152,6 +206,7 @@ class SqlSource:
         if self._roles.time and self._last_time is not None:
             old = old.where(self._table.c[self._roles.time] <= _raw(self._last_time))
         self._last, self._seen, self._highest = None, Counter(), deque()
+        self._trail = Trail(self._roles, None)
         self._pass_all(connection, old)
 
     def _time_of(self, cursor: Any) -> int | None:
@@ -177,7 +232,7 @@ class SqlSource:
                 if moment > until:
                     self._wait_for(row[0], moment)
                     return False
-            if row[0] == resumed_at and earlier[mark := _fingerprint(row)]:
+            if row[0] == resumed_at and earlier[mark := fingerprint(row)]:
                 earlier[mark] -= 1
                 continue
             self._add(row, quality)
@@ -196,18 +251,22 @@ class SqlSource:
             self._last = row[0]
             self._seen.clear()
             self._tied.clear()
+        self._trail.add(row)
         if not self._roles.unique:
             self._tied.append(row)
         if self._roles.time:
             self._last_time = row[self._roles.selected.index(self._roles.time)]
 
     def _keep_position(self) -> None:
-        self._seen.update(map(_fingerprint, self._tied))
+        self._seen.update(map(fingerprint, self._tied))
         self._tied.clear()
+        self._trail.trim()
         self._collector.positions[self._roles.cursor] = {
             "last": _pack(self._last),
             "time": _pack(self._last_time),
             "seen": list(self._seen.elements()),
+            "floor": _pack(self._trail.floor),
+            "behind": len(self._trail.rows),
             "quality": self._scheme,
             "recent": dict(self._moments.recent),
         }
@@ -262,7 +321,3 @@ def _unpack(packed: list[str] | None) -> Any:
 
 def _raw(value: Any) -> Any:
     return sa.literal(value, sa.types.NullType())
-
-
-def _fingerprint(row: Any) -> str:
-    return hashlib.blake2b(repr(tuple(row)).encode(), digest_size=6).hexdigest()

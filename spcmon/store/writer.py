@@ -68,6 +68,9 @@ class Writer:
             self._put(schema.statuses, **asdict(status), revision=self._revision)
         for baseline in step.baselines:
             self._put(schema.baselines, **vars(baseline), revision=self._revision)
+        for budget in step.budgets:
+            stated = {f"its_{name}": value for name, value in vars(budget).items()}
+            self._budgets.append(stated | {"revision": self._revision})
         for table, row in charts.rows_of(step, now):
             self._put(table, **row)
         self.categories(step.categories)
@@ -175,6 +178,8 @@ class Writer:
             write_block(connection, samples)
         for table, rows in self._rows.items():
             schema.put(connection, table, rows.values())
+        if self._budgets:
+            connection.execute(_RETUNE, self._budgets)
         health = (vars(self.sources[name]) for name in self._touched)
         columns = schema.sources.c.keys()
         schema.put(connection, schema.sources, ({c: row[c] for c in columns} for row in health))
@@ -189,6 +194,7 @@ class Writer:
         self._samples: list[Samples] = []
         self._rows: dict[sa.Table, dict[object, dict[str, Any]]] = defaultdict(dict)
         self._first: list[tuple[sa.Executable, list[dict[str, str]]]] = []
+        self._budgets: list[dict[str, Any]] = []
         self._afterwards: list[sa.Executable] = []
         self._moved: dict[tuple[str, str], Any] = {}
         self._touched: set[str] = set()
@@ -259,4 +265,9 @@ _BEAT = schema.monitor.update().where(schema.monitor.c.commits == sa.bindparam("
 _ABOUT = schema.outbox.c.alarm == sa.bindparam("about")
 _WITHDRAW = schema.outbox.delete().where(_ABOUT, schema.outbox.c.escalation)
 _REWRITE = schema.outbox.update().where(_ABOUT)
+_RETUNE = (
+    schema.baselines.update()
+    .filter_by(**{key: sa.bindparam(f"its_{key}") for key in ("channel", "context", "version")})
+    .values(arl0=sa.bindparam("its_arl0"))
+)
 _LOGGED = [*schema.ALARM_KEY, "pattern", "category", "explanation", "stored"]

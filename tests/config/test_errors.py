@@ -65,10 +65,6 @@ def test_every_error_is_reported_at_once_with_its_line_and_a_remedy(errors):
         ("{channels: [a], lines: {One: {channels: [a]}}}", "also listed"),
         ("sources: [{type: stdin}, {type: stdin}]", "its own name"),
         ("name:\xa0a\nstore: a.db", "no-break spaces"),
-        (
-            "{sources: [{type: mqtt, topics: '#'}], notifications: [{name: a, mqtt: {}}]}",
-            "come back as samples",
-        ),
         ("model: none.json", "none.json"),
     ],
 )

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -108,3 +109,12 @@ def test_a_file_that_is_still_being_saved_is_not_read(plant):
         plant.reloader.look()
     plant.save()
     assert plant.reader.alarms(channel="[config]") == []
+
+
+def test_a_new_budget_shows_on_the_baseline_that_stays_in_use(plant):
+    plant.monitor.submit(rows(kept=noise(40), changed=noise(40)), wait=True)
+    before = {channel.name: channel.baseline for channel in plant.reader.channels()}
+    plant.save(channels={"changed": {"budget": 5000}})
+    after = {channel.name: channel.baseline for channel in plant.reader.channels()}
+    assert after == before | {"changed": replace(before["changed"], arl0=5000)} != before
+    assert plant.reader.baselines("changed") == [after["changed"]]

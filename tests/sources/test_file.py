@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spcmon.sources import file as following
+from spcmon.sources import lines
 from spcmon.sources.collector import Collector
 from spcmon.sources.lines import LONGEST_LINE
 from spcmon.sources.link import Link
@@ -42,6 +43,72 @@ def test_a_half_written_line_is_read_once_it_is_whole(path, monitor):
     monitor.restart()
     append(path, "5\n")
     assert monitor.through(4.25) == [1.5, 2.5, 3.5, 4.25]
+
+
+def test_a_last_line_without_a_break_is_read_once_it_has_rested(path, monitor, monkeypatch):
+    monkeypatch.setattr(lines, "SHORT_WAIT", 0.1)
+    append(path, row(3.5).rstrip())
+    monitor.through(3.5)
+    monitor.restart()
+    append(path, "\n", row(4.5).rstrip())
+    assert monitor.through(4.5) == [1.5, 2.5, 3.5, 4.5] and monitor.said("gap") == []
+    append(path, "5\n", 5.5)
+    assert monitor.through(5.5)[-2:] == [4.5, 5.5] and "cut short" in monitor.said("gap")[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "wait"),
+    [
+        ("a,9.75\nb,10.25\nc,9.50", lines.SHORT_WAIT),
+        ("a,1.5,OK\nb,1.25,OK", lines.SHORT_WAIT),
+        ("a,9.5\nb,9.25\nc,9.7", lines.LONG_WAIT),
+        ("a,98\nb,123\nc,12", lines.LONG_WAIT),
+        ("a,9.75\nb,9.2", None),
+        ("a,9.75\nb,", None),
+        ("a,9.75,1.25\nb,9.25", None),
+    ],
+)
+def test_a_last_line_that_may_be_cut_short_is_waited_for(path, rows, wait):
+    reader = lines.Lines(path.read_bytes(), Intake(type="file", path=path).settings, "line.csv")
+    assert reader.patience(rows.encode()) == wait
+
+
+def save(path, *values, encoding="utf-8"):
+    path.write_text(HEADER + "".join(map(row, values)).rstrip(), encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_with_its_newest_row_first_is_read_in_time_order(
+    tmp_path, intake, monkeypatch, encoding
+):
+    monkeypatch.setattr(following, "CHUNK", 100)
+    values = [n + 0.5 for n in range(40)]
+    save(path := tmp_path / "line.csv", *values[19::-1], encoding=encoding)
+    monitor = intake(type="file", path=path).start()
+    monitor.through(19.5)
+    save(path, *values[24::-1], encoding=encoding)
+    monitor.through(24.5)
+    monitor.stop()
+    save(path, *values[:22:-1], encoding=encoding)  # its writer keeps only the latest rows
+    assert monitor.start().through(39.5) == values and monitor.said("gap") == []
+    save(path, 51.5, 50.5, encoding=encoding)
+    assert monitor.through(51.5) == [*values, 50.5, 51.5] and len(monitor.said("gap")) == 1
+
+
+def test_a_second_row_above_the_first_shows_which_way_a_file_grows(tmp_path, intake):
+    append(path := tmp_path / "line.csv", HEADER, 1.5)
+    monitor = intake(type="file", path=path).start()
+    monitor.through(1.5)
+    path.write_text(HEADER + row(2.5) + row(1.5))
+    assert monitor.through(2.5) == [1.5, 2.5] and monitor.said("gap") == []
+
+
+def test_two_first_rows_out_of_order_do_not_hide_those_appended(tmp_path, intake):
+    append(path := tmp_path / "line.csv", HEADER, 2.5, 1.5)
+    monitor = intake(type="file", path=path).start()
+    monitor.through(2.5)
+    append(path, 3.5, 4.5)
+    assert monitor.through(4.5) == [1.5, 2.5, 3.5, 4.5]
 
 
 def test_after_truncation_the_header_is_read_again(tmp_path, intake):

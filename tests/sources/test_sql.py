@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from spcmon.sources import sql
+from spcmon.sources import sql, trail
 from tests.servers import free_port
 
 NEW_YEAR = 1_767_225_600_000_000
@@ -155,3 +155,53 @@ def test_a_wrong_setting_is_explained_without_the_password(run, poll, wrong, pro
 def test_a_wrong_sqlite_path_makes_no_file(poll, tmp_path):
     poll().start("disconnected")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("cursor", ["id", "time"])
+def test_a_row_that_commits_long_after_a_later_one_is_fetched_once(postgres, poll, cursor):
+    engine = sa.create_engine(url := postgres.database(), poolclass=sa.NullPool)
+    insert = "insert into log (time, tag, value) values (now(), '{}', {})".format
+
+    def commit(statement):
+        with engine.begin() as connection:
+            connection.exec_driver_sql(statement)
+
+    commit("create table log (id serial primary key, time timestamptz, tag text, value float)")
+    monitor = poll(url=url, cursor=cursor).start()
+    with engine.begin() as slow:
+        slow.exec_driver_sql(insert("slow", 1.5))
+        commit(insert("quick", 2.5))
+        monitor.through(2.5)
+        monitor.restart()
+        commit(insert("quick", 3.5))
+        monitor.through(3.5)
+        commit("update log set value = 9.5 where value = 2.5")
+    monitor.through(1.5)
+    monitor.restart()
+    commit(insert("quick", 4.5))
+    assert monitor.through(4.5) == [2.5, 3.5, 1.5, 4.5] and monitor.said("gap") == []
+
+
+def test_a_tag_whose_clock_lags_is_read_and_what_it_wrote_during_a_stop_is_a_gap(
+    run, poll, monkeypatch
+):
+    monkeypatch.setattr(trail, "MOST_CELLS", 30)
+    run("create table log (time datetime, tag text, value real)")
+
+    def write(minute):
+        rows = [
+            f"('2026-01-01 00:{minute + ahead:02}:00', '{tag}', {minute + ahead / 4})"
+            for tag, ahead in (("slow", 0), ("quick", 2))
+        ]
+        run(f"insert into log values {', '.join(rows)}")
+
+    monitor = poll().start()
+    for minute in range(20):
+        write(minute)
+        monitor.until(lambda minute=minute: {minute, minute + 0.5} <= set(monitor.values))
+    assert sorted(monitor.values) == [n / 2 for n in range(40)] and monitor.said("gap") == []
+    monitor.stop()
+    write(20)
+    monitor.start().through(20.5)
+    monitor.restart()
+    assert monitor.said("gap") == ["rows written behind the cursor during a stop are missing: 1"]
