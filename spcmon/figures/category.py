@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spcmon.figures.theme import LIGHT, Figure, Theme, tint
+from spcmon.figures.wording import pattern_title
 from spcmon.patterns import code
 
 
@@ -34,7 +35,7 @@ def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure
     Either may be empty. A thermometer that ends outside its span has the alarm colour and a cross.
     """
     window, words = (np.frombuffer(given, np.uint64) for given in (bits, template))
-    names = [name.replace("_", " ") for name in code.FEATURES]
+    names = [pattern_title(name).lower().replace("_", " ") for name in code.FEATURES]
     lit = code.levels(window)
     ends = code.levels(words), code.STEPS - code.levels(words >> np.uint64(code.STEPS))
     low, high = np.minimum(*ends), np.maximum(*ends)
@@ -42,14 +43,17 @@ def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure
     outside = [not first <= level <= last for level, first, last in spans]
     unused = len(lit) - len(outside)  # features that the template does not look at
     colours = [theme.alarm if out else theme.line for out in outside] + [theme.grid] * unused
+    # A template alone shows only the features that it holds to.
+    held = np.flatnonzero((high - low < code.STEPS) | bool(bits))
+    low, high = low[held], high[held]
     spanned = {
         "type": "bar",
         "name": "Template",
-        "x": names[: len(words)],
+        "x": [names[feature] for feature in held],
         "base": (low - 0.5).tolist(),
         "y": (high - low + 1).tolist(),
         "width": 0.8,
-        "marker": {"color": tint(theme.muted, 0.35)},
+        "marker": {"color": tint(theme.muted, 0.35 if bits else 0.9)},
         "customdata": np.column_stack([low, high]).tolist(),
         "hovertemplate": "%{x}: %{customdata[0]} to %{customdata[1]} bits<extra></extra>",
     }

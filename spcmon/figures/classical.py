@@ -67,7 +67,7 @@ def classical_chart(
     layout = theme.layout(
         xaxis=theme.axis(
             type="date" if zone else "linear",
-            title={} if zone else {"text": x_title},
+            title=charts[0].times.title if charts[0].times else {"text": x_title},
             anchor="y3" if len(panels) > 1 else "y",
             **({"range": charts[0].place(span)} if span else {}),
         ),

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from spcmon.figures.series import Series, runs
 from spcmon.figures.theme import LIGHT, Figure, Theme, tint
+from spcmon.figures.wall_time import TimeAxis
 from spcmon.figures.wording import alarm_title, literal, reading
 from spcmon.records import Alarm, Baseline
 
@@ -50,7 +51,7 @@ def control_chart(
         xaxis=theme.axis(
             type="date" if zone else "linear",
             range=chart.place([chart.start, chart.end]),
-            title={} if zone else {"text": "Row"},
+            title=chart.times.title if chart.times else {"text": "Row"},
         ),
         yaxis=theme.axis(title={"text": literal(unit)}, exponentformat="none"),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
@@ -58,6 +59,7 @@ def control_chart(
         shapes=chart.shapes,
         annotations=chart.notes,
         hovermode="closest",
+        meta={"offset": chart.times.offset if chart.times else ""},
     )
     return {"data": chart.traces, "layout": layout}
 
@@ -81,13 +83,18 @@ class _Chart:
     notes: list[dict[str, Any]] = field(default_factory=list)
     label_ends: list[float] = field(default_factory=list)  # how far each row of labels is filled
 
+    @cached_property
+    def times(self) -> TimeAxis | None:
+        return TimeAxis.over(self.start, self.end, self.zone) if self.zone else None
+
     def place(self, x: ArrayLike) -> list[Any]:
-        """Plotly knows no time zones, so it is given the plant's wall time."""
-        whole = np.asarray(x, np.int64)
-        if self.zone is None:
-            return list(whole.tolist())
-        times = pd.DatetimeIndex(whole.astype("M8[us]"), tz="UTC").tz_convert(self.zone)
-        return list(np.datetime_as_string(times.tz_localize(None).to_numpy(), "ms").tolist())
+        return self.times.place(x) if self.times else list(np.asarray(x, np.int64).tolist())
+
+    def hover(self, words: str, x: ArrayLike) -> dict[str, Any]:
+        """Says `words`, and then the row, or the time as the plant's clocks showed it."""
+        read = self.times.as_read(x) if self.times and self.times.changes else None
+        template = f"{words}%{{{'customdata' if read else 'x'}}}<extra></extra>"
+        return {"hoverinfo": None, "hovertemplate": template, "customdata": read}
 
     def at(self, row: int | None, time: int | None, otherwise: int) -> int:
         x = time if self.zone else row
@@ -159,14 +166,11 @@ class _Chart:
         drawn = np.pad(~np.isnan(y), 1)
         alone = drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]  # a line cannot show these
         places, values = self.place(x), [None if v != v else v for v in y.tolist()]
-        hover: dict[str, Any] = {
-            "hoverinfo": None,
-            "hovertemplate": f"%{{y}} {literal(unit)}<br>%{{x}}<extra></extra>",
-        }
+        words = f"%{{y}} {literal(unit)}<br>"
         dots = {"color": self.theme.line, "size": 4 * self.theme.scale}
         mode = "lines+markers" if len(x) <= MARKED_POINTS else "lines"
         line = self.theme.pen(self.theme.line, 1.3)
-        self.add("value", places, values, mode=mode, line=line, marker=dots, **hover)
+        self.add("value", places, values, mode=mode, line=line, marker=dots, **self.hover(words, x))
         if alone.any():
             self.add(
                 "lone value",
@@ -174,7 +178,7 @@ class _Chart:
                 y[alone].tolist(),
                 mode="markers",
                 marker=dots,
-                **hover,
+                **self.hover(words, x[alone]),
             )
 
     def draw_episodes(self, series: Series, alarms: Sequence[Alarm]) -> None:
@@ -205,8 +209,7 @@ class _Chart:
                 marker={"symbol": "diamond", "size": 11 * self.theme.scale, "color": colours}
                 | {"line": {"color": self.theme.paper, "width": 1.5}},
                 text=words,
-                hoverinfo=None,
-                hovertemplate="%{text}<br>raised at %{x}<extra></extra>",
+                **self.hover("%{text}<br>raised at ", x),
             )
 
     def label(self, x: int, words: str, colour: str) -> None:

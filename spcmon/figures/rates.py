@@ -1,17 +1,26 @@
 """Alarms in each interval, against the rate that makes a flood."""
 
 from collections.abc import Sequence
+from datetime import tzinfo
 
 from spcmon.figures.theme import LIGHT, Figure, Theme
+from spcmon.figures.wall_time import TimeAxis
 
 
 def rate_figure(
-    starts: Sequence[str], counts: Sequence[int], seconds: int, flood: int, *, theme: Theme = LIGHT
+    starts: Sequence[int],
+    counts: Sequence[int],
+    seconds: int,
+    flood: int,
+    *,
+    zone: tzinfo,
+    theme: Theme = LIGHT,
 ) -> Figure:
-    """`starts` are wall times in ISO 8601, and each interval lasts `seconds`."""
+    """Each interval lasts `seconds`."""
+    times = TimeAxis.over(starts[0], starts[-1], zone)
     bars = {
         "type": "bar",
-        "x": list(starts),
+        "x": times.place(starts),
         "y": list(counts),
         "offset": 0,
         "width": 900 * seconds,  # nine tenths of it, in milliseconds
@@ -21,7 +30,7 @@ def rate_figure(
     level = {"xref": "paper", "x0": 0, "x1": 1, "y0": flood, "y1": flood}
     name = {"text": "Flood", "xref": "paper", "x": 0, "y": flood, "showarrow": False}
     layout = theme.layout(
-        xaxis=theme.axis(type="date", fixedrange=True),
+        xaxis=theme.axis(times.title, type="date", fixedrange=True),
         yaxis=theme.axis(range=[0, 1.25 * max(flood, *counts)], fixedrange=True),
         margin={"l": 36, "r": 8, "t": 4, "b": 36},
         shapes=[{"type": "line", "line": theme.pen(theme.muted, 1, "dash")} | level],

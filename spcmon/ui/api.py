@@ -11,7 +11,7 @@ from spcmon.figures import LIGHT
 from spcmon.report.results import alarm_table, as_csv
 from spcmon.store.entries import StoredAlarm
 from spcmon.ui.clock import Clock
-from spcmon.ui.pages.alarms import chosen
+from spcmon.ui.pages.alarms import exported
 from spcmon.ui.view import Site, View
 
 USUAL_LIMIT, LARGEST_LIMIT = 100, 10_000
@@ -81,7 +81,7 @@ def blueprint(site: Site) -> Blueprint:
 
     @routes.get("/alarms.csv")
     def export() -> Response:
-        found = chosen(View(site, g.user, "alarms", request.args, LIGHT), limit=None)
+        found = exported(View(site, g.user, "alarms", request.args, LIGHT))
         table = alarm_table((stored.alarm for stored in found), site.clock.zone)
         table = table.assign(**{name: [getattr(s, name) for s in found] for name in _FILED})
         saved_as = {"Content-Disposition": 'attachment; filename="alarms.csv"'}

@@ -45,8 +45,10 @@ class Clock:
         return None if moment is None else self.local(moment).isoformat()
 
     def field(self, moment: int) -> str:
-        """As a `datetime-local` input has it."""
-        return self.full(moment).replace(" ", "T")
+        """As a `datetime-local` input has it, but with the offset in an hour that comes twice."""
+        local = self.local(moment)
+        twice = local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
+        return (local if twice else local.replace(tzinfo=None)).isoformat(timespec="seconds")
 
     def read(self, text: str, *, later: bool = False) -> int:
         """An ISO 8601 time, in the plant's zone unless it has an offset. Raises `ValueError`.

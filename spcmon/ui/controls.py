@@ -30,6 +30,8 @@ _TRIGGER_TITLES = {
     "harmless": "Category marked harmless",
     "merge": "Category merged",
     "dismiss": "Category dismissed",
+    "freeze": "Category frozen",
+    "thaw": "Category unfrozen",
     "undo": "Decision undone",
     "delete": "Category deleted",
     "teach": "Pattern taught",

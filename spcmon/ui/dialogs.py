@@ -1,5 +1,6 @@
 """The dialogs that ask for what an action needs. The URL's `do` says which is open."""
 
+import re
 from collections.abc import Callable
 
 from dash import html
@@ -18,6 +19,7 @@ from spcmon.ui.floor import category_title
 from spcmon.ui.view import View
 
 SHELVES = {"15": "15 minutes", "60": "1 hour", "480": "8 hours", "1440": "1 day", "10080": "1 week"}
+_OFFSET = re.compile(r"T.*[-+Z]")
 
 
 def dialog(view: View) -> w.Node:
@@ -61,9 +63,12 @@ def _remove_from_service(view: View) -> w.Node:
 
 
 def _span_fields(view: View) -> w.Node:
+    # A browser's field for times cannot hold the offset that a repeated hour needs.
+    offset = any(_OFFSET.search(view.text(part)) for part in ("from", "to"))
+    kind = "text" if offset else "datetime-local"
     return w.row(
         *(
-            w.field(label, name, view.text(part), query=part, type="datetime-local", step="any")
+            w.field(label, name, view.text(part), query=part, type=kind, step="any")
             for label, name, part in (("From", "start", "from"), ("To", "end", "to"))
         )
     )

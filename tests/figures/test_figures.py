@@ -81,6 +81,15 @@ def test_the_line_breaks_at_a_gap_and_at_bad_data_in_the_plants_time():
     assert trace(figure, "Bad data")["x"][0] == "1970-01-01T01:00:04.000"
 
 
+def test_the_hour_that_a_clock_change_repeats_is_drawn_twice_as_wide_and_hovers_as_it_was_read():
+    change = 1_761_440_400  # in Berlin, 03:00 on 26 October 2025 became 02:00
+    seconds = change + 1800 * np.arange(-2, 2)
+    values = trace(control_chart(series(np.ones(4), seconds * SECOND), zone=BERLIN), "value")
+    assert [x[11:16] for x in values["x"]] == ["01:00", "01:30", "02:00", "02:30"]
+    read = ["02:00:00 CEST", "02:30:00 CEST", "02:00:00 CET", "02:30:00 CET"]
+    assert [time[11:] for time in values["customdata"]] == read
+
+
 def test_an_episode_is_shaded_from_its_onset_and_a_users_name_stays_text():
     alarm = Alarm("bore", "art1", 30, None, 20, None, "<a href='x'>%{y}</a>", "", end_row=40)
     figure = control_chart(series(np.zeros(100)), alarms=[alarm], unit="<i>")

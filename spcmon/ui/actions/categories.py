@@ -34,6 +34,14 @@ def dismiss(site: Site, who: str, category: Note) -> Plan:
     return _review(Review("dismiss", category), who, "Dismissed. It still raises alarms.")
 
 
+def freeze(site: Site, who: str, category: Note) -> Plan:
+    return _review(Review("freeze", category), who, "Frozen. Its template stays as it is.")
+
+
+def thaw(site: Site, who: str, category: Note) -> Plan:
+    return _review(Review("thaw", category), who, "It learns from its episodes again.")
+
+
 def undo(site: Site, who: str, category: Note) -> Plan:
     return _review(Review("undo", category), who, "The last decision about it is undone.")
 

@@ -86,6 +86,15 @@
       : `This page is stale: no update for ${Math.round(silence / 1000)} s. Still trying.`;
   }, 500);
 
+  // Plotly takes a second to load and warm up, which is better spent before a chart is asked for.
+  function preparePlotly() {
+    if (window.Plotly || document.querySelector(".chart")) return;
+    const script = Object.assign(document.createElement("script"), { src: window._dashPlotlyJSURL });
+    script.onload = () =>
+      Plotly.newPlot(document.createElement("div"), [{ x: ["2000-01-01"], y: [0] }]).then(Plotly.purge);
+    document.body.append(script);
+  }
+
   const gestures = {
     theme() {
       root.dataset.theme = root.dataset.theme === "dark" ? "light" : "dark";
@@ -135,6 +144,7 @@
         askOnNews(answer.news);
         // Nothing moves under a finger, or while a span is being dragged out.
         if (Date.now() - pressedAt < LONGEST_PRESS) return;
+        if (!Object.keys(held).length) setTimeout(preparePlotly, PAUSE);
         held = answer.held;
         document.title = answer.title;
         for (const [id, props] of Object.entries(answer.changes)) setProps(id, props);
@@ -158,7 +168,13 @@
       },
       zoom(change) {
         if (change?.["xaxis.range[0]"]) {
-          changeQuery({ from: change["xaxis.range[0]"], to: change["xaxis.range[1]"] });
+          const { offset } = byId("zoomable").querySelector(".js-plotly-plot").layout.meta;
+          // Plotly leaves out the parts of a time that are zero.
+          const end = (side) => {
+            const time = change[`xaxis.range[${side}]`];
+            return `${time}${time.includes(" ") ? "" : " 00:00"}${offset}`;
+          };
+          changeQuery({ from: end(0), to: end(1) });
         }
       },
     },

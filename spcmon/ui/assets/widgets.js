@@ -78,5 +78,14 @@
       const chosen = event.type === "click" || event.key === "Enter";
       if (chosen && data.href && column.getColId() !== "ag-Grid-SelectionColumn") spcmon.go(data.href);
     },
+    // Column filters are kept in the URL, as in `channel.contains=oven` (see ui/filters.py).
+    keepFilters({ api }) {
+      const url = new URL(location);
+      for (const name of [...url.searchParams.keys()]) if (name.includes(".")) url.searchParams.delete(name);
+      for (const [column, { type, filter }] of Object.entries(api.getFilterModel())) {
+        url.searchParams.set(`${column}.${type}`, filter);
+      }
+      spcmon.go(url, { replace: true });
+    },
   };
 })();

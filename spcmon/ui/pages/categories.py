@@ -57,10 +57,6 @@ def draw_one(view: View) -> Page:
     if category is None:
         return missing(view, "category")
     alarms = view.reader.alarms(category=category.id, limit=ALARMS_LISTED)
-    about = w.muted("For each feature of a window, the numbers of bits that this category spans.")
-    template = w.graph(
-        "template", bits_figure(b"", category.template, theme=view.theme), "medium-height"
-    )
     return Page(
         category_title(category),
         [
@@ -69,7 +65,6 @@ def draw_one(view: View) -> Page:
             w.card(
                 "Latest alarms", alarm_table(view, alarms, "It has named none yet."), id="latest"
             ),
-            w.card("Template", about, template) if any(category.template) else None,
         ],
     )
 
@@ -88,13 +83,23 @@ def _standing(view: View, category: Category) -> str:
     return "Dismissed" if category.dismissed else _ORIGINS[category.origin]
 
 
+def _kin(view: View) -> dict[str, Category]:
+    known = view.floor.categories
+    heads = view.site.kinship.suggestions(known.values())
+    return {member: known[head] for member, head in heads.items()}
+
+
 def _gallery(view: View, heading: str, categories: list[Category]) -> w.Node:
+    kin = _kin(view)
     cards = [
         html.A(
             [
                 html.Strong(category_title(category)),
                 w.widget("Sparkline", **w.spark(_shape(category), (-3, 3))),
                 None if category.origin == "built_in" else w.muted(_standing(view, category)),
+                w.muted(f"Looks like {category_title(kin[category.id])}")
+                if category.id in kin
+                else None,
             ],
             href=view.to("category", id=category.id),
             className="card stack tight",
@@ -121,21 +126,46 @@ def _detail(view: View, category: Category) -> w.Node:
     shape = w.stack(
         html.H3("Typical shape"),
         w.graph(f"shape-{key}", shape_figure(_shape(category), theme=view.theme), "short"),
-        w.stack(
-            *[html.H3("Examples"), html.Div(sparks, className="examples")] if sparks else [],
-            look="tight",
-            id=f"examples-{key}",
-        ),
+        *_template(view, category, key),
         look="tight",
     )
     name = html.A(category_title(category), href=href)
     about = w.stack(
         html.H2(w.status("new", name)) if view.page == "categories" else None,
         html.Div(_facts(view, category), id=f"facts-{key}"),
+        w.stack(_suggestion(view, category, href), id=f"kin-{key}"),
         w.stack(*_decisions(view, category, href), id=f"decisions-{key}"),
+        w.stack(
+            *[html.H3("Examples"), html.Div(sparks, className="examples")] if sparks else [],
+            look="tight",
+            id=f"examples-{key}",
+        ),
     )
     look = "card fresh" if category in view.floor.inbox else "card"
-    return html.Div(w.columns(about, shape), className=look, id=f"category-{key}")
+    return html.Div(w.columns(about, shape), className=f"{look} category", id=f"category-{key}")
+
+
+def _template(view: View, category: Category, key: str) -> list[w.Node]:
+    if not any(category.template):
+        return []
+    figure = bits_figure(b"", category.template, theme=view.theme)
+    title = html.H3("Template: the bits that it spans in each feature of a window")
+    return [title, w.graph(f"template-{key}", figure, "short")]
+
+
+def _suggestion(view: View, category: Category, href: str) -> w.Node:
+    head = _kin(view).get(category.id)
+    if head is None or category.name or category.merged_into:
+        return None
+    link = html.A(category_title(head), href=view.to("category", id=head.id))
+    given = {"category": category.id, "into": head.id}
+    merge = w.form("merge", given, w.submit("Merge into it"), then=href)
+    return w.row(
+        html.Span(["It looks like ", link, "."]),
+        w.widget("Sparkline", **w.spark(head.shape, (-3, 3))),
+        merge if allowed(view, "merge") else None,
+        look="suggestion",
+    )
 
 
 def _facts(view: View, category: Category) -> w.Node:
@@ -144,11 +174,13 @@ def _facts(view: View, category: Category) -> w.Node:
     if len(category.channels) > CHANNELS_LISTED:
         channels.append(f" and {len(category.channels) - CHANNELS_LISTED:,} more")
     causes = [html.Li(cause) for cause in view.site.config.causes_of(category.name or "")]
+    learning = "Frozen" if category.frozen else "Still learning"
     return w.facts(
         {
-            "Seen": w.count(category.count, "time") if category.count else "",
+            "Seen": {0: "", 1: "Once"}.get(category.count, f"{category.count:,} times"),
             "First seen": view.clock.short(category.first_time),
             "Channels": channels,
+            "Template": "" if category.origin == "built_in" else learning,
             "Usual causes": html.Ul(causes) if causes else None,
         }
     )
@@ -179,6 +211,9 @@ def _decisions(view: View, category: Category, href: str) -> list[w.Node]:
         opener("Mark harmless", "harmless"),
         opener("Merge", "merge") if view.floor.merge_targets(category) else None,
         w.form("dismiss", given, w.submit("Dismiss"), then=href) if fresh else None,
+        act_button(view, "Unfreeze", "thaw", category=category.id)
+        if category.frozen
+        else act_button(view, "Freeze", "freeze", category=category.id),
         undo if not fresh and (category.origin == "formed" or category.harmless_on) else None,
         None if fresh else opener("Delete", "delete"),
     ]

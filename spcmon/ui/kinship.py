@@ -1,0 +1,60 @@
+"""Which of a plant's categories look alike, so that a merge can be suggested."""
+
+import threading
+from collections.abc import Iterable
+
+import numpy as np
+
+from spcmon.patterns.boxes import box_of
+from spcmon.patterns.model import Entry, Model, Template
+from spcmon.patterns.review import families
+from spcmon.records import Category
+
+WAIT_SECONDS = 0.3
+
+
+class Kinship:
+    """Works on a thread of its own, since the first search compiles and no page should wait."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._asked: list[Category] = []
+        self._search: threading.Thread | None = None
+        self._heads: dict[str, str] = {}
+
+    def suggestions(self, categories: Iterable[Category]) -> dict[str, str]:
+        """For the id of an unnamed category, that of the one to merge it into."""
+        # The category of a group of sensors has a blank template.
+        own = [
+            c
+            for c in categories
+            if c.origin != "built_in" and not c.merged_into and any(c.template)
+        ]
+        with self._lock:
+            if own != self._asked and not (self._search and self._search.is_alive()):
+                self._asked = own
+                self._search = threading.Thread(target=self._group, args=(own,), daemon=True)
+                self._search.start()
+                self._search.join(WAIT_SECONDS)
+            ids = {category.id for category in own}
+            return {member: head for member, head in self._heads.items() if head in ids}
+
+    def _group(self, categories: list[Category]) -> None:
+        names, heads = {category.id: category.name for category in categories}, {}
+        model = Model(categories=tuple(map(_entry, categories)))
+        for family in families(model) if len(categories) > 1 else ():
+            head = next((member for member in family if names[member]), family[0])
+            heads |= {member: head for member in family if member != head and not names[member]}
+        self._heads = heads
+
+
+def _entry(category: Category) -> Entry:
+    box = box_of(np.frombuffer(category.template, np.uint64))
+    template = Template(box=box, vigilance=(0, 0, 0, 0))
+    return Entry(
+        id=category.id,
+        name=category.name,
+        origin="taught" if category.origin == "taught" else "formed",
+        count=category.count,
+        templates=(template,),
+    )
