@@ -4,6 +4,7 @@ Each class is a context manager, and has a fixture of its name in lower case.
 """
 
 import contextlib
+import ctypes
 import os
 import shutil
 import socket
@@ -174,15 +175,35 @@ class Kafka:
     """
 
     def __enter__(self):
-        from confluent_kafka import Producer
+        from confluent_kafka import Producer, cimpl
 
-        self.producer = Producer({"test.mock.num.brokers": 1, "linger.ms": 1, "log_level": 3})
-        (broker,) = self.producer.list_topics(timeout=PATIENCE).brokers.values()
-        self.address = f"{broker.host}:{broker.port}"
+        # The Python package can start a mock cluster, but cannot take its broker down and up.
+        self.library = ctypes.CDLL(cimpl.__file__)
+        if not hasattr(self.library, "rd_kafka_mock_cluster_new"):
+            missing("a librdkafka that lends its mock cluster")
+        self.owner = self.call("new", 0, None, None, 0)
+        self.call("set_log_level", self.owner, 3)
+        self.cluster = self.call("mock_cluster_new", self.owner, 1)
+        self.address = ctypes.string_at(self.call("mock_cluster_bootstraps", self.cluster)).decode()
+        quick = {"linger.ms": 1, "reconnect.backoff.max.ms": 200, "log_level": 2}
+        self.producer = Producer({"bootstrap.servers": self.address, **quick})
         return self
 
     def __exit__(self, *_):
         self.producer.close()
+        self.call("mock_cluster_destroy", self.cluster)
+        self.call("destroy", self.owner)
+
+    def call(self, name, *arguments):
+        function = getattr(self.library, f"rd_kafka_{name}")
+        function.restype = ctypes.c_void_p
+        return ctypes.c_void_p(function(*arguments))
+
+    def stop(self):
+        self.call("mock_broker_set_down", self.cluster, 1)
+
+    def start(self):
+        self.call("mock_broker_set_up", self.cluster, 1)
 
     def publish(self, topic, messages, **options):
         """Publish (key, payload) pairs, and return once the cluster has them all."""

@@ -306,7 +306,7 @@ class SqlSettings(SourceSettings):
     every: Annotated[Seconds, Field(ge=0.01)] = 1.0
     """The time from one poll to the next."""
     settle: Seconds = 2.0
-    """For how long new rows are left, so that a slower writer's earlier rows are not passed."""
+    """For how long new rows are left, so that a slower writer's earlier rows come in order."""
     read: Columns = Columns()
 
     @field_validator("url")

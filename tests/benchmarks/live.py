@@ -1,20 +1,26 @@
 """Many channels at 1 Hz through a real monitor and SQLite store, on one core.
 
 An alarm is stored in the transaction that stores its sample. So the time from sample to stored
-alarm is taken for every sample: from when it was due to be sent until its commit has returned.
+alarm is taken for every sample: from when it was due to be sent until an HTTP source has
+answered that it is stored. The backlog that comes first is handed over in Python.
 """
 
 import argparse
 import gc
+import http.client
 import logging
 import os
+import socket
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import orjson
 import psutil
 
+from spcmon.config.plant import Config
 from spcmon.records import SECOND, Batch
 from spcmon.runtime.monitor import Monitor
 from spcmon.runtime.recovery import recover
@@ -23,6 +29,7 @@ from spcmon.store.reader import Reader
 
 BATCHES_A_SECOND = 10
 FAULT_ROWS = 100
+TOKEN = "sesame"
 
 
 class Plant:
@@ -56,16 +63,28 @@ def catch_up(monitor, plant, rows):
     print(f"A backlog of {rows * len(everything):,} samples: {rate:,.0f} a second", flush=True)
 
 
+def message(batch):
+    values = zip(batch.channel.tolist(), batch.value.tolist(), strict=True)
+    return orjson.dumps({"time": int(batch.time[0])} | {batch.names[n]: v for n, v in values})
+
+
+def post(port, body):
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", "/", body, {"Authorization": f"Bearer {TOKEN}"})
+        return orjson.loads(connection.getresponse().read())["stored"]
+
+
 def keep_pace(monitor, plant, first_row, seconds):
-    groups = np.array_split(np.arange(len(plant.names)), BATCHES_A_SECOND)
+    pace = min(BATCHES_A_SECOND, len(plant.names))
+    groups = np.array_split(np.arange(len(plant.names)), pace)
     alarms, delays = len(monitor.reader.alarms()), []
     began, worked = time.perf_counter(), time.process_time()
-    for number in range(seconds * BATCHES_A_SECOND):
-        second, group = divmod(number, BATCHES_A_SECOND)
-        batch = plant.batch([first_row + second], groups[group])
-        due = began + number / BATCHES_A_SECOND
+    for number in range(seconds * pace):
+        second, group = divmod(number, pace)
+        body = message(plant.batch([first_row + second], groups[group]))
+        due = began + number / pace
         time.sleep(max(0, due - time.perf_counter()))
-        monitor.submit(batch, wait=True)
+        assert post(monitor.config.sources[0].port, body) == len(groups[group])
         delays.append(1000 * (time.perf_counter() - due))
     p50, p99, worst = np.percentile(delays, [50, 99, 100])
     print(f"{seconds} s at 1 Hz, with {len(monitor.reader.alarms()) - alarms:,} alarms raised")
@@ -105,7 +124,10 @@ def main():
     plant = Plant(options.channels, now() - options.history * SECOND)
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder, "plant.db")
-        with Monitor(store=store) as monitor, monitor.running():
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            source = {"type": "http", "port": free.getsockname()[1], "token": TOKEN}
+        config = Config.model_validate({"store": store, "sources": [source]})
+        with Monitor(config) as monitor, monitor.running():
             gc.freeze()  # as `spcmon run` does
             catch_up(monitor, plant, options.history)
             keep_pace(monitor, plant, options.history, options.seconds)

@@ -165,6 +165,23 @@ def test_kills_at_random_moments_change_no_sample_alarm_or_letter(
     plant.check_after_a_last_life(sent)
 
 
+class KafkaGroup(Kafka):
+    @property
+    def source(self):
+        """One group for all lives, with a session that ends soon after its member does."""
+        options = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
+        return super().source | {"group": "spc", "options": options}
+
+
+def test_a_killed_monitor_takes_its_partitions_back_from_its_dead_self(request, tmp_path):
+    plant, sent = Plant(request, tmp_path, KafkaGroup), readings(320)
+    with victim(plant.config):
+        plant.sender.send(sent[:260])
+        until(plant.stored, "intake")
+    plant.sender.send(sent[260:])
+    plant.check_after_a_last_life(sent)
+
+
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("sender", [File, Sql, Kafka, Mqtt] if KILLS == 50 else [File, Mqtt])
 def test_a_crash_after_each_step_of_the_commit_changes_nothing(request, tmp_path, sender, step):

@@ -109,8 +109,6 @@ class ModbusRig(Rig):
 
 
 class KafkaRig(Rig):
-    cut = None  # the mock cluster cannot come back on its port
-
     def __init__(self, stack, folder):
         self.server = stack.enter_context(Kafka())
         self.server.publish("plant", [("bore", None)])

@@ -1,6 +1,6 @@
 from confluent_kafka import Consumer, TopicPartition
 
-from tests.servers import Kafka, until
+from tests.servers import until
 
 QUICK = {"group.protocol": "consumer"}  # the mock cluster makes a classic group wait 3 s
 
@@ -80,14 +80,3 @@ def test_starting_at_the_end_skips_history_but_not_what_comes_during_a_stop(kafk
     monitor.stop()
     kafka.publish("plant", [("bore", "2.5")], partition=0)
     assert monitor.start().through(2.5) == [2.5]
-
-
-def test_a_cluster_that_goes_away_is_reported(intake):
-    with Kafka() as cluster:
-        cluster.publish("plant", [("bore", "1.5")])
-        monitor = intake(**settings(cluster)).start()
-        monitor.through(1.5)
-    monitor.until(lambda: monitor.said("disconnected"))
-    monitor.feed.stop(timeout=0)  # the library waits for the cluster to hear that it leaves
-    monitor.feed = None
-    assert len(monitor.said("connected")) == 1
