@@ -13,7 +13,7 @@ from spcmon.patterns.catalogue import Catalogue
 from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, check_name
 
 _DECIDED = {"name", "frozen", "harmless_on", "merged_into", "dismissed"}
-KINSHIP = 0.8  # the vigilance of the pass that groups categories into families
+KINSHIP = 0.9  # the vigilance of the pass that groups categories into families
 
 
 @dataclass(frozen=True)
