@@ -2,8 +2,8 @@
 
 A baseline's centre, spread and filter are estimates, and sensors wander. An error that is small
 beside one point adds up over a long window, so each statistic is made to ignore that much.
-The constants are calibrated on simulated noise and on public plant data; tests/benchmarks/recognition.py
-measures the result.
+The constants are calibrated on simulated noise and on public plant data, and
+tests/benchmarks/recognition.py measures the result.
 """
 
 import numpy as np

@@ -14,7 +14,9 @@ from spcmon.patterns.shape import SIZE
 from spcmon.records import Category, time_or_none
 
 MATURE = 64  # readings that a new pattern must last before it founds a category
-FORMING = boxes.vigilance_for([np.inf, code.STEPS - code.SOME_MISFIT, 64, np.inf])
+WIDEST, STRIDE = 66, 42  # steps that a formed category's shapes may span, and may add at once
+IRREGULAR = 1.35  # times as many, for a shape that does not repeat and so varies more
+GROWN = 48  # readings from which a window shows its shape well
 GRACE = 24  # readings for which an episode no larger than a harmless pattern may be that pattern
 
 _RULES = np.full(len(code.FIELDS), art.INTERSECTION)
@@ -57,10 +59,22 @@ class _Network:
         return winner, float(matches[winner, 2])
 
 
+def _forming(box: dict[str, tuple[int, int]], longest: int, from_age: int) -> Template:
+    """A formed template. Its vigilance falls as it learns, so one example does not reach far."""
+    bits = code.intersection_box(*boxes.ends(box))
+    widths, vagueness = boxes.widths(bits), 1.0 if boxes.repeats(bits) else IRREGULAR
+    widest = [np.inf, widths[1], min(widths[2] + STRIDE * vagueness, WIDEST * vagueness), np.inf]
+    return Template(
+        box=box, vigilance=boxes.vigilance_for(widest), from_age=from_age, longest=longest
+    )
+
+
 def _loosened(template: Template, shape_slack: int, size_slack: int) -> Template:
     """A harmless template minds size, so that a larger fault of the same shape still alarms."""
     widths = boxes.widths(boxes.bits_of(template))
     evidence, _, shape, _ = (1 - np.array(template.vigilance)) * boxes.FIELD_STEPS
+    if template.longest < GRACE:  # so few readings have no shape to speak of
+        evidence, shape = evidence + code.STEPS, np.inf
     widest = [
         evidence,
         widths[1] + shape_slack // 2 + 6,
@@ -79,10 +93,11 @@ def _envelope(template: Template, *also: str) -> Template:
     return Template(box=box, vigilance=boxes.vigilance_for(exact))
 
 
-def _harmless(template: Template) -> tuple[Template, int]:
-    """With the age up to which it applies: a shape that does not repeat may not last longer."""
-    repeats = boxes.repeats(boxes.bits_of(template))
-    return _loosened(template, 0, 6), _ALWAYS if repeats else int(1.3 * template.longest) + 4
+def _harmless(template: Template, oldest: int) -> tuple[Template, int]:
+    """With the age up to which it applies. Only a shape that repeats may outlast its examples."""
+    grown = template.longest >= min(oldest, GROWN)
+    lasts = grown and boxes.repeats(boxes.bits_of(template))
+    return _loosened(template, 0, 5), _ALWAYS if lasts else int(1.3 * template.longest) + 4
 
 
 def _openings(template: Template) -> Iterator[tuple[Template, int]]:
@@ -142,7 +157,11 @@ class Catalogue:
             named = head.name not in (None, NORMAL)
             for slot, template in enumerate(entry.templates):
                 if role == "harmless" and harmless:
-                    yield entry.id, slot, *_harmless(template)
+                    yield (
+                        entry.id,
+                        slot,
+                        *_harmless(template, max(t.longest for t in entry.templates)),
+                    )
                 elif role == "opening" and harmless and template.longest:
                     yield from ((entry.id, -1, *opening) for opening in _openings(template))
                 elif role == ("named" if named else "unnamed") and head.name != NORMAL:
@@ -171,9 +190,11 @@ class Catalogue:
         held, size = boxes.bits_of(template)[None], np.zeros(1, np.int64)
         frozen = np.array([entry.frozen or found.entry.frozen])
         if art.learn(bits, held, size, code.FIELD_ENDS, _RULES, frozen, 0):
-            grown = {"box": boxes.box_of(held[0]), "longest": max(template.longest, age)}
             templates = list(entry.templates)
-            templates[found.slot] = template.model_copy(update=grown)
+            grown = _forming(boxes.box_of(held[0]), max(template.longest, age), template.from_age)
+            if entry.origin == "taught":
+                grown = grown.model_copy(update={"vigilance": template.vigilance})
+            templates[found.slot] = grown
             self.put(entry.model_copy(update={"templates": tuple(templates)}))
 
     def tally(self, category: str, channel: str, episodes: int) -> Entry:
@@ -196,7 +217,7 @@ class Catalogue:
         bits, age = look["bits"].copy(), int(look["age"])
         bits[code.EVIDENCE_FIELD], time = 0, time_or_none(look["time"])
         box = boxes.box_of(bits) | {"misfit": (code.SOME_MISFIT, code.STEPS)}
-        template = Template(box=box, vigilance=FORMING, from_age=min(age, MATURE) // 2, longest=age)
+        template = _forming(box, age, from_age=min(age, MATURE) // 2)
         category = new_id(channel, int(look["row"]), time, bits.tobytes())
         while category in self.entries:
             category = new_id(category)

@@ -117,6 +117,7 @@ def _weigh_onsets(residual: Floats, frequency: float, explained: Floats, cycle: 
             evidences[n - points] = evidence - np.log(
                 max(gained / variance, 1) * points * frequency * 6
             )
+    cycle.evidence = NO_EVIDENCE
     sum_onsets(cycle, evidences, explained)
 
 

@@ -15,6 +15,7 @@ from spcmon.patterns.window import (
     CYCLE,
     INSTABILITY,
     KINDS,
+    LOGS,
     MIXTURE,
     NO_EVIDENCE,
     SHIFT_DOWN,
@@ -26,10 +27,9 @@ from spcmon.patterns.window import (
     TREND_DOWN,
     TREND_UP,
     Window,
-    LOGS,
-    sum_onsets,
     gain_over_noise,
     price_of_size,
+    sum_onsets,
 )
 from spcmon.records import Floats
 
@@ -44,9 +44,8 @@ def _fit_shape(
     shape: Floats,
     products: Floats,
     smallest: float,
-    accounts: Any,
-    up: int,
-    down: int,
+    up: Any,
+    down: Any,
 ) -> None:
     """Weighs a shape of any size at every onset.
 
@@ -65,9 +64,9 @@ def _fit_shape(
         if explained > most - 20 * variance and explained > 2 * variance:
             evidence = gain_over_noise(squares, squares - explained, points)
             evidence -= price_of_size(sizes[onset], variance, energies[onset], smallest)
-            evidences[int(sizes[onset] > 0 or up == down), onset] = evidence
-    sum_onsets(accounts[down], evidences[0], sizes)
-    sum_onsets(accounts[up], evidences[1], sizes)
+            evidences[int(sizes[onset] > 0), onset] = evidence
+    sum_onsets(down, evidences[0], sizes)
+    sum_onsets(up, evidences[1], sizes)
 
 
 @kernel
@@ -85,9 +84,9 @@ def _fit_shapes(window: Window, order: int, accounts: Any) -> None:
             product += impulse[age] * window.residual[onset + age]
         steps[onset], swings[onset] = product + steps[onset + 1], product - swings[onset + 1]
         ramps[onset] = steps[onset] + ramps[onset + 1]
-    _fit_shape(window, window.step, steps, 1.0, accounts, np.int64(SHIFT_UP), np.int64(SHIFT_DOWN))
-    _fit_shape(window, ramp, ramps, 0.045, accounts, np.int64(TREND_UP), np.int64(TREND_DOWN))
-    _fit_shape(window, swing, swings, 0.8, accounts, np.int64(SYSTEMATIC), np.int64(SYSTEMATIC))
+    _fit_shape(window, window.step, steps, 1.0, accounts[SHIFT_UP], accounts[SHIFT_DOWN])
+    _fit_shape(window, ramp, ramps, 0.045, accounts[TREND_UP], accounts[TREND_DOWN])
+    _fit_shape(window, swing, swings, 0.8, accounts[SYSTEMATIC], accounts[SYSTEMATIC])
     for pattern in (TREND_UP, TREND_DOWN):
         trend = accounts[pattern]
         trend.evidence -= TREND_PRICE

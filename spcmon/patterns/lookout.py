@@ -90,7 +90,7 @@ class Lookout:
         if self._count == len(self._tracks):
             more = max(self._count // 2, 8)
             self._tracks = np.concatenate([self._tracks, np.zeros(more, TRACK)])
-            self._recent = Recent(*(np.pad(part, ((0, 0), (0, more))) for part in self._recent))
+            self._recent = Recent._make(np.pad(part, ((0, 0), (0, more))) for part in self._recent)
         self._count += 1
         return self._count - 1
 

@@ -77,14 +77,16 @@ def _has_grown(track: Track, account: int, evidence: float, fading: float) -> bo
     """Whether a look may name the episode, which keeps its name as the fault fades.
 
     Normal points at the end lower the evidence. They also pass for an unfamiliar shape, and on a
-    filtered channel the step back passes for a new fault, so those names need a fault at its height.
+    filtered channel the step back passes for a new fault. Such names need a fault at its height.
     """
     if track.onset < 0 or account == STUCK:
         return True
-    if account == track.account or (account == SPIKE and track.count - track.began < 8):
-        leeway = 6.0 if track.order and account != SPIKE else np.inf
+    if account == SPIKE:
+        leeway = np.inf if track.account == SPIKE or track.count - track.began < 8 else 0.0
+    elif account != track.account and (track.order or account == UNFAMILIAR):
+        leeway = 0.3
     else:
-        leeway = 0.0 if track.order or account == UNFAMILIAR else np.inf
+        leeway = 5.0
     return bool(evidence > track.best_evidence - 4 and fading <= leeway)
 
 
@@ -113,12 +115,14 @@ def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) 
     account = leader if min(structure, share / code.PLAIN_SHARE) < 0.7 else UNFAMILIAR
     fading = _fading(window.z[max(min(start + lead.onset, track.began) - start, 0) :])
     look.grown = _has_grown(track, account, lead.evidence, fading)
+    track.faded = not look.grown
     if look.grown:
         track.best_evidence = max(track.best_evidence, lead.evidence)
         track.account = account
         track.onset = known if outgrown else start + lead.onset
 
     look.ends, look.leader, look.age, look.span = False, leader, len(z), track.count - track.began
+    look.relapsed = track.count == track.relapsed
     look.value, look.sigma, look.interval = track.last_value, track.sigma, track.interval
     look.rows_a_reading, look.lowest, look.highest = 1 / track.readings_a_point, z.min(), z.max()
     runner_up = -np.inf
@@ -137,7 +141,7 @@ def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) 
     # A name that is in doubt is looked at again soon, and a settled one seldom.
     age, lead_by = track.count - min(track.onset, track.began), lead.evidence - runner_up
     if not look.grown:
-        wait = min(1 + age // 8, LONGEST)
+        wait = 1 if age < 128 else min(age // 32, 64)
     elif age < 14 or (lead_by > 8 and account != UNFAMILIAR):
         wait = min(2 + age // 2, 2 * LONGEST)
     else:

@@ -36,8 +36,10 @@ class Template(_Part):
 
     box: dict[str, tuple[Step, Step]]
     vigilance: tuple[Share, Share, Share, Share]  # evidence, misfit, shape, size
-    from_age: int = Field(0, ge=0)  # readings since the onset, before which it does not apply
-    longest: int = Field(0, ge=0)  # the age of its oldest example
+    from_age: int = Field(
+        default=0, ge=0
+    )  # readings since the onset, before which it does not apply
+    longest: int = Field(default=0, ge=0)  # the age of its oldest example
 
     @model_validator(mode="after")
     def _holds_known_features(self) -> Self:
@@ -53,14 +55,14 @@ class Entry(_Part):
     """One category. The fields mean what they do in `records.Category`."""
 
     id: str = Field(min_length=1, max_length=64)
-    name: str | None = Field(None, min_length=1, max_length=LONGEST_NAME)
+    name: str | None = Field(default=None, min_length=1, max_length=LONGEST_NAME)
     origin: Literal["taught", "formed"]
     group: str = ""  # the group of sensors that it belongs to; its features are "sensor:feature"
     frozen: bool = False
     harmless_on: tuple[str, ...] = ()
     merged_into: str | None = None
     dismissed: bool = False
-    count: int = Field(0, ge=0)
+    count: int = Field(default=0, ge=0)
     channels: tuple[str, ...] = ()
     first_time: int | None = None
     shape: tuple[float, ...] = ()
@@ -80,13 +82,13 @@ def check_name(name: str, place: object) -> str:
 
 
 def new_id(*marks: object) -> str:
-    """An id made from what founded a category, so that runs and workers never share one by chance."""
+    """An id made from what founded a category, so runs and workers share none by chance."""
     return "c-" + hashlib.sha256(repr(marks).encode()).hexdigest()[:10]
 
 
 class Model(_Part):
     version: Literal[1] = 1
-    categories: tuple[Entry, ...] = Field((), max_length=MOST_CATEGORIES)
+    categories: tuple[Entry, ...] = Field(default=(), max_length=MOST_CATEGORIES)
 
     @model_validator(mode="after")
     def _has_sound_ids(self) -> Self:

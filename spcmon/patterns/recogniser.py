@@ -5,15 +5,15 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 
+from spcmon.errors import InputError
 from spcmon.patterns import built_in, catalogue
 from spcmon.patterns.catalogue import Catalogue
 from spcmon.patterns.episodes import Episode, Episodes, Findings, Now
 from spcmon.patterns.lookout import Lookout, Looks, Points
 from spcmon.patterns.model import Entry, Model
 from spcmon.patterns.review import Review, decide, find, undo
-from spcmon.patterns.teaching import Example, teach
-from spcmon.errors import InputError
 from spcmon.patterns.settings import Watch
+from spcmon.patterns.teaching import Example, teach
 from spcmon.patterns.window import PATTERNS
 from spcmon.records import Baseline, Category, time_or_none
 
@@ -95,8 +95,9 @@ class Recogniser:
         elif outliers:
             caution = f"{outliers} outlying value{'s were' if outliers > 1 else ' was'} left out"
         row, time = int(points.row[position]), int(points.time[position])
+        channel, context, _ = self._labels[track]
         return position, Baseline(
-            *self._labels[track][:2], version, row, time_or_none(time),
+            channel, context, version, row, time_or_none(time),
             count, centre, sigma, arl0, frozen, problem, caution,
         )  # fmt: skip
 

@@ -104,9 +104,11 @@ def describe_shape(z: Floats, features: Floats) -> None:
         (1 + correlations[3] / signal) / 2,
         -correlations.min() / signal * 0.7,
         repetition * 0.7,
-        # A weak peak's lag is chance, so it fades toward the middle of the scale.
+        # A weak peak's lag is chance, so it fades toward the middle. Shape counts for more.
         0.5
-        + (np.log(max(period, 2)) / np.log(LONGEST_PERIOD) - 0.5) * min(repetition / 0.6, 1) ** 3,
+        + (np.log(max(period, 2)) / np.log(LONGEST_PERIOD) - 0.5)
+        * min(repetition / 0.6, 1) ** 3
+        / 2,
         (1 + drift * abs(drift)) / 2,
         (1 + fading * abs(fading)) / 2,
     )
@@ -121,5 +123,5 @@ def describe_size(z: Floats, features: Floats) -> None:
     mean, sd, _, _ = moments(recent)
     features[0] = np.arcsinh(max(z.max(), 0.0) / 2) / 5
     features[1] = np.arcsinh(max(-z.min(), 0.0) / 2) / 5
-    features[2] = 0.5 + np.arcsinh(mean / 2) / 7
+    features[2] = 0.5 + np.arcsinh(mean / 2) / 4
     features[3] = np.arcsinh(sd * 2) / 6

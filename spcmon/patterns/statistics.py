@@ -129,6 +129,15 @@ def evidence(track: Any, values: Any, statistic: int) -> Any:
 
 
 @inline
+def strongest(track: Any, values: Any) -> int:
+    best = 0
+    for k in range(STATISTICS):
+        if evidence(track, values, k) > evidence(track, values, best):
+            best = k
+    return best
+
+
+@inline
 def resonates(track: Any, values: Any, cut: int) -> bool:
     """ART1's vigilance test of the window's bits against the normal template at a cut.
 

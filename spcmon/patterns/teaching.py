@@ -9,7 +9,7 @@ import numpy as np
 from spcmon.art.art1 import ART1
 from spcmon.art.bits import WORD, Words, unpack
 from spcmon.patterns import boxes, built_in, code
-from spcmon.patterns.catalogue import Catalogue, sketch
+from spcmon.patterns.catalogue import GROWN, Catalogue, sketch
 from spcmon.patterns.lookout import Lookout, Points
 from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, Template, new_id
 from spcmon.patterns.settings import Earlier, Watch
@@ -18,7 +18,7 @@ from spcmon.records import NO_TIME, Floats
 
 LEAD_IN = 32  # points before a stretch that are read with it
 BUDGET = 10_000
-STAGES = (20, 48)  # ages from which young and grown windows are kept in templates of their own
+STAGES = (20, GROWN)  # ages from which young and grown windows are kept in templates of their own
 GROUPING = 0.72  # the vigilance at which one name's windows are put in one template
 SHAPE_SLACK, EVIDENCE_SLACK = 26, 16  # steps beyond its examples at which a template resonates
 

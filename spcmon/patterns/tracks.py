@@ -89,6 +89,7 @@ _EPISODE = [
     ("pace", "f8"),  # the longest recent wait for that
     ("usual_wait", "f8"),
     ("next_look", "i8"),
+    ("faded", "?"),  # at the last look, so the next waits for a relapse
     ("account", "i8"),  # the pattern that led at the last look that counted
     ("best_evidence", "f8"),
 ]

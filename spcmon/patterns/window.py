@@ -46,12 +46,12 @@ ACCOUNT = np.dtype([("evidence", "f8"), ("onset", "i8"), ("size", "f8"), ("detai
 
 @kernel
 def sum_onsets(account: Any, evidences: Floats, sizes: Floats) -> None:
-    """Fills in an account from the evidence and the size at each onset."""
+    """Fills in an account from the evidence and the size at each onset, unless it has a better."""
     best, total = 0, 0.0
     for onset in range(len(evidences)):
         if evidences[onset] > evidences[best]:
             best = onset
-    if evidences[best] > NO_EVIDENCE:
+    if evidences[best] > account.evidence:
         for evidence in evidences:
             if evidence > evidences[best] - 6:
                 total += np.exp(evidence - evidences[best])

@@ -20,7 +20,8 @@ def _sparkline(shape: tuple[float, ...]) -> str:
 
 
 def _line(entry: Entry) -> list[str]:
-    where = "everywhere" if EVERYWHERE in entry.harmless_on else f"on {', '.join(entry.harmless_on)}"
+    on = entry.harmless_on
+    where = "everywhere" if EVERYWHERE in on else f"on {', '.join(on)}"
     marks = {
         entry.origin: True,
         "frozen": entry.frozen,

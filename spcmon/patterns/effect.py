@@ -1,0 +1,36 @@
+"""Whether an abnormal window shows a change that is large enough to matter."""
+
+import numpy as np
+
+from spcmon.compiled import inline
+from spcmon.patterns.tracks import RECENT, Recent, Track
+
+LONGEST = RECENT // 2
+
+
+@inline
+def matters(track: Track, index: int, recent: Recent) -> bool:
+    """Whether the latest readings, over any of several spans, show a change of `min_effect`.
+
+    The effect is the root mean square that the fault adds, which for a shift is its distance
+    from the centre, or the share of the spread that it takes away. An estimate must reach
+    `min_effect`, and be surely not far below it. An alarm that stands needs a little less.
+    """
+    least = track.min_effect / (track.sigma if track.effect_in_units else 1.0)
+    enough, surely = (0.8 * least, 2.5) if track.in_episode else (least, 4.0)
+    since = track.relapsed if track.in_episode else track.window_from
+    longest, span = min(track.count - since, LONGEST), 1
+    total = squares = 0.0
+    for points in range(1, longest + 1):
+        z = (recent.value[(track.count - points) % RECENT, index] - track.centre) / track.sigma
+        total, squares = total + z, squares + z * z
+        if points == min(span, longest):
+            span += 1 + span // 2
+            level, rms, doubt = abs(total) / points, np.sqrt(squares / points), surely / points**0.5
+            if (
+                (points > 3 and level >= max(enough, 0.6 * least + doubt))
+                or rms >= max(np.hypot(1, enough), np.hypot(1, 0.6 * least) + doubt)
+                or 1 - rms >= max(enough, 0.6 * least + doubt * rms)
+            ):
+                return True
+    return False
