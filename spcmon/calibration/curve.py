@@ -20,6 +20,7 @@ FIRST, SECOND = 7, 3  # units in the network's hidden layers
 WEIGHTS = 2 * FIRST + (FIRST + 1) * SECOND + SECOND + 1
 MOST_KNOTS = 2000
 LARGEST = 1e100
+_ROUNDING = 1e-14
 _LARGEST_FILE = 1_000_000
 _PROBES = 20_001  # readings at which a curve is checked
 
@@ -48,8 +49,10 @@ class Curve:
         return Converter([self]).convert(which, readings.ravel()).reshape(readings.shape)
 
     def is_monotone(self) -> bool:
-        steps = np.diff(self(np.linspace(*self.raw_range, _PROBES)))
-        return bool(np.isfinite(steps).all() and ((steps > 0).all() or (steps < 0).all()))
+        values = self(np.linspace(*self.raw_range, _PROBES))
+        with np.errstate(all="ignore"):
+            shares = np.diff(values) / (values[-1] - values[0])
+        return bool((np.isfinite(shares) & (shares > -_ROUNDING)).all())
 
     def to_json(self, **notes: object) -> str:
         return json.dumps({"version": VERSION} | notes | asdict(self), indent=2) + "\n"

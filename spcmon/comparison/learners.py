@@ -119,7 +119,8 @@ class BackPropagation(_Scaled):
         from sklearn.exceptions import ConvergenceWarning
 
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            self._net.fit(self._scaled(rows), np.eye(self._task.classes, dtype=int)[classes])
+            targets = np.eye(self._task.classes, dtype=int)[classes]
+            self._net.fit(self._scaled(rows).astype(np.float32), targets)
 
     def add(self, rows: Floats, classes: Ints) -> None:
         """In small steps, and no further than it must, so that it forgets as little as it can."""

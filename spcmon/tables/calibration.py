@@ -18,7 +18,7 @@ from spcmon.tables.run import open_sheet
 from spcmon.tables.sheet import Plain, Sheet
 
 MOST_ROWS = 100_000
-CLOSEST = 1e-9  # as a share of its column's range, between two points that count as different
+CLOSEST = 1e-14  # as a share of its column's range, between two points that count as different
 _WORDS = {  # in a heading; the first set of each pair outranks the second
     "raw": (
         {"raw", "reading", "measured", "indicated", "sensor", "signal"},

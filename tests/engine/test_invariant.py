@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spcmon.alarms.lifecycle import AlarmCommand
+from spcmon.calibration.curve import Curve
 from spcmon.engine.engine import Engine
 from spcmon.engine.inputs import Condition, Rebaseline, Resume, from_json, to_json
 from spcmon.engine.settings import ChannelSettings, Limits, Product, Settings
@@ -20,12 +21,13 @@ from tests.engine.plant import at, batch_of
 
 PLAIN = ChannelSettings(Watch(40, 300.0), spec=Limits(-4, 4), valid=Limits(-50, 50))
 TAGGED = replace(PLAIN, context="part", running="run", settle=5, products={"B": Product(Limits(1))})
+BENT = Curve("polynomial", (-6, 6), (-6, 6), (0.0, 1.0, 0.1))
 FIRST = Settings(
     ChannelSettings(Watch(budget=Every(600))),
     {
         "a": replace(PLAIN, suppressed_by="b"),
         "t*": TAGGED,
-        "fast": replace(PLAIN, resample=3),
+        "fast": replace(PLAIN, resample=3, calibration=BENT),
         "junk": ChannelSettings(ignore=True),
     },
     max_channels=8,
