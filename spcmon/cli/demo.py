@@ -13,6 +13,7 @@ def demo(
 ) -> None:
     """Watch a simulated bottling plant on the live dashboard. Nothing is kept afterwards."""
     with until_interrupted():
+        print("Starting the simulated plant.", flush=True)
         _show(port, browser)
     print("The demo has stopped.")
 
@@ -20,9 +21,11 @@ def demo(
 def _show(port: int, browser: bool) -> None:
     import logging
     import multiprocessing
+    from contextlib import ExitStack
     from pathlib import Path
     from tempfile import TemporaryDirectory
 
+    from spcmon.cli.progress import stages
     from spcmon.runtime.demo import Demo, demo_config
     from spcmon.runtime.monitor import Monitor
     from spcmon.ui.process import Dashboard
@@ -31,13 +34,16 @@ def _show(port: int, browser: bool) -> None:
     faults, injected = multiprocessing.Pipe(duplex=False)
     with TemporaryDirectory(prefix="spcmon-demo-") as folder:
         config = demo_config(Path(folder), port)
-        with Dashboard(config, injected) as page:
-            print("Starting. The first start compiles the engine, which takes longer.", flush=True)
-            with Monitor(config) as monitor, monitor.running() as monitoring:
+        with Dashboard(config, injected) as page, ExitStack() as stack:
+            with stages() as begin:
+                begin("Preparing the engine")
+                monitor = stack.enter_context(Monitor(config))
+                monitoring = stack.enter_context(monitor.running())
+                begin("Simulating the last hour")
                 plant = Demo(monitor, faults)
                 plant.fill_history()
-                page.start(monitor.store)
-                open_page(page.url, browser)
-                while not monitoring.done():
-                    plant.keep_up()
-                    page.revive()
+            page.start(monitor.store)
+            open_page(page.url, browser)
+            while not monitoring.done():
+                plant.keep_up()
+                page.revive()

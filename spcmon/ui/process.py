@@ -124,8 +124,6 @@ def _serve(
     player: Connection | None,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(5)  # where cores are short, samples come before viewers
     import uvicorn
     from a2wsgi import WSGIMiddleware
 
@@ -137,6 +135,8 @@ def _serve(
     with Reader.open(store) as reader:
         inject = (lambda *fault: faults.send(fault)) if faults else None
         app = create_app(Site(config, reader, inject, Deck(player) if player else None))
+        if hasattr(os, "nice"):  # not sooner, or a busy computer would take long to load all this
+            os.nice(5)  # where cores are short, samples come before viewers
         options = uvicorn.Config(
             WSGIMiddleware(app.server, workers=THREADS),
             interface="asgi3",

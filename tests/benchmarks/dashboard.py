@@ -101,7 +101,14 @@ def speed(page, feeder, url):
     report("From the sample to its alarm on the overview", delays)
 
     chart = "/channel?name=long&window=30+days"
-    report("The first chart, with loading Plotly", [timed(page, chart, X_START)])
+    report("The first chart, after the overview", [timed(page, chart, X_START)])
+    visitor = page.context.browser.new_page()
+    time.sleep(2)
+    began = time.perf_counter()
+    visitor.goto(urljoin(url, chart))
+    visitor.wait_for_function(f"() => {X_START}")
+    report("A chart as the first page, nothing cached", [time.perf_counter() - began])
+    visitor.close()
     overviews, charts, zooms = [], [], []
     for trial in range(5):
         overviews.append(timed(page, f"/?page={trial}", "document.querySelector('.tile')"))
@@ -141,16 +148,18 @@ def watch(url, ready, answers):
         threading.Thread(target=viewer, args=(page,)).start()
 
 
-def intake(feeder, url, seconds=5):
+def intake(feeder, url, seconds=4):
     def rate():
-        began, rows = time.perf_counter(), 0
+        """Samples in a second of the clock, and in one of the monitor's processor time."""
+        began, used, rows = time.perf_counter(), time.process_time(), 0
         while time.perf_counter() - began < seconds:
             feeder.rows(20, 1)
             rows += 20
-        return rows * len(feeder.names) / (time.perf_counter() - began)
+        spent = time.perf_counter() - began, time.process_time() - used
+        return rows * len(feeder.names) / np.array(spent)
 
     context, alone, watched, refreshes = multiprocessing.get_context("spawn"), [], [], []
-    for _ in range(3):
+    for _ in range(5):
         alone.append(rate())
         ready, answers = context.Event(), context.Value("i")
         viewers = context.Process(target=watch, args=(url, ready, answers), daemon=True)
@@ -160,10 +169,9 @@ def intake(feeder, url, seconds=5):
         refreshes.append(VIEWERS * seconds / answers.value)
         viewers.kill()
         viewers.join()
-    alone, watched = statistics.median(alone), statistics.median(watched)
-    print(
-        f"Intake: {alone:,.0f} samples/s alone, {watched / alone:.0%} of it with {VIEWERS} viewers"
-    )
+    rates, shares = np.median(alone, axis=0), np.median(np.divide(watched, alone), axis=0)
+    for by, usual, share in zip(("the clock", "processor time"), rates, shares, strict=True):
+        print(f"Intake by {by}: {usual:,.0f} samples/s alone, {share:.0%} with {VIEWERS} viewers")
     report("Between a viewer's refreshes meanwhile", refreshes)
 
 
@@ -172,11 +180,29 @@ def memory(page, url, minutes):
     page.locator(".js-plotly-plot").wait_for()
     tools = page.context.new_cdp_session(page)
     tools.send("Performance.enable")
-    for minute in range(1, minutes + 1):
-        page.wait_for_timeout(60_000)
+    chunks = []
+    tools.on("HeapProfiler.addHeapSnapshotChunk", lambda event: chunks.append(event["chunk"]))
+    began = time.monotonic()
+    for minute in range(2, minutes + 1, 2):
+        page.wait_for_timeout(1000 * max(0, began + 60 * minute - time.monotonic()))
         tools.send("HeapProfiler.collectGarbage")
         seen = {m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]}
-        print(f"Minute {minute}: {seen['JSHeapUsedSize'] / 1e6:.1f} MB, {seen['Nodes']:.0f} nodes")
+        chunks.clear()
+        tools.send("HeapProfiler.takeHeapSnapshot")
+        code, data = code_and_data(json.loads("".join(chunks)))
+        print(
+            f"Minute {minute}: heap {seen['JSHeapUsedSize'] / 1e6:.1f} MB; compiled code"
+            f" {code / 1e6:.2f} MB, data {data / 1e6:.2f} MB; {seen['Nodes']:.0f} nodes"
+        )
+
+
+def code_and_data(snapshot):
+    """Bytes of compiled code, which grows as functions become hot, and of the scripts' values."""
+    meta = snapshot["snapshot"]["meta"]
+    columns = np.reshape(snapshot["nodes"], (-1, len(meta["node_fields"]))).T
+    nodes = dict(zip(meta["node_fields"], columns, strict=True))
+    kinds, sizes = np.array(meta["node_types"][0])[nodes["type"]], nodes["self_size"]
+    return sizes[kinds == "code"].sum(), sizes[~np.isin(kinds, ["code", "native"])].sum()
 
 
 def main():

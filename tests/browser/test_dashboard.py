@@ -1,11 +1,13 @@
 import re
 import subprocess
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from spcmon.records import SECOND, Batch
 from spcmon.ui.accounts import Accounts
 from spcmon.ui.process import Dashboard
 from tests.servers import program
@@ -30,6 +32,15 @@ def plant(tmp_path_factory):
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+def drag(page, start, end):
+    """Across the chart, between two shares of its width."""
+    box = page.locator("#zoomable .nsewdrag").first.bounding_box()
+    page.mouse.move(box["x"] + start * box["width"], box["y"] + 60)
+    page.mouse.down()
+    page.mouse.move(box["x"] + end * box["width"], box["y"] + 60, steps=4)
+    page.mouse.up()
 
 
 def updates(page, plant, channel, count):
@@ -66,11 +77,7 @@ def test_a_zoom_survives_updates_and_a_reload_and_becomes_the_baseline(plant, pa
     plant.send("depth", plant.noise(550))
     page.goto(f"{plant.url}channel?name=depth&window=1+min")
     expect(page.locator("#zoomable")).to_contain_text("Mean")
-    box = page.locator("#zoomable .nsewdrag").first.bounding_box()
-    page.mouse.move(box["x"] + 0.4 * box["width"], box["y"] + 60)
-    page.mouse.down()
-    page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 60, steps=4)
-    page.mouse.up()
+    drag(page, 0.4, 0.8)
     expect(page.get_by_text("Paused")).to_be_visible()
     zoomed = [end[:19].replace("T", " ") for end in page.evaluate(X_RANGE)]
     updates(page, plant, "depth", 5)
@@ -107,6 +114,85 @@ def test_selected_alarms_are_acknowledged_in_bulk_and_a_row_opens_by_keyboard(pl
     assert len(download.value.path().read_text("utf-8").splitlines()) == 5
     page.get_by_role("gridcell", name=names[2]).press("Enter")
     expect(page.locator("h1")).to_have_text("cell <img src=x>: Shift up")
+
+
+def test_a_column_filter_outlasts_a_reload_and_limits_the_export_and_acknowledge_all(plant, page):
+    for name in ("oven in", "oven out", "Oven door"):
+        plant.shifted(name)
+    page.goto(f"{plant.url}alarms?q=oven")
+    rows = page.locator(".ag-row")
+    page.locator(".ag-header-cell[col-id=channel] .ag-header-cell-filter-button").click()
+    page.get_by_label("Filter Value").fill("OVEN D")
+    button(page, "Apply").click()
+    expect(button(page, "Acknowledge all 1")).to_be_visible()
+    page.reload()
+    expect(rows).to_have_count(1)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export CSV").click()
+    _, line = download.value.path().read_text("utf-8").splitlines()
+    assert "Oven door" in line
+    page.get_by_role("link", name="Active").click()
+    expect(rows).to_have_count(3)
+
+
+def test_a_new_level_is_accepted_for_one_channel_and_for_a_selection(plant, page):
+    names = ["zone 1", "zone 2", "zone 3"]
+    for name in names:
+        plant.shifted(name)
+    page.goto(f"{plant.url}channel?name=zone+1")
+    button(page, "Accept the new level").click()
+    expect(page.locator("#toast")).to_have_text("Learning the new level of 1 channel.")
+    page.goto(f"{plant.url}alarms?q=zone")
+    expect(page.locator(".ag-row")).to_have_count(2)
+    page.locator(".ag-header").get_by_role("checkbox").first.check()
+    button(page, "Accept the new level of selected").click()
+    expect(page.locator("#toast")).to_have_text("Learning the new level of 2 channels.")
+    for name in names:
+        plant.send(name, plant.noise(250) + 6)
+        assert plant.reader.baselines(name)[-1].centre == pytest.approx(16, abs=0.3)
+    page.goto(f"{plant.url}?q=zone")
+    expect(page.locator(".tile.normal")).to_have_count(3)
+
+
+def test_a_zoom_into_the_second_passing_of_a_repeated_hour_holds_only_that(tmp_path, page):
+    change = int(datetime(2025, 10, 26, 1, tzinfo=UTC).timestamp()) * SECOND  # 03:00 became 02:00
+    times = change + np.arange(-3600, 3600, 10) * SECOND
+    kept = {"timezone": "Europe/Berlin", "retention": "36500d"}
+    with running_plant(tmp_path, **kept) as plant, served(plant):
+        columns = np.zeros(720, np.int32), times, plant.noise(720), np.ones(720, bool)
+        plant.monitor.submit(Batch(("night",), *columns), wait=True)
+        page.goto(f"{plant.url}channel?name=night&from=2025-10-26T02:00&to=2025-10-26T03:00")
+        expect(page.locator("#zoomable")).to_contain_text("The whole axis is in CET")
+        drag(page, 0.625, 0.875)
+        expect(page.locator("#zoomable")).not_to_contain_text("The whole axis")
+        page.get_by_role("link", name="Re-baseline from this span").click()
+        expect(page.get_by_label("From", exact=True)).to_have_value(re.compile(r"T02:1.*\+01:00"))
+        expect(page.locator("#preview tr").last).to_contain_text(re.compile(r"span1(7[89]|8[012])"))
+        page.goto("about:blank")
+
+
+def test_the_dashboard_works_on_postgresql(tmp_path, postgres, page):
+    with running_plant(tmp_path, store=postgres.database()) as plant, served(plant):
+        plant.shifted("bore")
+        page.goto(plant.url)
+        page.locator(".tile", has_text="Shift up").click()
+        expect(page.locator("#zoomable")).to_contain_text("Shift up")
+        page.get_by_role("link", name="Open the alarm").click()
+        page.get_by_label("Cause").fill("Worn insert")
+        button(page, "Record").click()
+        expect(page.locator("#trail")).to_contain_text("Worn insert")
+        for path, words in {  # no page has the words of the next
+            "health": "Worn insert1100%",
+            "alarms?show=history": "Cause: Worn insert",
+            "alarms?show=audit": "Cause recorded",
+            "category?id=shift_up": "Examples",
+            "andon": "bore: Shift up",
+        }.items():
+            page.evaluate("url => spcmon.go(url)", plant.url + path)
+            expect(page.locator("main")).to_contain_text(words)
+        button(page, "Acknowledge").click()
+        expect(page.locator(".banner")).to_contain_text("No unacknowledged alarms")
+        page.goto("about:blank")
 
 
 def test_the_andon_sounds_once_for_raise_acknowledge_and_clear(plant, page):

@@ -31,7 +31,8 @@ def draw(view: View) -> Page:
     stale = [
         stored
         for stored in view.floor.active
-        if stored.alarm.end_row is None and moment - (stored.alarm.time or moment) > performance.STALE
+        if stored.alarm.end_row is None
+        and moment - (stored.alarm.time or moment) > performance.STALE
     ]
     peak = int(measured.counts.max())
     figures = [

@@ -1,0 +1,75 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.test_dashboard import button, served
+from tests.ui.rig import running_plant
+from tests.ui.test_categories import fault
+
+
+@pytest.fixture
+def plant(tmp_path):
+    with running_plant(tmp_path) as plant, served(plant):
+        yield plant
+
+
+def follow(page, name):
+    page.get_by_role("link", name=name).first.click()
+
+
+def test_a_category_is_made_harmless_dismissed_frozen_and_merged_and_each_is_undone(plant, page):
+    (first,), (second,) = fault(plant, "a", "sawtooth"), fault(plant, "b", "dropouts")
+    standing, banner = page.locator("#subtitle"), page.locator(".banner")
+
+    def undo():
+        expect(banner).to_contain_text("1 new category")
+        button(page, "Undo").click()
+        expect(standing).to_have_text("Formed by ART1")
+        expect(banner).to_contain_text("2 new categories")
+
+    page.goto(f"{plant.url}category?id={second.category}")
+    follow(page, "Mark harmless")
+    page.get_by_label("Reason").fill("a purge")
+    button(page, "Mark harmless").click()
+    expect(standing).to_have_text("Harmless on b")
+    undo()
+
+    button(page, "Dismiss").click()
+    expect(standing).to_have_text("Dismissed")
+    undo()
+
+    button(page, "Freeze").click()
+    expect(page.locator(".facts")).to_contain_text("Frozen")
+    button(page, "Unfreeze").click()
+    expect(page.locator(".facts")).to_contain_text("Still learning")
+
+    follow(page, "Merge…")
+    button(page, "Merge").click()
+    expect(standing).to_have_text(f"Merged into Unnamed {first.category[:6]}")
+    undo()
+
+    page.goto(f"{plant.url}alarms?show=audit&q=purge")
+    expect(page.locator(".ag-row")).to_contain_text(["Category marked harmless"])
+    page.goto("about:blank")
+
+
+def test_a_span_is_taught_and_recognised_and_a_look_alike_is_merged_as_suggested(plant, page):
+    fault(plant, "a", "sawtooth")
+    page.goto(f"{plant.url}channel?name=a")
+    follow(page, "Teach this span")
+    span = plant.span("a", 250, 409)
+    for label, end in (("From", "start"), ("To", "end")):
+        page.get_by_label(label, exact=True).fill(span[end][:23].rstrip("0").rstrip("."))
+        page.wait_for_url(lambda url, end=end: span[end][11:19].replace(":", "%3A") in url)
+    page.get_by_label("Name").fill("Sticking valve")
+    button(page, "Teach").click()
+    expect(page.locator("#toast")).to_contain_text("Taught")
+    fault(plant, "b", "sawtooth")
+    expect(page.locator(".banner")).to_contain_text("Sticking valve")
+
+    fault(plant, "c", "dropouts")
+    follow(page, "Categories")
+    expect(page.locator("#inbox .category")).to_have_count(2)
+    expect(page.locator(".suggestion")).to_contain_text("It looks like Sticking valve.")
+    button(page, "Merge into it").click()
+    expect(page.locator("#subtitle")).to_have_text("Merged into Sticking valve")
+    page.goto("about:blank")
