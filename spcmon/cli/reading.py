@@ -20,6 +20,7 @@ _ONCE = {
     "tag_column": "In a long table, the column that names the channel.",
     "value_column": "In a long table, the column of values.",
     "quality_column": "The column of quality codes, or none.",
+    "empty_cells": "bad (missing values) or skip (no samples). A slow sensor's are skipped.",
 }
 _LISTS = {
     "columns": "Watch only these columns or tags. Commas part them; * and ? are wildcards.",

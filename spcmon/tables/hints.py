@@ -39,6 +39,7 @@ class Hints(BaseModel):
     quality_column: str | None = None  # "none" if no column holds quality
     good_quality: Texts = ()
     missing: Texts = ()  # numbers that stand for no value
+    empty_cells: Literal["bad", "skip"] | None = None  # by default, a slow sensor's are skipped
     columns: Texts = ()  # only these columns or tags; * and ? are wildcards
     ignore: Texts = ()
     keep: Texts = ()  # read as well, though they hold text or look like counters

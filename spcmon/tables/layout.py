@@ -145,7 +145,10 @@ class _Part:
         block = Block(
             time, channel, cells.value, good, cells.word_at, np.asarray(said.indices), vocabulary
         )
-        return block if keep.all() else block.rows(np.flatnonzero(keep))
+        block = block if keep.all() else block.rows(np.flatnonzero(keep))
+        if len(block.time) and not self._roles.tag:
+            self._ledger.paces.enter(block)
+        return block
 
     def _are_samples(self, table: pa.Table, rows: Flags, time: Ints, cells: Cells) -> Flags:
         place, note = self._sheet.place, self._ledger.note

@@ -12,6 +12,7 @@ from spcmon.records import Flags, Indexes
 from spcmon.tables.block import Block
 from spcmon.tables.hints import Hints
 from spcmon.tables.numbers import as_text
+from spcmon.tables.slow import Paces
 from spcmon.tables.vocabulary import STATE
 
 MOST_CHANNELS = 200_000
@@ -32,6 +33,15 @@ class Ledger:
     oddities: Counter[str] = field(default_factory=Counter)  # rows, by what was odd
     examples: dict[str, str] = field(default_factory=dict)
     codes: dict[int, float] = field(default_factory=dict)  # likely to mean no value, by channel
+    paces: Paces = field(default_factory=Paces)
+
+    def slow(self, hints: Hints) -> dict[str, float]:
+        """The channels whose empty cells are no samples, with their rows for each reading."""
+        if hints.empty_cells:
+            return dict.fromkeys(self.numbers if hints.empty_cells == "skip" else (), np.inf)
+        spacings = self.paces.spacings()
+        names = list(self.numbers) if spacings else []
+        return {names[n]: rows for n, rows in spacings.items() if names[n] not in hints.keep}
 
     def number(self, name: str, place: str) -> int:
         if name not in self.numbers and len(self.numbers) >= MOST_CHANNELS:

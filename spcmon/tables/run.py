@@ -25,6 +25,7 @@ from spcmon.tables.ledger import Ledger
 from spcmon.tables.order import Order
 from spcmon.tables.qdas import qdas_sheet
 from spcmon.tables.sheet import Limits, Sheet
+from spcmon.tables.slow import without_pauses
 from spcmon.tables.spool import Slot, Sorted, Spool
 from spcmon.tables.spreadsheet import WORKBOOK, workbook_sheet
 from spcmon.tables.typed import frame_sheet, json_sheet, parquet_sheet
@@ -88,7 +89,8 @@ class Run:
             self.files = list(
                 dict.fromkeys(path for each in given for path in find_files(Path(each)))
             )
-        self.place = listed(list(map(str, self.files)), 1) or "the DataFrame"
+        others = f" and {len(self.files) - 1:,} more" * (len(self.files) > 1)
+        self.place = f"{self.files[0]}{others}" if self.files else "the DataFrame"
         self.title = listed([path.name for path in self.files], 1) or self.place
         try:
             try:
@@ -110,6 +112,10 @@ class Run:
 
     def batches(self) -> Iterator[Batch]:
         """Every sample in time order, as often as it is called."""
+        waited: dict[str, int] = {}
+        return filter(len, (without_pauses(b, self._slow, waited) for b in self._in_order()))
+
+    def _in_order(self) -> Iterator[Batch]:
         if self._sorted is None:
             yield from (batch for _, batch in self._as_stored())
         else:
@@ -167,6 +173,12 @@ class Run:
         self._check_times(ledger)
         self._choose_channels(ledger, hints)
         self.notes += ledger.notes
+        self._slow = ledger.slow(hints)
+        if self._slow and not hints.empty_cells:
+            self.notes.append(
+                f"{listed(list(self._slow))}: read less often than the rows, so the empty cells "
+                "in between are no samples; --empty-cells bad counts them as missing"
+            )
         self._put_in_order()
 
     def _choose_channels(self, ledger: Ledger, hints: Hints) -> None:

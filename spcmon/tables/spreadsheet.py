@@ -8,6 +8,7 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook
 
 from spcmon.errors import InputError
+from spcmon.tables.bulk import MOST_CELLS, check_size, too_large
 from spcmon.tables.columns import listed
 from spcmon.tables.files import File
 from spcmon.tables.header import Header, find_header
@@ -19,6 +20,7 @@ WORKBOOK = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # how the files begin
 
 def workbook_rows(file: File) -> dict[str, list[list[object]]]:
     """The cells of each sheet that can be seen, or of the one that the user names."""
+    check_size(file.path)
     try:
         with file.path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             shown = [
@@ -34,7 +36,7 @@ def workbook_rows(file: File) -> dict[str, list[list[object]]]:
                 if not shown:
                     remedy = f"give --sheet one of {listed(book.sheet_names, 12)}"
                     raise InputError(file.place, f'it has no sheet "{wanted}"', remedy)
-            return {name: _cells(book, name) for name in shown}
+            return dict(_sheets(book, shown, file.place))
     except CalamineError as error:
         problem = f"it is not a workbook that can be opened ({error})"
         raise InputError(
@@ -42,8 +44,16 @@ def workbook_rows(file: File) -> dict[str, list[list[object]]]:
         ) from None
 
 
-def _cells(book: CalamineWorkbook, name: str) -> list[list[Any]]:
-    return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+def _sheets(
+    book: CalamineWorkbook, names: list[str], place: str
+) -> Iterator[tuple[str, list[list[Any]]]]:
+    cells = 0
+    for name in names:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        last_row, last_column = sheet.end or (0, 0)
+        if (cells := cells + (last_row + 1) * (last_column + 1)) > MOST_CELLS:
+            raise too_large(place, f"its sheets span more than {MOST_CELLS:,} cells")
+        yield name, sheet.to_python(skip_empty_area=False)
 
 
 def texts(row: list[object]) -> Row:

@@ -14,6 +14,7 @@ from spcmon.tables.delimited import Delimited
 from spcmon.tables.hints import Hints
 from spcmon.tables.layout import Layout
 from spcmon.tables.ledger import Ledger
+from spcmon.tables.slow import without_pauses
 
 
 class LineReader:
@@ -25,6 +26,8 @@ class LineReader:
         self._layout.settle_dates()
         self._plain = self._layout.plain
         self._names: tuple[str, ...] = ()
+        self._slow: dict[str, float] = {}
+        self._waited: dict[str, int] = {}
         self.skip = text.skip  # lines above the first data row
 
     @property
@@ -51,6 +54,8 @@ class LineReader:
             "clocks": [dict(clock.recent) for clock in self._layout.clocks],
             "offset": None if offset is None else int(offset.total_seconds()),
             "late": [name for name, number in self._ledger.numbers.items() if number in late],
+            "slow": {name: rows for name, rows in self._slow.items() if np.isfinite(rows)},
+            "waited": dict(self._waited),
         }
 
     @state.setter
@@ -60,6 +65,7 @@ class LineReader:
             if saved["offset"] is not None:
                 clock.zone = timezone(timedelta(seconds=saved["offset"]))
         self._ledger.measured |= {self._ledger.number(name, "") for name in saved["late"]}
+        self._slow, self._waited = dict(saved["slow"]), dict(saved["waited"])
 
     def batch(self, lines: str) -> Batch:
         """The samples in these whole lines, in their order."""
@@ -69,7 +75,9 @@ class LineReader:
         if fresh := [name for name in self._ledger.channels(self._hints) if name not in known]:
             self._names += tuple(fresh)
         renumber = self._ledger.renumber(self._names)
-        return _joined([block.batch(self._names, renumber) for block in blocks], self._names)
+        batch = _joined([block.batch(self._names, renumber) for block in blocks], self._names)
+        self._slow |= self._ledger.slow(self._hints)
+        return without_pauses(batch, self._slow, self._waited)
 
 
 def _joined(batches: list[Batch], names: tuple[str, ...]) -> Batch:
