@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from spcmon.engine.inputs import Condition, Input
-from spcmon.engine.step import Refused, Step
+from spcmon.engine.step import Refused, Status, Step
 from spcmon.notify import routing
 from spcmon.notify.notices import Key, Known, notices
 from spcmon.notify.settings import Route
@@ -20,6 +20,7 @@ from spcmon.store.mail import Command
 from spcmon.store.writer import Writer
 
 LOGGED_ALARMS = 20  # of one commit
+HOUR = 3600 * SECOND
 _PROBLEMS = {
     "late": "older than the channel's latest sample",
     "duplicate": "the same as the channel's latest sample",
@@ -36,6 +37,8 @@ class Recorder:
         self.graph, self._writer = graph, writer
         self._steps: list[Step] = []
         self._complained: dict[tuple[str, str], int] = {}
+        self._heard_from: dict[str, tuple[str, str]] = {}  # each channel's last two sources
+        self._told_of_shared = 0
 
     def feed(self, item: Input, now: int) -> Step:
         step = self.graph.feed(item)
@@ -55,8 +58,10 @@ class Recorder:
         if not len(delivery.batch):
             return
         batch = self.graph.engine.settings.tags_first(replace(delivery.batch, source=source))
-        for refused in self.feed(batch, now).rejects:
+        step = self.feed(batch, now)
+        for refused in step.rejects:
             self._reject(_example(source, refused, now), refused.count)
+        self._notice_shared_names(step.statuses, now)
         self._count_bad_quality(batch, now)
         health, newest = self._writer.source(source), int(batch.time.max())
         health.samples += len(batch)
@@ -104,13 +109,32 @@ class Recorder:
         health = self._writer.source(source)
         health.news = notice.text
         if notice.kind == "gap":
-            for standing in (True, False):
-                self.feed(Condition(source, "gap", standing, notice.time, notice.text), now)
+            self._flag(Condition(source, "gap", True, notice.time, notice.text), now)
             return
         health.connected, health.since = notice.kind == "connected", notice.time
         down = notice.kind == "disconnected"
         log.log(logging.WARNING if down else logging.INFO, "%s: %s", source, notice.text)
         self.feed(Condition(source, "disconnected", down, notice.time, notice.text), now)
+
+    def _flag(self, event: Condition, now: int) -> None:
+        """An alarm about something that is over at once, and then waits to be acknowledged."""
+        self.feed(event, now)
+        self.feed(replace(event, standing=False), now)
+
+    def _notice_shared_names(self, statuses: Sequence[Status], now: int) -> None:
+        """A channel may move to another source. One that keeps moving back is two sensors."""
+        for status in statuses:
+            earlier, latest = self._heard_from.get(status.channel, ("", ""))
+            if status.source in ("", latest):
+                continue
+            self._heard_from[status.channel] = latest, status.source
+            if status.source == earlier and now - self._told_of_shared > HOUR:
+                self._told_of_shared = now
+                words = (
+                    f'"{status.channel}" comes from both {earlier} and {latest}, so their samples '
+                    "are mixed; give one of them a prefix"
+                )
+                self._flag(Condition("channels", "shared_name", True, now, words), now)
 
     def _count_bad_quality(self, batch: Batch, now: int) -> None:
         if len(bad := np.flatnonzero(~batch.good)):

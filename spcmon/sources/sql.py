@@ -157,7 +157,7 @@ class SqlSource:
 
     def _count_behind(self, connection: sa.Connection) -> int:
         count = sa.select(sa.func.count()).select_from(self._table)
-        return connection.execute(self._behind_cursor(count)).scalar_one()
+        return int(connection.execute(self._behind_cursor(count)).scalar_one())
 
     def _rows_behind(self, connection: sa.Connection) -> Sequence[Any]:
         rows = self._behind_cursor(sa.select(self._table)).order_by(self._cursor)

@@ -194,6 +194,8 @@ def _postgresql(text: str) -> sa.Engine:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         raise InputError("store", "the URL cannot be read", remedy) from None
+    if "@" in f"{url.host}{url.database}":  # the rest of a password, which messages would show
+        raise InputError("store", "the URL has a second @", "write one in a password as %40")
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise InputError("store", f"a store cannot be kept in {url.get_backend_name()}", remedy)
     if find_spec("psycopg") is None:

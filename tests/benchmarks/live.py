@@ -29,7 +29,7 @@ from spcmon.store.reader import Reader
 
 BATCHES_A_SECOND = 10
 FAULT_ROWS = 100
-TOKEN = "sesame"
+SOURCE, TOKEN = "plant", "sesame"
 
 
 class Plant:
@@ -44,7 +44,7 @@ class Plant:
         row, channel = np.repeat(rows, len(channels)), np.tile(channels, len(rows))
         shifted = (row > 520) & ((row + self.phase[channel]) % (100 * FAULT_ROWS) < FAULT_ROWS)
         value = (50 + self.random.normal(size=len(row)) + 4 * shifted).round(3)
-        return Batch(self.names, channel, self.origin + row * SECOND, value, row >= 0)
+        return Batch(self.names, channel, self.origin + row * SECOND, value, row >= 0, {}, SOURCE)
 
 
 def timed(what, work):
@@ -89,6 +89,7 @@ def keep_pace(monitor, plant, first_row, seconds):
     p50, p99, worst = np.percentile(delays, [50, 99, 100])
     print(f"{seconds} s at 1 Hz, with {len(monitor.reader.alarms()) - alarms:,} alarms raised")
     print(f"Sample to commit: median {p50:.0f} ms, p99 {p99:.0f} ms, worst {worst:.0f} ms")
+    print(f"  which came {np.argmax(delays) / pace:.0f} s in")
     print(f"Share of the core: {(time.process_time() - worked) / seconds:.0%}")
 
 
@@ -125,8 +126,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder, "plant.db")
         with socket.create_server(("127.0.0.1", 0)) as free:
-            source = {"type": "http", "port": free.getsockname()[1], "token": TOKEN}
-        config = Config.model_validate({"store": store, "sources": [source]})
+            source = {"type": "http", "name": SOURCE, "port": free.getsockname()[1]}
+        config = Config.model_validate({"store": store, "sources": [source | {"token": TOKEN}]})
         with Monitor(config) as monitor, monitor.running():
             gc.freeze()  # as `spcmon run` does
             catch_up(monitor, plant, options.history)

@@ -1,6 +1,7 @@
 import sqlite3
 import threading
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from datetime import timedelta
 
 import pandas as pd
@@ -62,6 +63,14 @@ def test_acknowledged_and_shelved_alarms_keep_their_state_and_expiry_over_a_rest
         assert states == {("a", "acknowledged", None), ("b", "shelved", expiry)}
         again = obeyed(monitor, AlarmCommand("acknowledge", "a", "data", "ann", now()))
         assert again == "cannot acknowledge an alarm that is acknowledged"
+
+
+def test_one_name_from_two_sources_at_once_is_an_alarm_but_a_handover_is_not(watching):
+    with watching() as monitor:
+        for row, source in enumerate(["one", "two", "one", "two"]):
+            monitor.submit(replace(rows(row, bore=[1.5]), source=source), wait=True)
+            assert len(alarms(monitor, "[channels]")) == (row > 1)
+        assert '"bore" comes from both one and two' in alarms(monitor, "[channels]")[0].explanation
 
 
 def test_an_approval_comes_through_the_inbox(watching):

@@ -64,6 +64,13 @@ def test_a_refused_login_does_not_show_the_password(postgres):
     assert "sesame" not in message
 
 
+@pytest.mark.parametrize("password", ["open@sesame", "open@up/sesame"])
+def test_a_password_with_a_bare_at_sign_is_refused_unseen(password):
+    with pytest.raises(InputError, match="%40") as caught:
+        Database(f"postgresql://spc:{password}@127.0.0.1/plant")
+    assert "sesame" not in str(caught.value)
+
+
 @pytest.mark.parametrize("change", [schema.audit.update().values(why="x"), schema.audit.delete()])
 def test_the_database_itself_refuses_to_rewrite_what_a_person_did(desk, change):
     desk.writer.audit(line := Audit(1, "operator", "acknowledge", "seen"), 1)
