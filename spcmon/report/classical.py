@@ -23,6 +23,7 @@ MOST_POINTS = 30_000  # of one chart
 MOST_VALUES = 200_000  # of one channel
 MOST_VERSIONS = MOST_PRODUCTS = 12
 MOST_BLAMED = 4  # alarms of one group whose contributions are drawn
+_BUCKETS_IN_ALL = 3600  # keeps the page small however many charts it has
 VALUE = np.dtype([("row", "<i8"), ("value", "<f8")])
 
 
@@ -126,7 +127,7 @@ class Gallery:
                 x_title="Row",
                 excluded=review.left_out(limits, points),
                 changes=[(at, f"Limits {b.context} {b.version}") for at, b in starts if at],
-                buckets=400,
+                buckets=min(400, _BUCKETS_IN_ALL // len(self._points)),
             )
             figures.append(drawn)
             figure, studies = len(figures) - 1, []

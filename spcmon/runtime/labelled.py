@@ -6,12 +6,14 @@ from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from spcmon.errors import InputError
 from spcmon.patterns.model import NORMAL, check_name
 from spcmon.patterns.teaching import LEAD_IN, Example
 from spcmon.patterns.tracks import FEWEST, FULL
 from spcmon.records import Floats
+from spcmon.tables.numbers import OTHER, read_numbers
 from spcmon.tables.run import Run
 from spcmon.tables.side import read_side_table
 
@@ -29,10 +31,14 @@ class Label:
 
 
 def _row(text: str, column: str, place: str) -> int:
-    whole = text.strip().removesuffix(".0").removesuffix(",0")
-    if not (whole.isascii() and whole.isdigit() and len(whole) < 16):
-        raise InputError(place, f"{column} is {text!r}", "give a whole row number, counted from 0")
-    return int(whole)
+    """Only one way of reading 1,200 gives a whole number. Both do for 1,000."""
+    cell = text.strip()
+    numbers = [read_numbers(pa.array([cell]), mark)[0] for mark in OTHER if not cell.isdecimal()]
+    rows = {row for row in numbers or [float(cell)] if 0 <= row < 1e15 and row.is_integer()}
+    if len(rows) != 1:
+        remedy = "give a whole row number in plain digits, counted from 0"
+        raise InputError(place, f"{column} is {text!r}", remedy)
+    return int(rows.pop())
 
 
 def _label(place: str, cells: dict[str, str], rows: dict[str, int]) -> Label:

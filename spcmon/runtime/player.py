@@ -36,6 +36,7 @@ from spcmon.runtime.replay import Plan, watch
 from spcmon.runtime.upkeep import Upkeep
 from spcmon.sources.protocol import Delivery, now
 from spcmon.store.database import Database
+from spcmon.store.entries import Audit
 from spcmon.store.writer import Writer
 from spcmon.tables.run import read_run
 
@@ -53,13 +54,14 @@ def player_config(plant: Named | None, folder: Path, port: int) -> Config:
 class _Take:
     """The run from its start, in a store of its own. A store's audit trail cannot be unwritten."""
 
-    def __init__(self, folder: Path, settings: Settings, model: Model | None) -> None:
+    def __init__(self, folder: Path, settings: Settings, model: Model | None, start: int) -> None:
         self.store = Path(mkdtemp(prefix="take-", dir=folder)) / "replay.db"
         self._writer, engine = Writer(Database(self.store)), Engine(settings, model)
         self._recorder = Recorder(Graph(engine), self._writer)
         self._upkeep, self._committed = Upkeep(self._writer, engine, now()), 0
         self._recorder.feed(settings, now())
         self._writer.categories(engine.categories)
+        self._writer.audit(Audit(start, "", "start"), now())
         self._writer.source("replay").connected = True
         self.commit()
 
@@ -121,7 +123,7 @@ class Player:
         marks = tuple(sorted({(at - start) * 1000 // length for at in times}))
         speed = next((each for each in SPEEDS if length / each <= USUAL_LENGTH), SPEEDS[-1])
         described = run.title, tuple(about[:10]), run.zone or UTC, start, end, len(times), marks
-        self.position = Position(self._rewind(), *described, now=start, speed=speed)
+        self.position = Position(self._rewind(start), *described, now=start, speed=speed)
         self._goal, self._framed = start, time.monotonic()
         return outcome.summary
 
@@ -194,14 +196,14 @@ class Player:
 
     def _seek(self, moment: int) -> None:
         if moment < self.position.now:
-            self._show(store=self._rewind(), now=self.position.start)
+            self._show(store=self._rewind(self.position.start), now=self.position.start)
         self._goal = moment
         self._show(busy="Seeking")
 
-    def _rewind(self) -> Path:
+    def _rewind(self, start: int) -> Path:
         """The store before this one stays for now, as a page may be in the middle of reading it."""
         self._reel = Reel(self._run, self._settings)
-        self._takes.append(_Take(self._folder, self._settings, self._plan.model))
+        self._takes.append(_Take(self._folder, self._settings, self._plan.model, start))
         if len(self._takes) > 2:
             (oldest := self._takes.pop(0)).close()
             shutil.rmtree(oldest.store.parent, ignore_errors=True)

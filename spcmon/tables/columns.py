@@ -20,6 +20,7 @@ _NO_SENSORS = (
     (words.STATUS, "a status code"),
     (words.STATUS_OF, "a status code"),
     (words.FLAG, "a label"),
+    (words.DATE_PART, "a part of a date"),
     (words.IDENTIFIER, "an identifier"),
 )
 _STEPS_OF_A_COUNTER = 8

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from spcmon.errors import InputError
 from spcmon.tables.dates import is_dated, is_time_of_day
-from spcmon.tables.numbers import NUMBER, common_unit, plain_mark
+from spcmon.tables.numbers import NUMBER, common_unit, plain_mark, sign_first
 from spcmon.tables.sheet import MOST_COLUMNS, Row, columns_of
 from spcmon.tables.vocabulary import STATE, UNIT, is_role, tidy
 
@@ -27,7 +27,7 @@ def kind_of(cell: str) -> str:
 def _kind_of_text(cell: str) -> str:
     if is_time_of_day(cell) or is_dated(cell):
         return TIME
-    return FIGURE if common_unit([cell]) else WORD
+    return FIGURE if common_unit([cell]) or NUMBER.fullmatch(sign_first(cell)) else WORD
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,12 @@ _PLAIN = {
     for mark in OTHER
 }
 _WITH_UNIT = re.compile(rf"(?:{NUMBER.pattern})( ?[%°][^\d]{{0,3}}| [^\d\s]\S{{0,7}})")
+# Ledgers write 12.5- or (12.5) for a negative. A whole number in brackets is likelier a footnote.
+_LEDGERS = re.compile(r"^(?:([0-9][0-9.,' ]*)-|\(([0-9][0-9' ]*[.,][0-9.,]+)\))$")
+
+
+def sign_first(cell: str) -> str:
+    return _LEDGERS.sub(r"-\1\2", cell) if cell.endswith(("-", ")")) else cell
 
 
 def plain_mark(cells: Sequence[str]) -> Mark | None:
@@ -48,7 +54,7 @@ def plain_mark(cells: Sequence[str]) -> Mark | None:
 def evident_mark(cells: Sequence[str]) -> Mark | None:
     """The decimal mark that most of these cells show beyond doubt."""
     votes = dict.fromkeys(OTHER, 0)
-    for cell in cells[:200]:
+    for cell in map(sign_first, cells[:200]):
         for mark, grammar in _GRAMMAR.items():
             if mark in cell and not EITHER.fullmatch(cell):
                 if grammar.fullmatch(cell):
@@ -60,7 +66,7 @@ def evident_mark(cells: Sequence[str]) -> Mark | None:
 
 def assumed_mark(cells: Sequence[str], usual: Mark | None, place: str) -> Mark | None:
     """The mark where no cell shows it. 1.234 has decimals, unless it stands among whole 987s."""
-    doubtful = next(filter(EITHER.fullmatch, cells), None)
+    doubtful = next(filter(EITHER.fullmatch, map(sign_first, cells)), None)
     if doubtful is None:
         return None
     mark: Mark = "," if "," in doubtful else "."
@@ -97,6 +103,7 @@ def read_numbers(cells: pa.Array, mark: Mark) -> Floats:
         odd = cells.filter(rest)
         if pc.any(pc.match_substring_regex(odd, "[\uff10-\uff19]")).as_py():  # full-width digits
             odd = pc.utf8_normalize(odd, "NFKC")
+        odd = pc.replace_substring_regex(odd, _LEDGERS.pattern, r"-\1\2")
         valid = pc.match_substring_regex(odd, f"^(?:{_GRAMMAR[mark].pattern})$")
         bare = pc.replace_substring_regex(odd.filter(valid), f"[{OTHER[mark]}{_SPACERS}+]", "")
         signed = pc.replace_substring(bare, _MINUS, "-")

@@ -10,7 +10,7 @@ from spcmon.tables.files import File, find_files
 from spcmon.tables.hints import SEPARATORS, Hints
 from spcmon.tables.sheet import Row
 from spcmon.tables.spreadsheet import WORKBOOK, texts, workbook_rows
-from spcmon.tables.vocabulary import key
+from spcmon.tables.vocabulary import key, tidy
 
 MOST_ROWS = 1_000_000
 _TITLE_ROWS = 100
@@ -49,7 +49,7 @@ def read_side_table(
             remedy = "put quotes around a cell that holds the separator"
             raise InputError(f"{path}:{line}", "this row has more cells than the header", remedy)
         if any(row) and row != rows[at] and not row[0].startswith("```"):
-            cells = {name: (row[column:] or [""])[0] for name, column in columns.items()}
+            cells = {name: tidy((row[column:] or [""])[0]) for name, column in columns.items()}
             found.append((line, dict.fromkeys(optional, "") | cells))
     return found
 

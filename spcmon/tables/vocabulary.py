@@ -23,6 +23,7 @@ CLOCK = {
     "min": _words("minutes? mm"),
     "s": _words("seconds? sec ss sekunde"),
 }
+DATE_PART = _words("year jahr month monat doy jday julianday dayof(year|week) weekday hour(ofday)?")
 _ID = "(no|nr|num|number|id|index|code)"
 _TAG = "(tag|var|variable|channel|sensor|signal|parameter|characteristic|metric|datapoint)"
 TAG = _words(f"""

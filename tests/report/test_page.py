@@ -51,3 +51,24 @@ def test_a_run_without_process_alarms_says_what_it_can_and_holds_the_hash(tmp_pa
         page = render(watch(run, PLAN))
     assert verdict in page
     assert hashlib.sha256(path.read_bytes()).hexdigest() in page
+
+
+def test_limits_without_a_chart_give_capability_from_the_running_rows_of_each_product(tmp_path):
+    (config := tmp_path / "plant.yaml").write_text(
+        "channels:\n  bore:\n    context: part\n    running: runs\n    spec: [4, 16]\n"
+        "    products: {B: {spec: [17, 26]}}\n"
+    )
+    bore = np.random.default_rng(0).normal(size=900) + np.repeat([10, 500, 20], 300)
+    frame = pd.DataFrame({"part": np.repeat(["A", "A", "B"], 300), "bore": bore})
+    frame["runs"] = np.repeat([1, 0, 1], 300)
+    plan = make_plan(config, None, 100, 1e9, None, {})
+    with read_run(frame, plan.hints) as run:
+        outcome = watch(run, plan)
+        assert 'id="capability"' in render(outcome)
+    worse, better = outcome.studies.worst_first([])
+    assert (worse.product, better.product) == ("B", "A")
+    within = np.abs(np.diff(bore[600:])).mean() / 1.128
+    assert worse.capability.indices["Cpk"].value == pytest.approx(
+        (bore[600:].mean() - 17) / (3 * within)
+    )
+    assert better.capability.indices["Pp"].value == pytest.approx(2 / bore[:300].std(ddof=1))
