@@ -82,8 +82,3 @@ class Transition:
     why: str = ""
     cause: str = ""
     action: str = ""
-
-    @property
-    def annunciates(self) -> bool:
-        """Whether to sound and notify."""
-        return self.after == "unacknowledged" and self.before != "unacknowledged"

@@ -61,6 +61,7 @@ class Recorder:
         step = self.feed(batch, now)
         for refused in step.rejects:
             self._reject(_example(source, refused, now), refused.count)
+            delivery.refused[_PROBLEMS[refused.reason]] = refused.count
         self._notice_shared_names(step.statuses, now)
         self._count_bad_quality(batch, now)
         health, newest = self._writer.source(source), int(batch.time.max())

@@ -233,6 +233,8 @@ class FileSource:
         if lines.reader is not None:
             top = head[lines.start : lines.head_length]
             times = lines.batch(top[: lines.whole(top[:4096]) or len(top)]).time
+            if (times == times[:1]).all() and NO_TIME not in times:  # which shows no order yet
+                times = lines.batch(top).time
             file.mark.head = lines.head_length
             file.mark.time = next((int(each) for each in times if each != NO_TIME), None)
             if newest_first.runs_backwards(times):

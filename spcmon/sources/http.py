@@ -8,7 +8,7 @@ import socket
 import threading
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import uvicorn
@@ -21,6 +21,7 @@ from spcmon.errors import InputError
 from spcmon.records import Batch
 from spcmon.sources.lines import HEAD, Lines
 from spcmon.sources.link import Link
+from spcmon.sources.newest_first import runs_backwards
 from spcmon.sources.payloads import Decoder
 from spcmon.sources.protocol import TIMEOUT, WAIT, Delivery
 from spcmon.sources.settings import HttpSettings
@@ -95,7 +96,10 @@ class HttpSource:
                 oldest = next(iter(self._keys))
                 del self._keys[oldest]
                 self._collector.positions[oldest] = None
-        return self._collector.deliver(table, receipt=post)
+        delivery = self._collector.deliver(table, receipt=post)
+        if delivery and runs_backwards((batch := delivery.batch).time):
+            return replace(delivery, batch=batch.select(batch.time.argsort(kind="stable")))
+        return delivery
 
     def acknowledge(self, delivery: Delivery) -> None:
         reasons = {rejected.reason for rejected in delivery.rejected}
@@ -103,9 +107,10 @@ class HttpSource:
         if len(delivery.batch) or not reasons - {"duplicate"}:
             status = 200
         body = {
-            "stored": len(delivery.batch),
-            "rejected": sum(rejected.count for rejected in delivery.rejected),
-            "problems": [rejected.problem for rejected in delivery.rejected],
+            "stored": len(delivery.batch) - delivery.refused.total(),
+            "rejected": sum(rejected.count for rejected in delivery.rejected)
+            + delivery.refused.total(),
+            "problems": [*(rejected.problem for rejected in delivery.rejected), *delivery.refused],
         }
         delivery.receipt.reply((status, body))
 

@@ -1,6 +1,7 @@
 """What every connector offers, and what it hands to the loop that stores its samples."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
@@ -48,6 +49,7 @@ class Delivery:
     notices: tuple[Notice, ...] = ()
     behind: bool = False  # a backlog is being read, so old times do not mean silence
     receipt: Any = None  # what the connector needs in order to acknowledge
+    refused: Counter[str] = field(default_factory=Counter)  # by problem; the monitor fills it in
 
 
 class Source(Protocol):

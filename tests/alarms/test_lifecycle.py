@@ -11,6 +11,10 @@ from tests.engine.plant import Plant, at, calm
 SPEC = calm(spec=Limits(0, 10), clear_after=1, stale_after=1e6, priority="high")
 
 
+def annunciates(move):
+    return move.after == "unacknowledged" != move.before
+
+
 def command(verb, channel="bore", detector="specification", **details):
     return AlarmCommand(verb, channel, detector, "operator", at(0), **{"why": "known"} | details)
 
@@ -52,7 +56,7 @@ def test_a_timeline_ends_in_its_state_though_the_engine_restarts_at_each_step(
 ):
     transitions = play(timeline).all("transitions")
     assert transitions[-1].after == state
-    assert sum(transition.annunciates for transition in transitions) == sounds
+    assert sum(map(annunciates, transitions)) == sounds
     assert {transition.priority for transition in transitions} == {"high"}
 
 
@@ -107,7 +111,7 @@ def test_an_alarm_is_suppressed_with_its_cause_and_sounds_if_it_outlasts_it():
     assert (hidden.after, hidden.why) == ("suppressed", "chiller is in alarm")
     plant.restart()
     _, shown = plant.run("chiller", [5.0]).transitions
-    assert (shown.channel, shown.annunciates) == ("bore", True)
+    assert (shown.channel, annunciates(shown)) == ("bore", True)
 
 
 def test_state_does_not_grow_when_nobody_acknowledges():

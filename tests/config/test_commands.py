@@ -34,11 +34,19 @@ def write_run(header="time,bore [mm],yes,a: b"):
     Path("run.csv").write_text(f"{header}\n{''.join(rows)}")
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_an_example_passes_check_and_the_schema(example):
-    assert "is valid" in spcmon("check", example)
+@pytest.fixture(scope="module")
+def editor():
+    """Checks a config as an editor would, by the schema alone."""
     schema = json.loads(generated()[Path("configs/schema.json")])
-    jsonschema.validate(yaml.safe_load(example.read_text("utf-8")), schema)
+    kind = jsonschema.validators.validator_for(schema)
+    kind.check_schema(schema)
+    return kind(schema)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_an_example_passes_check_and_the_schema(example, editor):
+    assert "is valid" in spcmon("check", example)
+    editor.validate(yaml.safe_load(example.read_text("utf-8")))
 
 
 def test_each_type_of_source_has_an_example():

@@ -1,3 +1,4 @@
+import json
 import sqlite3
 import threading
 from contextlib import ExitStack, closing, contextmanager
@@ -19,7 +20,8 @@ from spcmon.store import database
 from spcmon.store.database import StoreError
 from spcmon.store.entries import Approve
 from spcmon.store.health import health
-from tests.servers import Postgres, until
+from tests.servers import Postgres, free_port, listening, until
+from tests.sources.rigs import post, row
 from tests.store.desk import noise, rows
 
 
@@ -67,10 +69,23 @@ def test_acknowledged_and_shelved_alarms_keep_their_state_and_expiry_over_a_rest
 
 def test_one_name_from_two_sources_at_once_is_an_alarm_but_a_handover_is_not(watching):
     with watching() as monitor:
-        for row, source in enumerate(["one", "two", "one", "two"]):
-            monitor.submit(replace(rows(row, bore=[1.5]), source=source), wait=True)
-            assert len(alarms(monitor, "[channels]")) == (row > 1)
+        for turn, source in enumerate(["one", "two", "one", "two"]):
+            monitor.submit(replace(rows(turn, bore=[1.5]), source=source), wait=True)
+            assert len(alarms(monitor, "[channels]")) == (turn > 1)
         assert '"bore" comes from both one and two' in alarms(monitor, "[channels]")[0].explanation
+
+
+def test_a_post_may_come_newest_first_and_its_answer_leaves_out_late_samples(watching):
+    def answer(*values):
+        return json.loads(post(port, "time,bore\n" + "".join(map(row, values)))[1])
+
+    port = free_port()
+    with watching(sources=[{"type": "http", "port": port, "token": "sesame"}]) as monitor:
+        until(lambda: listening(port), "the source")
+        assert answer(8.5, 7.5, 6.5, 5.5, 4.5, 3.5)["stored"] == 6
+        problems = ["older than the channel's latest sample"]
+        assert answer(1.5, 9.5) == {"stored": 1, "rejected": 1, "problems": problems}
+        assert monitor.reader.samples("bore").value.tolist() == [n + 0.5 for n in range(3, 10)]
 
 
 def test_an_approval_comes_through_the_inbox(watching):

@@ -1,6 +1,7 @@
 """OPC UA and Modbus servers, each on 127.0.0.1 and a free port."""
 
 import asyncio
+import gc
 import json
 import sys
 import threading
@@ -78,7 +79,11 @@ class Asyncua(Device):
     async def serve(self):
         if self.server is None:
             self.server = asyncua.Server()
-            await self.server.init()
+            gc.disable()  # which would walk the growing address space again and again
+            try:
+                await self.server.init()
+            finally:
+                gc.enable()
             self.server.set_endpoint(self.url)
             self.server.set_security_policy([ua.SecurityPolicyType.NoSecurity])
             await self.server.register_namespace("urn:plant")
