@@ -1,11 +1,16 @@
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 import sqlalchemy as sa
+from hypothesis import given
+from hypothesis import strategies as st
 
 from spcmon.sources import sql, trail
+from spcmon.sources.collector import Collector
+from spcmon.sources.link import Link
 from tests.servers import free_port
+from tests.sources.intake import Intake
 
 NEW_YEAR = 1_767_225_600_000_000
 
@@ -205,3 +210,37 @@ def test_a_tag_whose_clock_lags_is_read_and_what_it_wrote_during_a_stop_is_a_gap
     monitor.start().through(20.5)
     monitor.restart()
     assert monitor.said("gap") == ["rows written behind the cursor during a stop are missing: 1"]
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.booleans(), st.booleans()), max_size=20),
+    st.sampled_from(["time", "id"]),
+)
+def test_rows_in_any_order_come_once_or_are_counted_in_a_gap(tmp_path_factory, writes, cursor):
+    path = tmp_path_factory.mktemp("late") / "historian.db"
+    table = {"table": "log", "cursor": cursor, "every": 0.01, "settle": 0}
+    store = Intake(type="sql", url=f"sqlite:///{path}", **table)
+    source = None
+
+    def look(restart):
+        nonlocal source
+        if restart or not source:
+            link = Link(Collector(store.settings), lambda: store.positions, None, False)
+            source = sql.SqlSource(store.settings, link)
+            opened.callback(source.close)
+            source.open()
+        if delivery := source.read():
+            store.commit(delivery)
+
+    with closing(sqlite3.connect(path, isolation_level=None)) as db, ExitStack() as opened:
+        db.execute("pragma synchronous = off")
+        db.execute("create table log (id integer primary key, time text, tag text, value real)")
+        for n, (place, looks, restart) in enumerate(writes):
+            row = 100 * place + n, f"2026-01-01 00:0{place}", "ab"[n % 2], n
+            db.execute("insert into log values (?, ?, ?, ?)", row)
+            if looks:
+                look(restart)
+        look(restart=False)
+
+    missing = sum(int(gap.rpartition(" ")[2]) for gap in store.said("gap"))
+    assert len(set(store.values)) == len(store.values) == len(writes) - missing
