@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -17,9 +18,8 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(
-                draft, "x", encoding="utf-8", newline="", opener=lambda *to: os.open(*to, mode)
-            ) as file:
+            opener = partial(os.open, mode=mode)
+            with open(draft, "x", encoding="utf-8", newline="", opener=opener) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

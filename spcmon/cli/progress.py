@@ -2,6 +2,7 @@
 
 import io
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -26,6 +27,26 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
 
 @contextmanager
+def _interruptible() -> Iterator[None]:
+    """LLVM calls back into Python, and a Ctrl-C that lands there is lost or breaks the compiler."""
+    usual, lost = sys.unraisablehook, threading.Event()
+
+    def notice(unraisable: "sys.UnraisableHookArgs") -> None:
+        if unraisable.exc_type is KeyboardInterrupt:
+            lost.set()
+        else:
+            usual(unraisable)
+
+    sys.unraisablehook = notice
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
+        if lost.is_set():
+            raise KeyboardInterrupt from None
+
+
+@contextmanager
 def stages() -> Iterator[Callable[[str], Callable[[float], None]]]:
     """Gives a function that begins a stage, and returns one that hears what share of it is done."""
     console = Console(stderr=True)
@@ -36,7 +57,7 @@ def stages() -> Iterator[Callable[[str], Callable[[float], None]]]:
         bar.reset(task, description=name)
         return lambda share: bar.update(task, completed=share)
 
-    with bar, event.install_listener("numba:compile", _Announcer(console)):
+    with _interruptible(), bar, event.install_listener("numba:compile", _Announcer(console)):
         yield begin
 
 
