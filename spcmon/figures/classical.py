@@ -66,12 +66,11 @@ def classical_chart(
             charts[0].notes[-1]["y"] = 1  # above the plot, clear of the lowest limit
     layout = theme.layout(
         xaxis=theme.axis(
-            type="date" if zone else "linear",
-            title=charts[0].times.title if charts[0].times else {"text": x_title},
+            **charts[0].axis(x_title),
             anchor="y3" if len(panels) > 1 else "y",
             **({"range": charts[0].place(span)} if span else {}),
         ),
-        margin={"l": 56, "r": 104, "t": 14 + 20 * max(1, len(charts[0].label_ends)), "b": 36},
+        margin=charts[0].margin(),
         shapes=charts[0].shapes,
         annotations=[note for chart in charts for note in chart.notes],
         hovermode="closest",

@@ -49,13 +49,12 @@ def control_chart(
     chart.draw_episodes(shown, alarms)
     layout = theme.layout(
         xaxis=theme.axis(
-            type="date" if zone else "linear",
             range=chart.place([chart.start, chart.end]),
-            title=chart.times.title if chart.times else {"text": "Row"},
+            **chart.axis("Row"),
         ),
         yaxis=theme.axis(title={"text": literal(unit)}, exponentformat="none"),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
-        margin={"l": 56, "r": 104, "t": 14 + 20 * max(1, len(chart.label_ends)), "b": 36},
+        margin=chart.margin(),
         shapes=chart.shapes,
         annotations=chart.notes,
         hovermode="closest",
@@ -86,6 +85,14 @@ class _Chart:
     @cached_property
     def times(self) -> TimeAxis | None:
         return TimeAxis.over(self.start, self.end, self.zone) if self.zone else None
+
+    def axis(self, title: str) -> dict[str, Any]:
+        """`title` says what is counted where there are no times."""
+        return self.times.look if self.times else {"type": "linear", "title": {"text": title}}
+
+    def margin(self) -> dict[str, int]:
+        top = 14 + 20 * max(1, len(self.label_ends))
+        return {"l": 56, "r": 104, "t": top, "b": self.times.room if self.times else 36}
 
     def place(self, x: ArrayLike) -> list[Any]:
         return self.times.place(x) if self.times else list(np.asarray(x, np.int64).tolist())

@@ -30,9 +30,9 @@ def rate_figure(
     level = {"xref": "paper", "x0": 0, "x1": 1, "y0": flood, "y1": flood}
     name = {"text": "Flood", "xref": "paper", "x": 0, "y": flood, "showarrow": False}
     layout = theme.layout(
-        xaxis=theme.axis(times.title, type="date", fixedrange=True),
+        xaxis=theme.axis(fixedrange=True, **times.look),
         yaxis=theme.axis(range=[0, 1.25 * max(flood, *counts)], fixedrange=True),
-        margin={"l": 36, "r": 8, "t": 4, "b": 36},
+        margin={"l": 36, "r": 8, "t": 4, "b": times.room},
         shapes=[{"type": "line", "line": theme.pen(theme.muted, 1, "dash")} | level],
         annotations=[name | {"xanchor": "left", "yanchor": "bottom"}],
     )

@@ -44,9 +44,9 @@ class Theme:
     def pen(self, colour: str, width: float, dash: str = "solid") -> dict[str, Any]:
         return {"color": colour, "width": width * self.scale, "dash": dash}
 
-    def axis(self, title: dict[str, Any] | None = None, **more: Any) -> dict[str, Any]:
+    def axis(self, **more: Any) -> dict[str, Any]:
         return {
-            "title": {"font": {"size": 13 * self.scale}, **(title or {})},
+            "title": {"font": {"size": 13 * self.scale}, "standoff": 8, **more.pop("title", {})},
             "nticks": 9 if self.scale > 1.5 else 0,  # Plotly's own choice goes by pixels
             "ticklen": 5 * self.scale,
             "showgrid": False,

@@ -34,9 +34,18 @@ class TimeAxis:
         return f"{self.last:%z}"
 
     @property
-    def title(self) -> dict[str, Any]:
+    def look(self) -> dict[str, Any]:
+        """Plotly is kept from measuring the labels: it remembers each one at each place that it
+        has been, which on a live chart is a new one at every refresh.
+        """
         words = f"The clocks changed in this span. The whole axis is in {self.last.tzname()}."
-        return {"text": words} if self.changes else {}
+        title = {"text": words} if self.changes else {}
+        return {"type": "date", "title": title, "automargin": False, "tickangle": 0, "nticks": 8}
+
+    @property
+    def room(self) -> int:
+        """The margin that the labels and the title need."""
+        return 72 if self.changes else 46
 
     def place(self, times: ArrayLike) -> list[str]:
         shifted = _stamps(times) + np.timedelta64(self.last.utcoffset() or timedelta())

@@ -1,5 +1,6 @@
 """The state of the whole plant at one moment, in the words and the order of the screens."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -59,6 +60,12 @@ def line_title(area: str, line: str) -> str:
     return " › ".join(filter(None, (area, line)))
 
 
+@cache
+def _in_order(line: str) -> tuple[bool, str]:
+    """Line 2 comes before Line 10, and no line after all of them."""
+    return not line, re.sub(r"\d+", lambda digits: digits[0].zfill(20), line)
+
+
 def category_title(category: Category) -> str:
     return pattern_title(category.name) if category.name else f"Unnamed {category.id[:6]}"
 
@@ -86,7 +93,7 @@ class Floor:
             for channel in reader.channels()
             if channel.status.mode not in ("tag", "ignored")
         ]
-        found.sort(key=lambda c: (c.rank, c.channel.settings.area, c.channel.settings.line))
+        found.sort(key=lambda c: (c.rank, _in_order(c.line)))
         self.conditions = {condition.channel.name: condition for condition in found}  # worst first
 
     @cached_property
@@ -95,7 +102,7 @@ class Floor:
         lines: dict[str, list[Condition]] = {}
         for condition in self.conditions.values():
             lines.setdefault(condition.line, []).append(condition)
-        return dict(sorted(lines.items(), key=lambda entry: (not entry[0], entry[0])))
+        return dict(sorted(lines.items(), key=lambda entry: _in_order(entry[0])))
 
     @cached_property
     def inbox(self) -> list[Category]:

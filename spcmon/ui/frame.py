@@ -70,7 +70,7 @@ def _bar(view: View) -> w.Node:
     ]
     links = [
         w.current_link(
-            [title, html.Span(count, className="count") if count else None],
+            [title, html.Span(f"{count:,}", className="count") if count else None],
             view.to(name),
             name == _section(view),
         )
@@ -135,7 +135,7 @@ def _banner(view: View) -> w.Node:
     parts = [
         alarm_link(view, first, words),
         act_button(view, label, "acknowledge", alarms=event.waiting),
-        w.link_button(f"{others} more", view.to("alarms")) if others else None,
+        w.link_button(f"{others:,} more", view.to("alarms")) if others else None,
         categories,
     ]
     state = "unacknowledged" if event.worst.state == "unacknowledged" else "returned_unacknowledged"

@@ -40,7 +40,8 @@ class Kinship:
             return {member: head for member, head in self._heads.items() if head in ids}
 
     def _group(self, categories: list[Category]) -> None:
-        names, heads = {category.id: category.name for category in categories}, {}
+        names = {category.id: category.name for category in categories}
+        heads: dict[str, str] = {}
         model = Model(categories=tuple(map(_entry, categories)))
         for family in families(model) if len(categories) > 1 else ():
             head = next((member for member in family if names[member]), family[0])

@@ -102,8 +102,9 @@ def test_selected_alarms_are_acknowledged_in_bulk_and_a_row_opens_by_keyboard(pl
     page.get_by_label("Search").fill("cell")
     rows = page.locator(".ag-row")
     expect(rows).to_have_count(3)
-    for name in names[:2]:
-        rows.filter(has_text=name).get_by_role("checkbox").check()
+    rows.filter(has_text=names[0]).get_by_role("checkbox").check()
+    beside_the_box = {"x": 48, "y": 4}
+    rows.filter(has_text=names[1]).get_by_role("gridcell").first.click(position=beside_the_box)
     plant.shifted("cell 4")
     expect(rows).to_have_count(4)
     button(page, "Acknowledge selected").click()

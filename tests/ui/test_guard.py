@@ -10,7 +10,7 @@ from spcmon.ui.actions import ACTIONS
 from spcmon.ui.process import Dashboard
 from tests.ui.rig import PASSWORD, look, order, running_plant, shown
 
-OPERATORS_MAY = {"acknowledge", "shelve", "unshelve", "record", "accept", "inject"}
+OPERATORS_MAY = {"acknowledge", "shelve", "unshelve", "record", "accept", "inject", "steer"}
 ROUTES = [
     "/",
     "/alarms",

@@ -74,9 +74,12 @@
       h("span", { className: `status ${data.look}` }, h("i", { className: "symbol" }), data.priority),
   };
   window.dashAgGridFunctions = {
-    openRow({ data, event, column }) {
+    openRow({ data, event, column, node }) {
       const chosen = event.type === "click" || event.key === "Enter";
-      if (chosen && data.href && column.getColId() !== "ag-Grid-SelectionColumn") spcmon.go(data.href);
+      if (!chosen || !data.href) return;
+      if (column.getColId() !== "ag-Grid-SelectionColumn") spcmon.go(data.href);
+      // A gloved finger misses the check box, so its whole cell counts.
+      else if (!event.target.closest("input")) node.setSelected(!node.isSelected());
     },
     // Column filters are kept in the URL, as in `channel.contains=oven` (see ui/filters.py).
     keepFilters({ api }) {

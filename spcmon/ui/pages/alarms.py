@@ -33,12 +33,12 @@ _ALARM_COLUMNS = [
     _column(
         "rank", 115, headerName="Priority", cellRenderer="Priority", filter=False, tooltipField=None
     ),
-    _column("raised", 205),
-    _column("channel", 180),
-    _column("alarm", 190),
+    _column("channel", 200, flex=300),
+    _column("alarm", 160, flex=200),
     _column("state", 175),
+    _column("raised", 205),
     _column("line", 110),
-    _column("details", 160, flex=420),
+    _column("details", 160, flex=360),
 ]
 _AUDIT_COLUMNS = [
     _column("time", 205),
@@ -234,7 +234,7 @@ def _event_row(view: View, event: Event) -> Row:
         row |= {name: worst[name] for name in ("look", "rank", "priority", "state")}
         row["alarms"], row["waiting"] = [s.id for s in event.alarms], bool(event.waiting)
         row["channel"] += f" +{len(followers)}"
-        row["details"] = f"First out, then {', '.join(followers[:20])}"
+        row["details"] = f"First out of {len(event.alarms)}, then {', '.join(followers[:20])}"
     return row
 
 

@@ -173,7 +173,8 @@ def _facts(view: View, category: Category) -> w.Node:
     channels = [part for link in links for part in (", ", link)][1:]
     if len(category.channels) > CHANNELS_LISTED:
         channels.append(f" and {len(category.channels) - CHANNELS_LISTED:,} more")
-    causes = [html.Li(cause) for cause in view.site.config.causes_of(category.name or "")]
+    usual = view.site.config.causes_of(category.name or "")
+    causes = [html.Li(cause[:1].upper() + cause[1:]) for cause in usual]
     learning = "Frozen" if category.frozen else "Still learning"
     return w.facts(
         {

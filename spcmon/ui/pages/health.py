@@ -36,10 +36,8 @@ def draw(view: View) -> Page:
     ]
     peak = int(measured.counts.max())
     figures = [
-        _figure("Per 10 minutes", f"{rate:.1f}", f"aim: {AIM} at most", rate > AIM),
-        _figure(
-            "Worst 10 minutes", f"{peak:,}", "aim: 10 at most", peak > performance.FLOOD_BEGINS
-        ),
+        _figure("Per 10 min", f"{rate:.1f}", f"aim: {AIM} at most", rate > AIM),
+        _figure("Worst 10 min", f"{peak:,}", "aim: 10 at most", peak > performance.FLOOD_BEGINS),
         _figure("Floods", str(measured.floods), "over 10 in 10 minutes", measured.floods > 0),
         _figure(
             "Chattering",

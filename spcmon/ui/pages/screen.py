@@ -18,6 +18,7 @@ from spcmon.ui.view import View
 
 SPARK_POINTS = 60
 LINES_AS_TABS = 5
+SIDE_BY_SIDE = 3  # lines with up to so many tiles on the page share a row
 NO_LINE = "Other channels"
 
 
@@ -131,9 +132,12 @@ def _tiles(view: View, name: str, scope: list[Condition], most: int, by_line: bo
         w.stack(
             html.H2(line or NO_LINE) if headed else None,
             w.widget("Tiles", tiles=tiles, id=f"{name}-tiles{i}"),
+            look=f"of-{len(tiles)}" if len(tiles) <= SIDE_BY_SIDE else "",
         )
         for i, (line, tiles) in enumerate(groups.items())
     ]
+    if len(parts) > 1:
+        parts = [html.Div(parts, className="lines")]
     if len(scope) <= most:
         return parts
     last = page * most + len(shown)
