@@ -205,8 +205,10 @@ def test_the_andon_sounds_once_for_raise_acknowledge_and_clear(plant, page):
     expect(page.locator(".andon")).to_contain_text("torque: Shift up")
     button(page, "Acknowledge").click()
     expect(page.locator(".banner")).not_to_contain_text("torque")
+    standing = page.locator(".tile.acknowledged", has_text="torque")
+    expect(standing).to_have_count(1)
     plant.send("torque", plant.noise(200))
-    expect(page.locator(".tile", has_text="torque")).to_contain_text("Normal")
+    expect(standing).to_have_count(0)
     assert page.evaluate("beeps") == 1 + 3
 
 
