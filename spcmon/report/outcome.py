@@ -133,6 +133,15 @@ class Outcome(Tables):
         counts = zip(table.channel, (table.good + table.bad).tolist(), strict=True)
         return {name: self.first_rows.get(name, 0) + count for name, count in counts}
 
+    @property
+    def standing(self) -> list[Alarm]:
+        """The process alarms at the end. One from a monitor's history may have ended since."""
+        return [
+            alarm
+            for alarm in self.process_alarms
+            if alarm.end_row is None or alarm.end_row >= self.lengths.get(alarm.channel, 0)
+        ]
+
     def weight(self, alarm: Alarm) -> tuple[bool, float]:
         """Process alarms outweigh data alarms. Evidence grows with the root of the length."""
         end = self.lengths.get(alarm.channel, 0) if alarm.end_row is None else alarm.end_row

@@ -16,7 +16,7 @@ from spcmon.engine.settings import Settings
 from spcmon.engine.step import Status, Step
 from spcmon.errors import InputError
 from spcmon.patterns.model import Model
-from spcmon.records import Alarm, Batch, Ints, Tick
+from spcmon.records import Alarm, Batch, Flags, Ints, Tick
 from spcmon.report.outcome import Gathering, Outcome
 from spcmon.report.stored import zone_of
 from spcmon.report.summary import counted
@@ -42,19 +42,20 @@ class History:
         self.left_out: dict[str, str] = {}
         self.zone: tzinfo | None = zone_of(reader, plant)
         self._start, self._end = span.times(self.zone)
-        first = stretch.first_position(reader.database, self._start, self._end)
-        self._origin, cut = stretch.starting_point(reader.database, first, self._start)
-        self._survey(max(first, self._origin))
+        held = stretch.stretches_of(reader.database, self._start, self._end, self._journal.end)
+        self._origin, cut = stretch.starting_point(reader.database, held[0].start, self._start)
+        self._stretches = [range(max(each.start, self._origin), each.stop) for each in held]
+        self._survey()
         self.notes = ["retention has deleted the journal before this span"] * cut
         around = reader.alarms(start=self._start, end=self._start)
         if standing := sum(not self._raised_within(stored.alarm) for stored in around):
             self.notes.append(f"{counted(standing, 'alarm')} from outside the span stood in it too")
 
-    def _survey(self, position: int) -> None:
+    def _survey(self) -> None:
         """Finds the span's channels, with their first rows, and its place in the journal."""
         first_rows: dict[int, int] = {}
         places, times, self.size = list[int](), list[int](), 0
-        for samples in self._samples(position):
+        for samples in self._samples():
             places += samples.position[[0, -1]].tolist()
             self.size += len(samples)
             for channel in np.unique(samples.channel).tolist():
@@ -77,13 +78,14 @@ class History:
         self._numbers = np.zeros(len(self._journal.names), np.int32)
         self._numbers[ids] = range(len(ids))
 
-    def _samples(self, position: int) -> Iterator[Samples]:
-        for samples in self._journal.samples(position):
-            if len(wanted := self._within(samples.time, ~samples.is_tick)):
-                yield samples[wanted]
+    def _samples(self) -> Iterator[Samples]:
+        for positions in self._stretches:
+            for samples in Journal(self._reader.database, positions.stop).samples(positions.start):
+                if (wanted := self._within(samples.time) & ~samples.is_tick).any():
+                    yield samples[wanted]
 
-    def _within(self, times: Ints, among: object = True) -> Ints:
-        return np.flatnonzero((times >= self._start) & (times <= self._end) & np.asarray(among))
+    def _within(self, times: Ints) -> Flags:
+        return (times >= self._start) & (times <= self._end)
 
     def _raised_within(self, alarm: Alarm) -> bool:
         return alarm.time is None or self._start <= alarm.time <= self._end
@@ -93,11 +95,9 @@ class History:
 
     def batches(self) -> Iterator[Batch]:
         """The span's samples as they came, less the late and repeated ones."""
-        for samples in self._samples(self._first):
+        for samples in self._samples():
             kept = samples[(samples.row >= 0) | np.isin(samples.channel, self._unheeded)]
             yield self._renumbered(kept.batch(self._journal.names))
-            if samples.position[-1] >= self._last:
-                return
 
     def watch(self, choices: Choices, progress: Callable[[float], None]) -> Outcome:
         """Goes on past the span until its alarms have ended, so they are as the store has them."""
@@ -172,7 +172,7 @@ class History:
             raise self._deleted()
 
     def _spanned(self, step: Step) -> Step:
-        wanted = self._within(step.samples.time)
+        wanted = np.flatnonzero(self._within(step.samples.time))
         samples = self._renumbered(step.samples.select(wanted))
         return replace(step, samples=samples, rows=step.rows[wanted], alarms=[])
 

@@ -7,18 +7,19 @@ from spcmon.store import schema
 from spcmon.store.database import Database
 
 
-def first_position(database: Database, start: int, end: int) -> int:
-    """No sample of the span comes before this.
+def stretches_of(database: Database, start: int, end: int, journal_end: int) -> list[range]:
+    """The positions that may hold samples of a span: some segments, and all that is not compacted.
 
     A backlog is stored long after its samples were taken, so the clock cannot tell.
     """
     chunks, segments = schema.chunks.c, schema.segments.c
     holding = sa.select(chunks.segment).where(chunks.last_time >= start, chunks.first_time <= end)
-    earliest = sa.select(sa.func.min(segments.position)).where(segments.position.in_(holding))
+    bounds = sa.select(sa.func.min(segments.position), sa.func.max(segments.end))
     with database.reading() as connection:
-        first = connection.scalar(earliest)
+        first, last = connection.execute(bounds.where(segments.position.in_(holding))).one()
         compacted = connection.scalar(sa.select(sa.func.max(segments.end))) or 0
-    return compacted if first is None else first
+    found = [] if first is None else [range(first, min(last, journal_end))]
+    return [*found, range(compacted, journal_end)]
 
 
 def starting_point(database: Database, position: int, time: int) -> tuple[int, bool]:

@@ -10,6 +10,7 @@ import pytest
 from spcmon.cli import main
 from spcmon.config.load import load_config
 from spcmon.engine.inputs import Rebaseline
+from spcmon.patterns.model import Model
 from spcmon.runtime.choices import Choices, Span
 from spcmon.runtime.history import History
 from spcmon.runtime.monitor import Monitor
@@ -94,6 +95,7 @@ def test_a_span_gives_its_own_alarms_as_they_ended_and_counts_its_own_samples(pl
     outcome = replayed(plant.reader, Span("2026-03-13", "2026-03-13"))
     assert outcome.episodes == second_day(stored(plant.reader))
     assert max(alarm.end_row for alarm in outcome.episodes) > 2900
+    assert [alarm.pattern for alarm in outcome.standing] == ["shift_down"]
     assert outcome.channels[["good", "bad"]].to_numpy().tolist() == [[1440, 0], [1439, 1]]
 
 
@@ -159,3 +161,15 @@ def test_what_cannot_be_replayed_is_named(command):
     }.items():
         status, said = command("replay", *options)
         assert (status, words in said) == (2, True)
+
+
+def test_ticks_and_a_reload_are_replayed_too_also_under_an_empty_model(plant):
+    Path("plant.yaml").write_text(CONFIG.replace("stale_after: 1d", "stale_after: 1s"))
+    plant.reload(load_config(Path("plant.yaml")))
+    until(lambda: any(alarm.pattern in ("stale", "silent") for alarm in stored(plant.reader)))
+    plant.stop()
+    until(lambda: not plant.reader.pulse().running)
+    alarms = stored(plant.reader)
+    assert replayed(plant.reader, Span()).episodes == alarms
+    Model(categories=()).write(Path("model.json"))
+    assert replayed(plant.reader, Span(), model="model.json").episodes == alarms

@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +10,7 @@ from spcmon.playback import Order
 from spcmon.runtime.player import Player
 from spcmon.runtime.replay import make_plan
 from spcmon.store.reader import Reader
+from tests.servers import HOST, free_port
 
 
 @pytest.fixture
@@ -50,3 +54,16 @@ def test_any_way_through_a_run_ends_with_the_alarms_of_a_plain_replay(frame, tmp
         assert player.position.next_alarm is None
         assert len(list(tmp_path.glob("take-*"))) == 2
         assert steer(player, "play") == []  # from the start again
+
+
+def test_a_plants_routes_are_never_used_and_its_store_is_never_made(frame, tmp_path):
+    (config := tmp_path / "plant.yaml").write_text(
+        f"store: live.db\nnotifications: [{{name: all, url: 'json://{HOST}:{free_port()}/'}}]\n"
+    )
+    frame.to_csv(path := tmp_path / "run.csv", index=False)
+    with Player(make_plan(config, None, 300, None, None, {}), tmp_path) as player:
+        player.load([path], lambda _: None)
+        assert steer(player, "seek", 1000)
+        with closing(sqlite3.connect(player.position.store)) as store:
+            assert store.execute("SELECT count(*) FROM outbox").fetchone() == (0,)
+    assert not list(tmp_path.glob("live.db*"))
