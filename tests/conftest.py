@@ -4,10 +4,18 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from spcmon.runtime.recovery import warm_up
+
 pytest_plugins = ["tests.servers"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """Compiles once, before any worker or any test with a deadline would have to."""
+    if not hasattr(session.config, "workerinput") and session.config.getoption("numprocesses", 0):
+        warm_up()
 
 
 def pytest_collection_finish():

@@ -92,13 +92,14 @@ def _allowances(track: Track, doubt: float, horizon: float) -> tuple[float, floa
 @kernel
 def set_cut(track: Track) -> None:
     """Sets the normal template and each statistic's scale."""
-    needed = np.log(max(points_per_alarm(track) * track.readings_a_point, 20.0))
+    asked = np.log(max(points_per_alarm(track) * track.readings_a_point, 20.0))
+    needed = asked + min(max(asked - 6.9, 0.0) / 7, 0.3)  # the handicaps hold at 1,000 points
     track.cut = int(np.ceil(needed)) - 1
     track.episode_cut = min(track.cut, EPISODE_CUT)
     track.head_start = track.cut + 1 - needed
 
-    doubt = needed / track.readings
-    beyond = max(needed - 8.5, 0.0) / 3  # 0 up to 5,000 points, and 1 at 100,000
+    doubt = asked * min(0.3 + 0.075 * asked, 1.0) / track.readings
+    beyond = max(asked - 8.5, 0.0) / 3  # 0 up to 5,000 points, and 1 at 100,000
     horizon = min(beyond**2, beyond, 2.0)
     offset, wider = _allowances(track, doubt, horizon)
 

@@ -14,7 +14,7 @@ from spcmon.patterns.explanation import explain, moment, opening
 from spcmon.patterns.looks import LOOK
 from spcmon.patterns.membership import Membership
 from spcmon.patterns.model import NEW, NORMAL
-from spcmon.patterns.window import PATTERNS
+from spcmon.patterns.window import PATTERNS, STUCK
 from spcmon.records import Alarm, AlarmEvent, Baseline, Category, time_or_none
 
 DETECTOR = "art1"
@@ -161,7 +161,8 @@ class Episodes:
         onset = int(look["onset_row"][account]), time_or_none(look["onset_time"][account])
         if onset[0] < 0:
             onset = (before.onset_row, before.onset_time) if before else (row, time)
-        since = moment(*onset, clock, self._zone)
+        stuck_since, onset = onset, (onset if onset[0] <= row else (row, time))
+        since = moment(*(stuck_since if verdict.pattern == STUCK else onset), clock, self._zone)
         if verdict.pattern is None:
             size = max(look["lowest"], look["highest"], key=abs)
         else:
@@ -172,7 +173,7 @@ class Episodes:
             DETECTOR,
             row,
             time,
-            *(onset if onset[0] <= row else (row, time)),
+            *onset,
             pattern=verdict.name,
             explanation=explain(look, verdict.pattern, verdict.name, since, episode.unit),
             category=verdict.category,

@@ -22,6 +22,8 @@ STAGES = (20, GROWN)  # ages from which young and grown windows are kept in temp
 GROUPING = 0.72  # the vigilance at which one name's windows are put in one template
 SHAPE_SLACK, EVIDENCE_SLACK = 26, 16  # steps beyond its examples at which a template resonates
 
+FAINT_MISFIT = 4  # steps, which few windows of a built-in pattern show
+
 Lesson = Literal["learned", "known", "quiet"]
 
 
@@ -61,22 +63,21 @@ def _is_known(name: str, look: Any) -> bool:
     return name in PATTERNS and PATTERNS.index(name) in (winner, second)
 
 
-def _is_unfamiliar(looks: Any) -> Any:
-    return code.levels(looks["bits"])[:, code.MISFIT] >= code.SOME_MISFIT
+def _misfits(looks: Any) -> Any:
+    return code.levels(looks["bits"])[:, code.MISFIT]
 
 
-def _template(looks: Any, unfamiliar: bool, rivals: Words) -> Template:
+def _template(looks: Any, least_misfit: int, rivals: Words) -> Template:
     """Spans the looks, and resonates as far around them as it can without taking a rival.
 
     An unfamiliar shape must show its misfit. Any other is told from its neighbours by the
     evidence for the built-in patterns, which for an unfamiliar shape is erratic.
     """
     box = boxes.box_of(np.bitwise_and.reduce(looks["bits"]))
-    box = {
-        f: span for f, span in box.items() if f != "misfit" and not (unfamiliar and f in PATTERNS)
-    }
-    if unfamiliar:
-        box["misfit"] = (code.SOME_MISFIT, code.STEPS)
+    unused = ("misfit", *PATTERNS) if least_misfit >= code.SOME_MISFIT else ("misfit",)
+    box = {feature: span for feature, span in box.items() if feature not in unused}
+    if least_misfit:
+        box["misfit"] = (least_misfit, code.STEPS)
     bits = boxes.bits_of(Template(box=box, vigilance=(0, 0, 0, 0)))
     slack = np.array([EVIDENCE_SLACK, 0, SHAPE_SLACK, np.inf])
     widths, with_rivals = boxes.widths(bits), boxes.widths(bits & rivals)
@@ -91,24 +92,35 @@ def _template(looks: Any, unfamiliar: bool, rivals: Words) -> Template:
     )
 
 
+def _grouped(looks: Any, kinds: Any) -> Iterator[Any]:
+    """The looks of each kind, parted further where their shapes differ."""
+    for kind in np.unique(kinds):
+        alike = looks[kinds == kind]
+        shapes = alike["bits"][:, code.SHAPE_FIELD]
+        groups = ART1(GROUPING).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
+        yield from (alike[groups == group] for group in np.unique(groups))
+
+
 def _templates(looks: Any, last: Any, rivals: Words) -> Iterator[Template]:
     """One for each group of looks that are alike in age, shape and leading pattern.
 
     `last` holds each example's last look, which counts however young it is.
     """
-    unfamiliar = bool(_is_unfamiliar(last).mean() >= 0.5)
     looks = np.concatenate([looks[looks["age"] >= STAGES[0]], last[last["age"] < STAGES[0]]])
-    if unfamiliar:
-        looks = looks[_is_unfamiliar(looks)]
+    stages = np.searchsorted(STAGES, looks["age"], "right")
+    plain, faint = _misfits(looks) >= code.SOME_MISFIT, _misfits(last) < code.SOME_MISFIT
+    if faint.mean() > 0.5:
+        usual = np.isin(looks["leader"], last["leader"][faint]) & ~plain
+        for group in _grouped(looks[usual], (stages + 3 * looks["leader"])[usual]):
+            yield _template(group, 0, rivals)
     else:
-        looks = looks[np.isin(looks["leader"], last["leader"])]
-    kinds = np.searchsorted(STAGES, looks["age"], "right") + (not unfamiliar) * 3 * looks["leader"]
-    for kind in np.unique(kinds):
-        alike = looks[kinds == kind]
-        shapes = alike["bits"][:, code.SHAPE_FIELD]
-        groups = ART1(GROUPING).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
-        for group in np.unique(groups):
-            yield _template(alike[groups == group], unfamiliar, rivals)
+        # A weak example is close to a built-in pattern, and is kept apart by the misfit it has.
+        weak = last[faint & (_misfits(last) >= FAINT_MISFIT)]
+        for group in _grouped(weak, weak["leader"]):
+            yield _template(group, int(_misfits(group).min()), rivals)
+    if not faint.all():
+        for group in _grouped(looks[plain], stages[plain]):
+            yield _template(group, code.SOME_MISFIT, rivals)
 
 
 def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson]]:

@@ -115,9 +115,7 @@ def short_baselines(random):
     for baseline in (25, 100, 500):
         start = BASELINE - baseline
         waits = Run(streams[:, start:], baseline=baseline).first_rows() + start - ONSET + 1
-        print(
-            f"A 1.5 sigma shift, baseline {baseline}: {np.median(waits[waits > 0]):.0f} points"
-        )
+        print(f"A 1.5 sigma shift, baseline {baseline}: {np.median(waits[waits > 0]):.0f} points")
 
 
 def naming(random):

@@ -112,7 +112,8 @@ def test_the_manuals_commands_teach_the_simulated_lines_unknown_patterns(spcmon)
     Path("run.csv").unlink()
     manual = (Path(__file__).parents[2] / "docs/categories.md").read_text("utf-8")
     for line in re.findall(r"^spcmon (.*)", manual, re.MULTILINE):
-        assert spcmon(*line.split())[0] == 0
+        status, said = spcmon(*line.split())
+        assert status == 0, said
     assert "new" in set(pd.read_csv("results/alarms.csv").pattern)
     labelled = set(pd.read_csv("run.labels.csv").pattern) - set(FAULTS)
     assert labelled
