@@ -40,7 +40,8 @@ class TimeAxis:
         """
         words = f"The clocks changed in this span. The whole axis is in {self.last.tzname()}."
         title = {"text": words} if self.changes else {}
-        return {"type": "date", "title": title, "automargin": False, "tickangle": 0, "nticks": 8}
+        unmeasured = {"automargin": False, "tickangle": 0, "ticklabeloverflow": "allow"}
+        return {"type": "date", "title": title, "nticks": 8} | unmeasured
 
     @property
     def room(self) -> int:
