@@ -38,18 +38,6 @@ def norm(bits: NDArray[np.unsignedinteger[Any]]) -> int:
 
 
 @inline
-def match(
-    bits: NDArray[np.unsignedinteger[Any]], template: NDArray[np.unsignedinteger[Any]]
-) -> float:
-    """The share of the input's ones that the template has too; 1 if the input has none."""
-    ones = shared = 0
-    for word in range(len(bits)):
-        ones += popcount(bits[word])
-        shared += popcount(bits[word] & template[word])
-    return 1.0 if shared == ones else shared / ones
-
-
-@inline
 def _word(bits: Words, word: int, end: int) -> tuple[int, np.uint64]:
     """A word's index and bits. Past the field's end, an index that is safe to read and no bits."""
     return (word, bits[word]) if word < end else (end - 1, np.uint64(0))

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from spcmon.art.bits import pack, unpack
-from spcmon.art.search import RESET, match, norm, search, take_best
+from spcmon.art.search import RESET, norm, search, take_best
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=200))
@@ -14,14 +13,6 @@ def test_packed_bits_keep_their_places_and_their_count(bits):
     assert number == sum(bit << place for place, bit in enumerate(bits))
     assert unpack(words, len(bits)).tolist() == bits
     assert norm(words) == sum(bits)
-
-
-@pytest.mark.parametrize("kind", [np.uint32, np.uint64])
-def test_match_is_the_share_of_the_input_that_the_template_covers(kind):
-    top = np.iinfo(kind).max // 2 + 1
-    template = np.array([top + 3, 0], dtype=kind)
-    assert match(np.array([top + 1, 3], dtype=kind), template) == 0.5
-    assert match(np.zeros(2, dtype=kind), template) == 1
 
 
 def test_each_category_has_its_own_vigilance_and_may_be_passed_over():

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spcmon.cli import main
 from spcmon.patterns.model import Model
 from tests.patterns.bench import BASELINE, FAULTS, ONSET, SITE, faulty
 
@@ -15,20 +14,11 @@ REPLAY = ("replay", "run.csv", "--baseline", BASELINE, "--out", "out", "--no-rep
 
 
 @pytest.fixture
-def spcmon(tmp_path, monkeypatch, capsys):
+def spcmon(spcmon_command):
     """Runs a command beside a run of six channels that all begin to fill and dump."""
-    monkeypatch.chdir(tmp_path)
     streams, _ = faulty(np.random.default_rng(0), {"": SITE["fill and dump"]}, 6, 100)
     pd.DataFrame(40 + streams.T, columns=list("ABCDEF")).to_csv("run.csv", index=False)
-
-    def run(*words):
-        monkeypatch.setattr("sys.argv", ["spcmon", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capsys.readouterr()
-        return ended.value.code, printed.out or printed.err
-
-    return run
+    return spcmon_command
 
 
 def label(pattern, channels="ABCDE"):
