@@ -159,7 +159,7 @@ def intake(feeder, url, seconds=4):
         return rows * len(feeder.names) / np.array(spent)
 
     context, alone, watched, refreshes = multiprocessing.get_context("spawn"), [], [], []
-    for _ in range(5):
+    for _ in range(3):
         alone.append(rate())
         ready, answers = context.Event(), context.Value("i")
         viewers = context.Process(target=watch, args=(url, ready, answers), daemon=True)
