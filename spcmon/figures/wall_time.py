@@ -35,13 +35,10 @@ class TimeAxis:
 
     @property
     def look(self) -> dict[str, Any]:
-        """Plotly is kept from measuring the labels: it remembers each one at each place that it
-        has been, which on a live chart is a new one at every refresh.
-        """
+        """Few labels, since Plotly remembers each one's size at every place that it has been."""
         words = f"The clocks changed in this span. The whole axis is in {self.last.tzname()}."
         title = {"text": words} if self.changes else {}
-        unmeasured = {"automargin": False, "tickangle": 0, "ticklabeloverflow": "allow"}
-        return {"type": "date", "title": title, "nticks": 8} | unmeasured
+        return {"type": "date", "title": title, "automargin": False, "tickangle": 0, "nticks": 8}
 
     @property
     def room(self) -> int:
