@@ -22,6 +22,7 @@ from spcmon.records import NO_TIME, Floats
 
 GROWTH = 1.67  # from each version of it to the next
 FEWEST_IN_SPAN = 10  # a span with fewer points gives way to a growing baseline
+YOUNG = 100  # a growing baseline below this may prove to be a warm-up, and be replaced
 DRIFTING = 3.5  # the t statistic of a slope
 GIVEN_READINGS = 2000.0  # a given baseline is trusted as much as one of so many
 GIVEN_RUN_SCALE = 3.0  # nothing is known of the gauge
@@ -48,7 +49,7 @@ def is_ready(track: Track, time: int) -> bool:
     """Whether the first baseline can be made before a point at this time is taken."""
     if track.watched:
         return False
-    if track.origin == SPAN and time > track.span_end:
+    if track.origin == SPAN and (time > track.span_end or time == NO_TIME):
         if track.pooled >= FEWEST_IN_SPAN:
             return True
         track.origin, track.wanted = GROWING, FULL
@@ -58,6 +59,8 @@ def is_ready(track: Track, time: int) -> bool:
 @inline
 def is_due(track: Track) -> bool:
     """Whether enough points have been pooled for the next baseline."""
+    if track.on_trial:
+        return bool(track.pooled >= track.fitted + max(YOUNG, 3 * track.fitted))
     if track.origin == GROWING:
         return bool(track.pooled >= min(max(FEWEST, int(GROWTH * track.fitted)), FULL))
     return bool(track.pooled >= track.wanted)
@@ -66,7 +69,8 @@ def is_due(track: Track) -> bool:
 @inline
 def collect(track: Track, pool: Pool, value: float, time: int) -> bool:
     """Pools a point, if it belongs to the baseline. False if the pool has no room for it."""
-    if track.in_episode or (track.origin == SPAN and time < track.span_start):
+    early = track.origin == SPAN and time < track.span_start
+    if early or track.in_episode or track.pooled >= track.wanted:
         return True
     if track.pooled == track.pool_room and not _make_room(track, pool):
         return False
@@ -121,6 +125,39 @@ def _drifts(values: Floats) -> bool:
     return bool(slope**2 * spread > DRIFTING**2 * squares / n * (1 + carried) / (1 - carried))
 
 
+@inline
+def _drop_first(track: Track, points: int) -> None:
+    track.pool_start, track.pool_room = track.pool_start + points, track.pool_room - points
+    track.pooled -= points
+
+
+@kernel
+def _may_grow(track: Track, values: Floats) -> bool:
+    """Whether a growing baseline may be made from the pool as this leaves it.
+
+    Points that make it slope are dropped, so a drift is not learned. But the first points of all
+    are often an idle line or a warm-up, and give way to a longer stretch that is steady.
+    """
+    if not track.watched:
+        idle = int(gauge.runs_of(values)[1][0])
+        if track.started or 2 * idle < len(values):
+            return True
+        track.started = True
+        _drop_first(track, idle)
+        return False
+    on_trial, track.on_trial = track.on_trial, False
+    if not _drifts(values):
+        return True
+    later = values[track.fitted :]
+    if on_trial and noise.moments(later)[1] > 0 and not _drifts(later):
+        _drop_first(track, track.fitted)
+        return True
+    track.on_trial = track.fitted < YOUNG and not on_trial
+    if not track.on_trial:
+        track.pooled = track.fitted
+    return False
+
+
 @kernel
 def _learn(track: Track, values: Floats) -> Floats:
     """Fits gauge, centre, filter, scores and cut. Returns the readings as they were filtered."""
@@ -137,12 +174,18 @@ def _learn(track: Track, values: Floats) -> Floats:
     for at in range(len(centred)):
         centred[at] += track.resolution * gauge.dither(-2 - at) - track.centre
 
+    track.plain_sigma, track.sigma = track.sigma, np.hypot(track.sigma, track.resolution / 12**0.5)
+
     noise.fit_filter(track, centred)
-    scores = noise.without_outliers(noise.whiten(track, centred))
+    scores = noise.whiten(track, centred)
+    if not track.resolution:  # on a coarse gauge, a rare step is no outlier
+        scores = noise.without_outliers(scores)
     mean, sd, _, _ = noise.moments(scores) if len(scores) > 1 else (0.0, track.sigma, 0.0, 0.0)
     unbiased = np.sqrt((len(centred) + track.order) / len(scores))
     track.noise = max(np.hypot(mean, sd) * unbiased, 1e-3 * track.sigma)
     noise.fit_scores(track, scores)
+    for side in range(2):
+        track.tail_slope[side] = max(track.tail_slope[side], track.resolution / track.noise / 1.5)
     for at in range(len(scores)):
         scores[at] = noise.normal_score(track, scores[at] / track.noise)
     track.readings = len(centred)
@@ -154,7 +197,7 @@ def _learn(track: Track, values: Floats) -> Floats:
 def _accept_given(track: Track) -> None:
     """Watches by the centre and sigma that the track was given, as white normal noise."""
     track.hold, track.run_scale, track.readings = 1, GIVEN_RUN_SCALE, GIVEN_READINGS
-    track.noise = track.sigma
+    track.noise = track.plain_sigma = track.sigma
     noise.assume_normal(track, track.readings)
     budget.set_cut(track)
 
@@ -162,6 +205,10 @@ def _accept_given(track: Track) -> None:
 @kernel
 def fit(track: Track, index: int, pool: Pool, recent: Recent, position: int, report: Any) -> bool:
     """Makes the baseline from the pooled points. Tells whether it has filled in `report`."""
+    values = pool.value[track.pool_start : track.pool_start + track.pooled]
+    varies = track.origin != GIVEN and noise.moments(values)[1] > 0
+    if varies and track.origin == GROWING and not _may_grow(track, values):
+        return False
     stretch = slice(track.pool_start, track.pool_start + track.pooled)
     values = pool.value[stretch]
     report.position, report.track, report.points = position, index, len(values)
@@ -169,16 +216,13 @@ def fit(track: Track, index: int, pool: Pool, recent: Recent, position: int, rep
     if track.origin == GIVEN:
         track.interval = _interval(pool.wait[stretch])
         _accept_given(track)
-    elif noise.moments(values)[1] == 0:
+    elif not varies:
         track.pooled, track.centre = 0, values[0]
         if track.refused:
             return False
         track.refused = True
     else:
         report.drifts = _drifts(values)
-        if report.drifts and track.watched:
-            track.pooled = track.fitted
-            return False
         track.interval = _interval(pool.wait[stretch]) or track.interval
         track.fitted = track.pooled
         centred = _learn(track, values)
@@ -191,7 +235,7 @@ def fit(track: Track, index: int, pool: Pool, recent: Recent, position: int, rep
         track.watched = True
         track.collecting = track.origin in (GROWING, GIVEN) and track.pooled < track.wanted
     track.version += 1
-    report.version, report.centre, report.sigma = track.version, track.centre, track.sigma
+    report.version, report.centre, report.sigma = track.version, track.centre, track.plain_sigma
     report.frozen, report.outliers = not track.collecting, track.outliers
     report.arl0 = budget.points_per_alarm(track)
     return True

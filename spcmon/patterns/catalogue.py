@@ -212,7 +212,7 @@ class Catalogue:
         kept = entry.name or entry.frozen or entry.harmless_on or entry.merged_into
         return not kept and all(other.merged_into != entry.id for other in self.entries.values())
 
-    def found(self, look: Any, channel: str) -> None:
+    def commit(self, look: Any, channel: str) -> None:
         """Commits a new category to a window."""
         bits, age = look["bits"].copy(), int(look["age"])
         bits[code.EVIDENCE_FIELD], time = 0, time_or_none(look["time"])

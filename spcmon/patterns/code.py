@@ -19,9 +19,8 @@ STEPS = 32
 FEATURES = (*PATTERNS, "misfit", "unexplained", *SHAPE, *SIZE)
 WORDS = len(FEATURES)
 FIELD_ENDS = np.cumsum([KINDS, 1, 1 + len(SHAPE), len(SIZE)])
-EVIDENCE_FIELD, MISFIT_FIELD, SHAPE_FIELD, SIZE_FIELD = FIELDS = tuple(
-    slice(start, end) for start, end in zip([0, *FIELD_ENDS], FIELD_ENDS, strict=False)
-)
+FIELDS = tuple(slice(start, end) for start, end in zip([0, *FIELD_ENDS], FIELD_ENDS, strict=False))
+EVIDENCE_FIELD, _, SHAPE_FIELD, _ = FIELDS
 MISFIT, UNEXPLAINED = KINDS, KINDS + 1
 _SHAPE_FROM, _SIZE_FROM = KINDS + 2, int(FIELD_ENDS[2])
 

@@ -5,7 +5,13 @@ import numpy as np
 from spcmon.compiled import inline
 from spcmon.patterns.tracks import RECENT, Recent, Track
 
-LONGEST = RECENT // 2
+LONGEST_SPAN = RECENT // 2
+
+
+@inline
+def least(track: Track) -> float:
+    """`min_effect` in baseline standard deviations."""
+    return float(track.min_effect / (track.sigma if track.effect_in_units else 1.0))
 
 
 @inline
@@ -16,10 +22,10 @@ def matters(track: Track, index: int, recent: Recent) -> bool:
     from the centre, or the share of the spread that it takes away. An estimate must reach
     `min_effect`, and be surely not far below it. An alarm that stands needs a little less.
     """
-    least = track.min_effect / (track.sigma if track.effect_in_units else 1.0)
-    enough, surely = (0.8 * least, 2.5) if track.in_episode else (least, 4.0)
+    smallest = least(track)
+    enough, surely = (0.8 * smallest, 2.5) if track.in_episode else (smallest, 4.0)
     since = track.relapsed if track.in_episode else track.window_from
-    longest, span = min(track.count - since, LONGEST), 1
+    longest, span = min(track.count - since, LONGEST_SPAN), 1
     total = squares = 0.0
     for points in range(1, longest + 1):
         z = (recent.value[(track.count - points) % RECENT, index] - track.centre) / track.sigma
@@ -28,9 +34,9 @@ def matters(track: Track, index: int, recent: Recent) -> bool:
             span += 1 + span // 2
             level, rms, doubt = abs(total) / points, np.sqrt(squares / points), surely / points**0.5
             if (
-                (points > 3 and level >= max(enough, 0.6 * least + doubt))
-                or rms >= max(np.hypot(1, enough), np.hypot(1, 0.6 * least) + doubt)
-                or 1 - rms >= max(enough, 0.6 * least + doubt * rms)
+                (points > 3 and level >= max(enough, 0.6 * smallest + doubt))
+                or rms >= max(np.hypot(1, enough), np.hypot(1, 0.6 * smallest) + doubt)
+                or 1 - rms >= max(enough, 0.6 * smallest + doubt * rms)
             ):
                 return True
     return False

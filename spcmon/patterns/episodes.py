@@ -10,7 +10,7 @@ from spcmon.art.search import NO_CATEGORY
 from spcmon.patterns import built_in, membership
 from spcmon.patterns.built_in import Naming
 from spcmon.patterns.catalogue import MATURE, Catalogue
-from spcmon.patterns.explanation import explain, moment, opening
+from spcmon.patterns.explanation import explain, first_words, moment
 from spcmon.patterns.looks import LOOK
 from spcmon.patterns.membership import Membership
 from spcmon.patterns.model import NEW, NORMAL
@@ -95,7 +95,9 @@ class Episodes:
                 head = self._site.head(entry)
                 name = head.name or NEW
                 if name != NORMAL and (alarm.pattern, alarm.category) != (name, head.id):
-                    told = opening(name) + alarm.explanation.removeprefix(opening(alarm.pattern))
+                    told = first_words(name) + alarm.explanation.removeprefix(
+                        first_words(alarm.pattern)
+                    )
                     episode.alarm = replace(alarm, pattern=name, category=head.id, explanation=told)
                     found.alarms.append((0, AlarmEvent("revised", episode.alarm)))
 

@@ -125,7 +125,7 @@ def _fit_spreads(window: Window, wider: Any, narrower: Any, mixed: Any) -> None:
         z_squares, distance = z_squares + window.z[onset] ** 2, distance + abs(window.z[onset])
         offsets[onset] = distance / points
         left = max(z_squares - distance * offsets[onset], 0.0)
-        variance = (left + 1.5) / (points + 3)
+        variance = max((left + 1.5) / (points + 3), 0.27)  # or one quiet level would do
         if points >= 4 and offsets[onset] ** 2 > 3 * variance:
             evidence = (squares - left / variance - points * np.log(4 * variance)) / 2
             evidences[2, onset] = evidence + points * log_noise - LOGS[points] - 1

@@ -34,7 +34,7 @@ def moment(row: int, time: int | None, now: int | None, zone: tzinfo) -> str:
     return clock if then.date() == today.date() else f"{then.day} {then:%b} {clock}"
 
 
-def opening(name: str) -> str:
+def first_words(name: str) -> str:
     """How the explanation of a site's own pattern begins."""
     return "An unfamiliar pattern" if name == NEW else f"Looks like {name}"
 
@@ -52,7 +52,7 @@ def explain(look: Any, pattern: int | None, name: str, since: str, unit: str) ->
 
     if pattern is None:
         reach = f"from {distance(look['lowest'])} to {distance(look['highest'])}"
-        return f"{opening(name)} since {since}, {reach}"
+        return f"{first_words(name)} since {since}, {reach}"
 
     *_, size, detail = look["accounts"][pattern].item()
     match pattern:

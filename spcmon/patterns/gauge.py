@@ -15,13 +15,20 @@ def is_stuck(track: Track) -> bool:
 
 
 @inline
+def is_resting(track: Track) -> bool:
+    return bool(track.watched and track.run >= track.stuck_run and track.on_change)
+
+
+@inline
 def is_fresh(track: Track, value: float, row: int, time: int) -> bool:
     """Follows the run of equal values, and tells whether this one is a reading or a held one."""
     if value != track.last_value:
         track.last_value, track.run, track.run_row, track.run_time = value, 1, row, time
         return True
     track.run += 1
-    return bool(track.hold == 1 or (track.run - 1) % track.hold == 0 or is_stuck(track))
+    return bool(
+        track.hold == 1 or (track.run - 1) % track.hold == 0 or track.run >= track.stuck_run
+    )
 
 
 @inline
@@ -98,7 +105,9 @@ def resolution_of(readings: Floats) -> float:
 @kernel
 def run_scale_of(lengths: Floats) -> float:
     """The scale of runs of equal values: the longest among r of them is about ln(r) times it."""
-    return float(lengths.max() / np.log(len(lengths) + 1))
+    rising = ordered(lengths)
+    once_stuck = len(rising) >= 10 and rising[-1] > 10 * rising[-2]
+    return float(rising[-2 if once_stuck else -1] / np.log(len(rising) + 1))
 
 
 @kernel

@@ -8,12 +8,13 @@ from spcmon.compiled import inline, kernel
 from spcmon.patterns import code, evidence, noise
 from spcmon.patterns.misfit import misfit
 from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track
-from spcmon.patterns.window import ACCOUNT, KINDS, SPIKE, STUCK, Window
+from spcmon.patterns.window import ACCOUNT, CYCLE, KINDS, SPIKE, STUCK, TREND_DOWN, Window
 from spcmon.records import Floats
 
 LONGEST = RECENT - MAX_ORDER
 UNFAMILIAR = -1  # in place of the leading pattern, where that leaves much unexplained
 UNSETTLED = 3  # the latest readings, which may be the end of the fault rather than a misfit
+REVERSAL = 12  # relapses on the other side that end a shift or trend too old to be half a cycle
 SKETCH = 96  # readings kept to show a category's shape
 CLOSELY = 8  # readings between looks, while an episode may be a harmless one
 
@@ -115,10 +116,12 @@ def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) 
     account = leader if min(structure, share / code.PLAIN_SHARE) < 0.7 else UNFAMILIAR
     fading = _fading(window.z[max(min(start + lead.onset, track.began) - start, 0) :])
     look.grown = _has_grown(track, account, lead.evidence, fading)
+    if track.against >= REVERSAL and track.count - track.began > LOOK_BACK and leader != CYCLE:
+        track.reversed, look.grown = True, False
     track.faded = not look.grown
     if look.grown:
         track.best_evidence = max(track.best_evidence, lead.evidence)
-        track.account = account
+        track.account, track.direction = account, np.sign(lead.size) * (leader <= TREND_DOWN)
         track.onset = known if outgrown else start + lead.onset
 
     look.ends, look.leader, look.age, look.span = False, leader, len(z), track.count - track.began

@@ -41,7 +41,7 @@ def form(
         if rarest is None:
             return None
         changed += site.change({rarest.id: None})
-    site.found(look, channel)
+    site.commit(look, channel)
     return site.search("unnamed", look["bits"], age)
 
 

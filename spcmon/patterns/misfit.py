@@ -21,7 +21,7 @@ from spcmon.patterns.window import (
 from spcmon.records import Floats
 
 LEVEL_LENIENCE = 0.25
-FEWEST = 10  # readings that can show any structure
+SHORTEST = 10  # readings that can show any structure
 
 
 @kernel
@@ -78,7 +78,7 @@ def misfit(track: Track, z: Floats, pattern: int, account: Any) -> tuple[float, 
 
     `z` runs from the pattern's onset. Structure is 0 for noise, and plain from 1 up.
     """
-    if len(z) < FEWEST + track.order or pattern >= SPIKE:
+    if len(z) < SHORTEST + track.order or pattern >= SPIKE:
         return 0.0, 0.0
     rest = _remainder(z, pattern, account)
     spread_only = pattern in (INSTABILITY, STRATIFICATION, MIXTURE)

@@ -16,6 +16,7 @@ from spcmon.patterns.window import PATTERNS
 VERSION = 1
 LARGEST_FILE = 64 << 20
 MOST_CATEGORIES = 10_000
+MOST_TEMPLATES = 1000  # in one category
 EVERYWHERE = "*"
 NEW, NORMAL = "new", "normal"
 LONGEST_NAME = 80
@@ -66,7 +67,7 @@ class Entry(_Part):
     channels: tuple[str, ...] = ()
     first_time: int | None = None
     shape: tuple[float, ...] = ()
-    templates: tuple[Template, ...] = Field(min_length=1, max_length=1000)
+    templates: tuple[Template, ...] = Field(min_length=1, max_length=MOST_TEMPLATES)
 
 
 def check_name(name: str, place: object) -> str:

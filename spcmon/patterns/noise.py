@@ -82,11 +82,15 @@ def without_outliers(values: Floats) -> Floats:
     for at in range(n):
         distance[at] = abs(values[at] - middle)
     rising = ordered(distance)
-    for kept in range(n - 2 - n // 250, n):
-        squares = 0.0
-        for at in range(kept):
-            squares += rising[at] ** 2
-        if squares > 0 and rising[kept] > max(1.6 * rising[kept - 1], 5 * np.sqrt(squares / kept)):
+    few, squares = n - 2 - n // 250, 0.0
+    for kept in range(1, n):
+        squares += rising[kept - 1] ** 2
+        lone = kept >= few and rising[kept] > max(
+            1.6 * rising[kept - 1], 5 * np.sqrt(squares / kept)
+        )
+        # A code for "no value", such as -9999 or 0, may come more often but lies much further out.
+        code = kept >= 0.94 * n and rising[kept] > max(50 * rising[kept - 1], abs(middle) / 2)
+        if squares > 0 and (lone or code):
             inside, count = np.empty(kept), 0
             for at in range(n):
                 if distance[at] < rising[kept]:

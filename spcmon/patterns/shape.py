@@ -22,7 +22,7 @@ SHAPE = (
 )
 REPETITION = SHAPE.index("repetition")
 SIZE = ("highest", "lowest", "recent level", "recent spread")
-RECENT = 32
+LATELY = 32
 LONGEST_PERIOD = 200
 
 
@@ -119,7 +119,7 @@ def describe_shape(z: Floats, features: Floats) -> None:
 @kernel
 def describe_size(z: Floats, features: Floats) -> None:
     """Writes the SIZE of the readings since an onset, on a scale that is logarithmic far out."""
-    recent = z[-RECENT:]
+    recent = z[-LATELY:]
     mean, sd, _, _ = moments(recent)
     features[0] = np.arcsinh(max(z.max(), 0.0) / 2) / 5
     features[1] = np.arcsinh(max(-z.min(), 0.0) / 2) / 5

@@ -8,10 +8,11 @@ import numpy as np
 
 from spcmon.art.art1 import ART1
 from spcmon.art.bits import WORD, Words, unpack
+from spcmon.errors import InputError
 from spcmon.patterns import boxes, built_in, code
 from spcmon.patterns.catalogue import GROWN, Catalogue, sketch
 from spcmon.patterns.lookout import Lookout, Points
-from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, Template, new_id
+from spcmon.patterns.model import EVERYWHERE, MOST_TEMPLATES, NORMAL, Entry, Model, Template, new_id
 from spcmon.patterns.settings import Earlier, Watch
 from spcmon.patterns.window import PATTERNS
 from spcmon.records import NO_TIME, Floats
@@ -175,4 +176,7 @@ def _entry(
         "count": entry.count + len(channels),
         "channels": tuple(dict.fromkeys([*entry.channels, *channels]))[:100],
     }
+    if len(entry.templates) + len(templates) > MOST_TEMPLATES:
+        problem = f"it would have more than {MOST_TEMPLATES:,} templates"
+        raise InputError(name, problem, "teach fewer examples, or give unlike ones their own names")
     return entry.model_copy(update=added)

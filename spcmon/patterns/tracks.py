@@ -30,6 +30,7 @@ _EVERY_POINT = [
     ("bent", "?"),  # the residuals are not normal, so `knots` apply
     ("order", "i4"),
     ("count", "i8"),
+    ("pending_until", "i8"),  # a failure too small for an alarm is weighed again until then
     ("window_from", "i8"),  # no window reaches further back
     ("last_value", "f8"),
     ("last_time", "i8"),
@@ -40,7 +41,7 @@ _EVERY_POINT = [
     ("stuck_run", "i8"),
     ("resolution", "f8"),  # the step of a coarse gauge, or 0
     ("centre", "f8"),
-    ("sigma", "f8"),
+    ("sigma", "f8"),  # with the spread of a coarse gauge's step in it
     ("noise", "f8"),  # the residuals' standard deviation, in the channel's units
     ("cut", "i2"),  # the normal template, as a row of TEMPLATES
     ("episode_cut", "i2"),
@@ -74,6 +75,9 @@ _BASELINE = [
     ("fitted", "i8"),  # pooled points that the present baseline was made from
     ("version", "i8"),
     ("refused", "?"),  # it has been reported that the values are all equal
+    ("started", "?"),  # a run of equal values at the start has been dropped
+    ("on_trial", "?"),  # a longer stretch is being pooled, which may replace the first
+    ("plain_sigma", "f8"),
     ("outliers", "i8"),
     ("readings", "f8"),  # fresh ones in the baseline
     ("wander", "f8"),  # slow movement that the filter misses, in normal scores
@@ -88,6 +92,10 @@ _EPISODE = [
     ("relapsed", "i8"),  # when the normal template last failed
     ("pace", "f8"),  # the longest recent wait for that
     ("usual_wait", "f8"),
+    ("direction", "i8"),  # of a shift or trend: 1 up, -1 down; otherwise 0
+    ("against", "i8"),  # relapses in a row on the other side of the centre
+    ("against_from", "i8"),
+    ("reversed", "?"),  # those are another fault
     ("next_look", "i8"),
     ("faded", "?"),  # at the last look, so the next waits for a relapse
     ("account", "i8"),  # the pattern that led at the last look that counted

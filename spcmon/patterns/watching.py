@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from spcmon.compiled import inline, loop, prefetch
 from spcmon.patterns import baselines, effect, gauge, noise, statistics
-from spcmon.patterns.looks import CLOSELY, LONGEST, look_at
+from spcmon.patterns.looks import CLOSELY, LONGEST, REVERSAL, look_at
 from spcmon.patterns.statistics import DISTANCE, PACE, RUN
 from spcmon.patterns.tracks import BUSY_BYTES, GROWING, RECENT, Pool, Recent, Track
 from spcmon.records import NO_TIME, Floats, Indexes, Ints
 
 CALM = 3  # an episode ends only while no evidence is building up beyond this step
+PENDING = 8
+RESTING = 3.5  # standard deviations from the centre
 LEAST_PACE = 16.0
 CACHED = 200  # tracks that stay in the processor's cache
 # Values are clipped, and so are their distances in standard deviations, to keep squares finite.
@@ -70,18 +72,27 @@ def _relapse(track: Track, values: NDArray[np.float32]) -> None:
         track.usual_wait = PACE[statistics.strongest(track, values)]
         track.in_episode, track.pace = True, max(track.usual_wait, LEAST_PACE)
         track.began, track.onset, track.next_look = track.count - 1, -1, 0
-        track.best_evidence = -np.inf
-    track.relapsed = track.count
-    if track.run == track.stuck_run:
+        track.best_evidence, track.direction, track.reversed = -np.inf, 0, False
+    if (track.last_value - track.centre) * track.direction >= 0:
+        track.against, track.against_from = 0, track.count
+    else:
+        track.against += 1
+    track.relapsed, track.pending_until = track.count, 0
+    if track.run == track.stuck_run or track.against == REVERSAL:
         track.next_look = 0
 
 
 @inline
 def _test(track: Track, index: int, recent: Recent, values: NDArray[np.float32]) -> None:
     if statistics.resonates(track, values, track.episode_cut if track.in_episode else track.cut):
+        if track.count < track.pending_until and effect.matters(track, index, recent):
+            _relapse(track, values)
         return
     if not track.min_effect or gauge.is_stuck(track) or effect.matters(track, index, recent):
         _relapse(track, values)
+    elif track.order and not track.in_episode:
+        # The filter shows a step in one reading, which is too few to tell its size.
+        track.pending_until = track.count + PENDING
     if track.origin == GROWING:
         # The change began some time ago, and must not become part of normal.
         track.pooled = track.fitted
@@ -89,10 +100,20 @@ def _test(track: Track, index: int, recent: Recent, values: NDArray[np.float32])
 
 
 @inline
+def _rest(track: Track, centred: float, values: NDArray[np.float32]) -> None:
+    """A sensor that reports on change repeats its value. Only its distance then says anything."""
+    statistics.forget(track)
+    for k in range(len(values)):
+        values[k] = 0
+    if abs(centred) > max(RESTING * track.sigma, effect.least(track) * track.sigma):
+        _relapse(track, values)
+
+
+@inline
 def _is_over(track: Track, values: NDArray[np.float32]) -> bool:
     quiet, patience = track.count - track.relapsed, 16 + 1.5 * track.pace
     if quiet <= patience:
-        return False
+        return bool(track.reversed)
     return bool(quiet > 1.5 * patience or statistics.resonates(track, values, CALM))
 
 
@@ -147,7 +168,7 @@ def watch(
             looked += track.in_episode
             statistics.forget(track)
             track.in_episode, track.last_value, track.last_time = False, np.nan, NO_TIME
-            track.window_from = track.count + track.order
+            track.window_from, track.pending_until = track.count + track.order, 0
             continue
 
         value = min(max(points.value[position], -LARGEST), LARGEST)
@@ -159,11 +180,15 @@ def watch(
 
         if gauge.is_fresh(track, value, row, time) and track.watched:
             centred = _remember(track, index, recent, value, row, time)
-            if track.count > track.window_from:
+            if track.count > track.window_from and gauge.is_resting(track):
+                _rest(track, centred, values)
+            elif track.count > track.window_from:
                 _measure(track, index, recent, centred, values)
                 _test(track, index, recent, values)
             if track.in_episode and _is_over(track, values):
-                track.in_episode, track.window_from = False, (track.relapsed + track.count) // 2
+                calm_from = (track.relapsed + track.count) // 2
+                track.window_from = track.against_from if track.reversed else calm_from
+                track.in_episode = False
                 _mark(looks[looked], points, position)
                 looked += 1
             elif track.in_episode and _is_look_due(track, closely):

@@ -102,17 +102,20 @@ def examples_of(
 ) -> list[Example]:
     """Each label with its channel's baseline.
 
-    That is the first `baseline` good values or, by default, up to 500 that no label of a fault
-    covers before this one begins. Where the baseline takes in a label, the example is what is left.
+    That is the first `baseline` good values or, by default, up to 500 that no label covers
+    before this one begins. Where the baseline takes in a label, the example is what is left.
     """
-    outside = {channel: signal.copy() for channel, signal in values.items()}
-    for label in labels:
-        if baseline is None and label.pattern != NORMAL:
-            outside[label.channel][label.start : label.end + 1] = np.nan
-    usable = {channel: np.flatnonzero(~np.isnan(signal)) for channel, signal in outside.items()}
+    usable = {channel: ~np.isnan(signal) for channel, signal in values.items()}
+    for label in sorted(labels, key=lambda label: label.pattern == NORMAL) if not baseline else ():
+        rest, span = usable[label.channel], slice(label.start, label.end + 1)
+        if label.pattern != NORMAL or rest.sum() - rest[span].sum() >= FEWEST:
+            rest[span] = False
     examples = []
     for label in labels:
-        signal, rows = values[label.channel], usable[label.channel][: baseline or FULL]
+        signal, rows = (
+            values[label.channel],
+            np.flatnonzero(usable[label.channel])[: baseline or FULL],
+        )
         if baseline is None:
             rows = rows[: max(int(np.searchsorted(rows, label.start)), FEWEST)]
         if len(rows) < (baseline or FEWEST):
