@@ -26,6 +26,7 @@ WORDS = int(FIELD_ENDS[-1])
 VIGILANCE = np.tile([1 - 6.5 / (KINDS * code.STEPS), 1 - 5.5 / code.STEPS], (KINDS, 1))
 # So that no pattern resonates beyond a plain misfit, and each does wherever no site category can.
 MISFIT_RANGE = (code.SOME_MISFIT - 1 - 5, code.PLAIN_MISFIT - 5)
+YOUNG = 8  # readings into an episode, before which a second name means little
 GAIN = 1e6  # so large that the best match is tried first, whatever the templates' sizes
 
 Naming: TypeAlias = tuple[int, int, float]
@@ -68,4 +69,5 @@ def name(looks: Any) -> Any:
     """A NAMING for each look: the first and second pattern that resonate, or NO_CATEGORY."""
     namings = np.zeros(len(looks), NAMING)
     _search_all(looks["bits"].copy(), templates(), VIGILANCE, namings)
+    namings["second"][looks["span"] < YOUNG] = NO_CATEGORY
     return namings

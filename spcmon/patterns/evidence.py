@@ -181,6 +181,16 @@ def _explained(window: Window, account: Any) -> float:
     return float(min(account.evidence, account.size**2 * (len(window.z) - account.onset) / 6))
 
 
+@inline
+def _is_plain_level(window: Window, accounts: Any) -> bool:
+    """Whether a strong shift or trend leaves only noise, so that no wave can come near it."""
+    leader, squares, n = _leader(accounts), 0.0, len(window.z)
+    for residual in window.residual:
+        squares += residual**2
+    evidence = accounts[leader].evidence
+    return bool(leader <= TREND_DOWN and evidence > 30 and squares - 2 * evidence < 1.2 * n + 20)
+
+
 @kernel
 def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     """Fills in each pattern's account, and returns the pattern that leads.
@@ -196,7 +206,8 @@ def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     ceiling = _explained(window, accounts[_leader(accounts)])
     _fit_spreads(window, accounts[INSTABILITY], accounts[STRATIFICATION], accounts[MIXTURE])
     _fit_spike(window, accounts[SPIKE])
-    cycles.fit_cycle(window, ceiling, accounts[CYCLE])
+    if not _is_plain_level(window, accounts):
+        cycles.fit_cycle(window, ceiling, accounts[CYCLE])
     leader = _leader(accounts)
     if gauge.is_stuck(track):
         # No account of a continuous signal can match that of exactly equal values.

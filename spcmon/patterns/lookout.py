@@ -60,6 +60,11 @@ def _new_pool(size: int) -> Pool:
     return Pool(np.zeros(size), np.zeros(size, np.float32), np.zeros(1, np.int64))
 
 
+def _joined(parts: list[Any]) -> Any:
+    """Joining records is slow even for one part, which is all that most batches have."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
 def _tuning(watch: Watch) -> dict[str, Any]:
     """A track's fields for the settings that can change while its baseline stays."""
     budget = watch.budget or Every(WEEK)
@@ -156,7 +161,7 @@ class Lookout:
                 self._repack(self._room_wanted())
         if any(map(len, fits)) and 4 * self._room_in_use() < len(self._pool.value):
             self._repack(0)
-        return Looks(points, np.concatenate(looks), np.concatenate(fits))
+        return Looks(points, _joined(looks), _joined(fits))
 
     def _room_in_use(self) -> int:
         return int(self._tracks["pool_room"].sum(where=self._tracks["collecting"]))
