@@ -85,7 +85,7 @@ def _tuning(watch: Watch) -> dict[str, Any]:
 class Lookout:
     def __init__(self) -> None:
         self._tracks = np.zeros(1, TRACK)
-        self._recent = Recent(*(np.zeros((RECENT, 1), kind) for kind in ("f8", "i8", "i8")))
+        self._recent = Recent(*(np.zeros((RECENT, 1), kind) for kind in ("f8", "u4", "i8")))
         self._pool = _new_pool(0)
         self._count = 0
         self._values = np.zeros(STATISTICS, np.float32)
@@ -93,7 +93,7 @@ class Lookout:
 
     def add(self) -> int:
         if self._count == len(self._tracks):
-            more = max(self._count // 2, 8)
+            more = max(self._count // 4, 8)
             self._tracks = np.concatenate([self._tracks, np.zeros(more, TRACK)])
             self._recent = Recent._make(np.pad(part, ((0, 0), (0, more))) for part in self._recent)
         self._count += 1

@@ -131,7 +131,7 @@ def look_at(track: Track, index: int, recent: Recent, closely: bool, look: Any) 
     runner_up = -np.inf
     for pattern in range(KINDS):
         slot = (start + look.accounts[pattern].onset) % RECENT
-        look.onset_row[pattern] = recent.row[slot, index]
+        look.onset_row[pattern] = look.row - (look.row - recent.row[slot, index]) % (1 << 32)
         look.onset_time[pattern] = recent.time[slot, index]
         if pattern != leader:
             runner_up = max(runner_up, look.accounts[pattern].evidence)

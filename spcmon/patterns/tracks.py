@@ -112,7 +112,7 @@ class Recent(NamedTuple):
     """
 
     value: Floats
-    row: Ints
+    row: NDArray[np.uint32]  # the low bits, which with the present row give the whole
     time: Ints
 
 

@@ -71,3 +71,10 @@ def test_a_resting_sensor_that_reports_on_change_alarms_by_its_distance_alone():
 
 def test_a_span_that_the_run_has_passed_gives_way_to_a_growing_baseline():
     assert Run(noise(600), baseline=Span(-9, -1)).baselines[-1].points == 500
+
+
+def test_an_onset_is_placed_on_a_channel_with_billions_of_rows():
+    run = Run(noise(BASELINE), budget=10**6)
+    run.rows = (1 << 33) - 52
+    [alarm] = run.feed(noise(100) + 5 * (np.arange(100) >= 50)).alarms
+    assert alarm.onset_row == (1 << 33) - 2
