@@ -64,7 +64,7 @@ def test_a_table_that_is_not_monotone_is_refused_with_the_row(calibrate, row, po
         ({"points": POINTS[:3]}, (), "too few different points (3)"),
         ({"points": [*POINTS, (6, "n/a")]}, (), 'data row 11: true is "n/a"'),
         ({"points": [("(2)", "(1)"), *POINTS]}, (), "minus sign"),
-            ({"points": [("(2.5)", "(1)"), *POINTS]}, (), 'data row 1: true is "(1)"'),
+        ({"points": [("(2.5)", "(1)"), *POINTS]}, (), 'data row 1: true is "(1)"'),
         ({"heading": "a,b"}, (), "name them with --raw and --true"),
         ({}, ("--raw", "volts"), 'no column "volts"'),
         ({}, ("--out", "table.csv"), "would replace the table"),
