@@ -4,9 +4,8 @@ from spcmon.charts import rules, wording
 from spcmon.charts.settings import LIMIT_RULES, Chart
 from spcmon.charts.subgroups import POINT, Record, fault_of
 from spcmon.engine import explain
-from spcmon.engine.chart_book import when
 from spcmon.engine.settings import Settings
-from spcmon.records import Alarm
+from spcmon.records import Alarm, time_or_none
 
 _PATTERNS = {  # by rule: upwards, downwards
     "nelson1": ("above_control_limit", "below_control_limit"),
@@ -25,7 +24,7 @@ def chart_alarm(
     channel: str, chart: Chart, settings: Settings, subgroup: Record, plots: Record, change: Record
 ) -> Alarm:
     """For the subgroup that raises it, which is plotted as `plots`."""
-    onset = int(change["onset_row"]), when(change["onset_time"])
+    onset = int(change["onset_row"]), time_or_none(change["onset_time"])
     since, size = explain.moment(*onset, settings.timezone), None
     if subgroup["kind"] != POINT:
         pattern, words = (
@@ -52,5 +51,5 @@ def chart_alarm(
             f"{wording.statistics(chart)[panel]} {f'{shown} {unit}'.strip()}, "
             f"with limits of {low} and {high}"
         )
-    row, time = int(subgroup["row"]), when(subgroup["time"])
+    row, time = int(subgroup["row"]), time_or_none(subgroup["time"])
     return Alarm(channel, chart.type, row, time, *onset, pattern, words, size=size)

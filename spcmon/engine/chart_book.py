@@ -12,7 +12,7 @@ from spcmon.charts.standard import FORMULAS, Standard, UnchartableError, estimat
 from spcmon.charts.subgroups import POINT, SUBGROUP, Records, gather_run
 from spcmon.engine.tracks import Track
 from spcmon.patterns.settings import Earlier, Given, Span
-from spcmon.records import NO_TIME, Alarm, Flags
+from spcmon.records import Alarm, Flags, time_or_none
 
 USUAL_SUBGROUPS, USUAL_VALUES = 25, 100  # in a baseline whose length is not stated
 MOST_HELD = 1_000_000
@@ -82,10 +82,10 @@ class Book:
             self.context,
             notes.version,
             row,
-            when(time),
+            time_or_none(time),
             points=int(kept.sum()),
-            first_time=when(held["time"][0]) if len(held) else None,
-            last_time=when(held["time"][-1]) if len(held) else None,
+            first_time=time_or_none(held["time"][0]) if len(held) else None,
+            last_time=time_or_none(held["time"][-1]) if len(held) else None,
             excluded=tuple(e for e in self._exclusions if e.covers(held).any()),
         )
         notes.span = None
@@ -127,7 +127,3 @@ class Book:
     @property
     def _usual(self) -> int:
         return USUAL_SUBGROUPS if self.notes.chart.condenses else USUAL_VALUES
-
-
-def when(time: int) -> int | None:
-    return None if time == NO_TIME else int(time)

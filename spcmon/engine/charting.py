@@ -17,12 +17,12 @@ from spcmon.charts.subgroups import BREAK, GATHERER, POINT, Records, Samples, ga
 from spcmon.engine import tags
 from spcmon.engine.channels import Channels
 from spcmon.engine.chart_alarms import chart_alarm
-from spcmon.engine.chart_book import Book, Fit, Notes, when
+from spcmon.engine.chart_book import Book, Fit, Notes
 from spcmon.engine.inputs import Exclude
 from spcmon.engine.settings import Settings
 from spcmon.engine.snapshot import pack, unpack
 from spcmon.engine.work import Work
-from spcmon.records import NO_TIME, AlarmEvent, Flags, Ints
+from spcmon.records import NO_TIME, AlarmEvent, Flags, Ints, time_or_none
 
 _NOTES = TypeAdapter(Notes)
 
@@ -235,7 +235,7 @@ class Charting:
                 event = AlarmEvent("raised", notes.alarm)
             else:
                 row = max(int(subgroup["row"]) - int(subgroup["kind"] != BREAK), notes.alarm.row)
-                ended = replace(notes.alarm, end_row=row, end_time=when(subgroup["time"]))
+                ended = replace(notes.alarm, end_row=row, end_time=time_or_none(subgroup["time"]))
                 event, notes.alarm = AlarmEvent("cleared", ended), None
             work.events.append((int(subgroup["position"]), event))
 

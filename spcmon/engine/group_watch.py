@@ -14,12 +14,11 @@ from spcmon.charts.settings import Group
 from spcmon.charts.standard import UnchartableError
 from spcmon.engine import explain
 from spcmon.engine.channels import Channels
-from spcmon.engine.chart_book import when
 from spcmon.engine.group_categories import GroupCategories
 from spcmon.engine.snapshot import pack, unpack
 from spcmon.engine.work import Work
 from spcmon.patterns.model import EVERYWHERE, NEW
-from spcmon.records import Alarm, AlarmEvent, Floats, Ints
+from spcmon.records import Alarm, AlarmEvent, Floats, Ints, time_or_none
 
 QUIET = 16  # rounds within the limits that end an episode
 _STATISTICS = ("T²", "left their usual range together"), ("Q", "no longer agree")
@@ -116,12 +115,12 @@ class GroupWatch:
         """Adds to the baseline, and returns the rounds that come after it."""
         notes, group = self.notes, self.notes.group
         if not len(self._held):
-            notes.first_time = when(found.time[0])
+            notes.first_time = time_or_none(found.time[0])
         taken = min(group.baseline - len(self._held), len(found.time))
         self._held = np.concatenate([self._held, found.values[:taken]])
         if len(self._held) == group.baseline:
             notes.version += 1
-            row, time = int(found.rows[taken - 1, 0]), when(found.time[taken - 1])
+            row, time = int(found.rows[taken - 1, 0]), time_or_none(found.time[taken - 1])
             key = group_key(notes.name), notes.context, notes.version
             baseline = ChartBaseline(*key, row, time, group.baseline, notes.first_time, time)
             try:
@@ -171,7 +170,9 @@ class GroupWatch:
                 end = before + at + 1
                 self._look_again(space, recent[end - faults.WINDOW : end], found, at, work)
             if not notes.quiet:
-                self._end(int(found.position[at]), found.rows[at] - 1, when(found.time[at]), work)
+                self._end(
+                    int(found.position[at]), found.rows[at] - 1, time_or_none(found.time[at]), work
+                )
             at += 1
 
     def _raise(
@@ -187,7 +188,7 @@ class GroupWatch:
         surprises = np.abs(space.surprises(found.values[at : at + 1])[0])
         leader = int(np.argmax(surprises if worse else shares[0]))
         most = np.argsort(-shares[worse], kind="stable")[:3]
-        row, time = int(found.rows[at, leader]), when(found.time[at])
+        row, time = int(found.rows[at, leader]), time_or_none(found.time[at])
         statistic, what = _STATISTICS[worse]
         words = (
             f"the sensors of {notes.name} {what} "
@@ -214,7 +215,7 @@ class GroupWatch:
         work.formed += [(position, category) for category in changed]
         notes.category = entry.id
         notes.alarm = replace(alarm, match=match, judged_row=int(found.rows[at, leader]))
-        self.rename(position, when(found.time[at]), work, found.rows[at])
+        self.rename(position, time_or_none(found.time[at]), work, found.rows[at])
 
     def _look_again(
         self, space: Space, window: Floats, found: _Rounds, at: int, work: Work

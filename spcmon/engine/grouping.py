@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from spcmon.engine.channels import Channels
-from spcmon.engine.chart_book import when
 from spcmon.engine.group_watch import GroupWatch, Notes
 from spcmon.engine.inputs import NewModel, ReviewCategory
 from spcmon.engine.settings import Settings
 from spcmon.engine.snapshot import pack, unpack
 from spcmon.engine.work import Work
-from spcmon.records import Ints
+from spcmon.records import Ints, time_or_none
 
 _MEMBER = np.dtype([("group", "<i8"), ("watch", "<i8"), ("column", "<i8")])
 
@@ -27,7 +26,7 @@ class Grouping:
         """Judges an input's points, and then takes in what it changed."""
         if not (self._channels.settings.groups or self._watches):
             return
-        item, clock = work.step.input, when(self._channels.clock)
+        item, clock = work.step.input, time_or_none(self._channels.clock)
         if isinstance(item, Settings):
             self._reload(item, work)
         self._find_members()
@@ -55,7 +54,7 @@ class Grouping:
 
     def _restart(self, key: tuple[str, str], work: Work) -> None:
         old = self._watches.pop(key)
-        old.interrupt(work.count, when(self._channels.clock), work)
+        old.interrupt(work.count, time_or_none(self._channels.clock), work)
         if group := self._channels.settings.groups.get(key[0]):
             notes = replace(Notes(*key, group), version=old.notes.version)
             self._watches[key] = GroupWatch(notes, self._channels)
@@ -93,6 +92,6 @@ class Grouping:
         for part in np.split(np.arange(len(at)), np.flatnonzero(cuts) + 1) if len(at) else ():
             watch = self._watches[self._keys[members["watch"][part[0]]]]
             if breaks[part[0]]:
-                watch.interrupt(int(at[part[0]]), when(points.time[at[part[0]]]), work)
+                watch.interrupt(int(at[part[0]]), time_or_none(points.time[at[part[0]]]), work)
             else:
                 watch.take(at[part], members["column"][part], work)
