@@ -1,23 +1,16 @@
 """The words of data and specification alarms."""
 
 import math
-from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from spcmon.engine.settings import ChannelSettings, Limits
+from spcmon.patterns.explanation import local_time
 from spcmon.records import SECOND
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def moment(row: int, time: int | None, timezone: str) -> str:
-    if time is None:
-        return f"row {row}"
-    try:
-        local = (_EPOCH + timedelta(microseconds=time)).astimezone(ZoneInfo(timezone))
-    except OverflowError:
-        return f"row {row}"
-    return f"{local:%H:%M:%S}"
+    local = local_time(time, ZoneInfo(timezone))
+    return f"{local:%H:%M:%S}" if local else f"row {row}"
 
 
 def duration(microseconds: float) -> str:

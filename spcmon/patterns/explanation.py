@@ -21,15 +21,19 @@ def _duration(seconds: float) -> str:
     return f"{_number(seconds / length)} {name}s"
 
 
-def _local(time: int, zone: tzinfo) -> datetime:
-    return (_EPOCH + timedelta(0, 0, time)).astimezone(zone)
+def local_time(time: int | None, zone: tzinfo) -> datetime | None:
+    """None without a time, or for one that lies outside the calendar."""
+    try:
+        return None if time is None else (_EPOCH + timedelta(0, 0, time)).astimezone(zone)
+    except OverflowError:
+        return None
 
 
 def moment(row: int, time: int | None, now: int | None, zone: tzinfo) -> str:
     """A time of day, with its date if that is not today's; without times, a row."""
-    if time is None or now is None:
+    then, today = local_time(time, zone), local_time(now, zone)
+    if then is None or today is None:
         return f"row {row}"
-    then, today = _local(time, zone), _local(now, zone)
     clock = then.time().isoformat("seconds" if then.second else "minutes")
     return clock if then.date() == today.date() else f"{then.day} {then:%b} {clock}"
 

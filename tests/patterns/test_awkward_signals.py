@@ -78,3 +78,10 @@ def test_an_onset_is_placed_on_a_channel_with_billions_of_rows():
     run.rows = (1 << 33) - 52
     [alarm] = run.feed(noise(100) + 5 * (np.arange(100) >= 50)).alarms
     assert alarm.onset_row == (1 << 33) - 2
+
+
+def test_an_alarm_at_a_time_outside_the_calendar_is_told_by_its_row():
+    run = Run(noise(BASELINE), budget=10**6)
+    run.rows = 10**12
+    [alarm] = run.feed(noise(100) + 5 * (np.arange(100) >= 50)).alarms
+    assert f"since row {10**12 + 50}" in alarm.explanation
