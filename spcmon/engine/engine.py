@@ -35,16 +35,17 @@ from spcmon.engine.intake import Intake
 from spcmon.engine.settings import FEWEST, Settings
 from spcmon.engine.silence import Silence, Subjects
 from spcmon.engine.snapshot import (
-    CHANNEL_HEAD,
+    PAGE,
+    PAGE_HEAD,
     SHARED_HEAD,
-    ChannelHead,
+    PageHead,
     SharedHead,
     Snapshot,
     pack,
     unpack,
 )
 from spcmon.engine.step import Step
-from spcmon.engine.tracks import Tracks
+from spcmon.engine.tracks import Track, Tracks
 from spcmon.engine.work import Work
 from spcmon.errors import InputError
 from spcmon.patterns.model import Model, check_name
@@ -219,17 +220,9 @@ class Engine:
         self._intake.forget_names()
         self._silence.retire(gone | {"channels"}, work)
 
-    def save(
-        self, changed_only: bool = False, encode: Callable[[bytes], bytes] = bytes
-    ) -> Snapshot:
-        """`changed_only` leaves out the channels that are as they were at the last save.
-
-        `encode` is applied to each blob as it is made, so that all are never held uncompressed.
-        """
+    def save(self, encode: Callable[[bytes], bytes] = bytes, page: int = PAGE) -> Snapshot:
+        """`encode` is applied to each blob as it is made, so that all are never held in full."""
         channels, subjects = self._channels, self._silence.subjects
-        changed = channels.table["changed"][: len(channels.all)]
-        indexes = np.flatnonzero(changed | (not changed_only))
-        changed[:] = False
         names = {subject.latch.channel for subject in subjects.by_name.values()}
         lamps = [lamp for name in sorted(names) for lamp in self._annunciator.lamps(name)]
         shared = (
@@ -238,10 +231,8 @@ class Engine:
             self._tracks.recogniser.save_shared(),
             self._grouping.save(),
         )
-        saved = (channels.all[index] for index in indexes)
-        return Snapshot(
-            encode(pack(shared)), {c.name: encode(self._save_channel(c)) for c in saved}
-        )
+        pages = (channels.all[at : at + page] for at in range(0, len(channels.all), page))
+        return Snapshot(encode(pack(shared)), [encode(self._save_page(each)) for each in pages])
 
     @property
     def _settings_json(self) -> bytes:
@@ -250,26 +241,32 @@ class Engine:
             self._saved_settings = self.settings, to_json(self.settings).encode()
         return self._saved_settings[1]
 
-    def _save_channel(self, channel: Channel) -> bytes:
-        row, numbers = self._channels.row(channel), channel.tracks.values()
-        head = ChannelHead(
-            channel.facts,
-            self._annunciator.lamps(channel.name),
-            [self._tracks[number] for number in numbers],
-            channel.facts.context if row["track"] >= 0 else None,
+    def _save_page(self, channels: list[Channel]) -> bytes:
+        head = PageHead([c.name for c in channels], [c.facts for c in channels], [], [], [])
+        numbers: list[int] = []
+        kinds: dict[tuple[int, int], int] = {}
+        for at, channel in enumerate(channels):
+            head.lamps.extend(self._annunciator.lamps(channel.name))
+            for context, number in channel.tracks.items():
+                track = self._tracks[number]
+                kind = kinds.setdefault((id(track.watch), id(track.chart)), len(kinds))
+                if kind == len(head.kinds):
+                    head.kinds.append((track.watch, track.chart))
+                head.tracks.append((at, context, kind))
+                numbers.append(number)
+        rows = self._channels.table[channels[0].index : channels[-1].index + 1]
+        charts = pack(map(self._charting.save, numbers))
+        return pack(
+            [PAGE_HEAD.dump_json(head), rows.tobytes(), charts, *self._tracks.save(numbers)]
         )
-        tracks = map(self._tracks.recogniser.save_track, numbers)
-        charts = map(self._charting.save, numbers)
-        return pack([CHANNEL_HEAD.dump_json(head), row.tobytes(), *tracks, *charts])
 
     @classmethod
     def restore(cls, snapshot: Snapshot) -> "Engine":
-        """An engine from the latest shared blob and the latest blob of every channel."""
         engine = cls.__new__(cls)
         try:
             engine._restore_shared(snapshot.shared)
-            for name, blob in snapshot.channels.items():
-                engine._restore_channel(name, blob)
+            for page in snapshot.pages:
+                engine._restore_page(page)
             engine._charting.find_tags()
         except InputError:
             raise
@@ -287,20 +284,21 @@ class Engine:
         for lamp in head.lamps:
             self._annunciator.keep(lamp)
 
-    def _restore_channel(self, name: str, blob: bytes) -> None:
-        head_json, row_bytes, *tracks = unpack(blob)
-        head = CHANNEL_HEAD.validate_json(head_json)
-        [saved_row] = np.frombuffer(row_bytes, ROW)
-        channel = self._channels.add(name, head.facts, saved_row)
-        count = len(head.tracks)
-        for track, saved, chart in zip(head.tracks, tracks[:count], tracks[count:], strict=True):
-            channel.tracks[track.context] = self._tracks.open(track, saved)
-            self._charting.restore(channel.tracks[track.context], chart)
+    def _restore_page(self, blob: bytes) -> None:
+        head_json, row_bytes, charts, *saved = unpack(blob)
+        head, first = PAGE_HEAD.validate_json(head_json), len(self._channels.all)
+        columns = head.names, head.facts, np.frombuffer(row_bytes, ROW)
+        channels = [self._channels.add(*each) for each in zip(*columns, strict=True)]
+        tracks = [Track(head.names[at], name, *head.kinds[kind]) for at, name, kind in head.tracks]
+        numbers = self._tracks.restore(tracks, saved)
+        for track, number, chart in zip(tracks, numbers, unpack(charts), strict=True):
+            self._channels.by_name[track.channel].tracks[track.context] = number
+            self._charting.restore(number, chart)
         # Numbers of tracks and sources hold only within one engine.
-        row = self._channels.row(channel)
-        row["track"] = -1 if head.current is None else channel.tracks[head.current]
-        if row["source"] >= 0:
-            row["source"] = self._silence.source(head.facts.source).number
+        rows = self._channels.table[first : first + len(channels)]
+        fed, heard = (np.flatnonzero(rows[number] >= 0) for number in ("track", "source"))
+        rows["track"][fed] = [channels[at].tracks[head.facts[at].context or ""] for at in fed]
+        rows["source"][heard] = [self._silence.source(head.facts[at].source).number for at in heard]
         for lamp in head.lamps:
             self._annunciator.keep(lamp)
 

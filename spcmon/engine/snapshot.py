@@ -1,28 +1,30 @@
-"""The engine's state as bytes: one blob for what is shared, and one for each channel.
+"""The engine's state as bytes: one blob for what is shared, and one for each page of channels.
 
 A blob is a version, then parts that each follow their length: JSON, rows and the recogniser's own.
 """
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
 from spcmon.alarms.annunciator import Lamp
+from spcmon.charts.settings import Chart
 from spcmon.engine.channels import Facts
 from spcmon.engine.silence import Subjects
-from spcmon.engine.tracks import Track
 from spcmon.errors import InputError
+from spcmon.patterns.settings import Watch
 
 VERSION = 1
+PAGE = 500  # channels
 _NUMBER = struct.Struct("<I")
 
 
 @dataclass(frozen=True)
 class Snapshot:
     shared: bytes
-    channels: Mapping[str, bytes]
+    pages: Iterable[bytes]  # in any order
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,21 @@ class SharedHead:
 
 
 @dataclass(frozen=True)
-class ChannelHead:
-    facts: Facts
+class PageHead:
+    names: list[str]
+    facts: list[Facts]
     lamps: list[Lamp]
-    tracks: list[Track]
-    current: str | None  # the context whose track is being fed
+    kinds: list[tuple[Watch, Chart | None]]  # the settings of tracks, most of which share theirs
+    tracks: list[tuple[int, str, int]]  # each one's place in `names`, context, and place in `kinds`
 
 
 SHARED_HEAD = TypeAdapter(SharedHead)
-CHANNEL_HEAD = TypeAdapter(ChannelHead)
+PAGE_HEAD = TypeAdapter(PageHead)
 
 
 def pack(parts: Iterable[bytes]) -> bytes:
-    return b"".join([_NUMBER.pack(VERSION), *(_NUMBER.pack(len(part)) + part for part in parts)])
+    framed = (piece for part in parts for piece in (_NUMBER.pack(len(part)), part))
+    return b"".join([_NUMBER.pack(VERSION), *framed])
 
 
 def unpack(blob: bytes) -> list[bytes]:

@@ -1,5 +1,6 @@
 """The recogniser, with the channel, product and settings behind each of its tracks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
@@ -10,7 +11,7 @@ from spcmon.patterns.recogniser import Recogniser
 from spcmon.patterns.settings import Earlier, Given, Watch
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Track:
     channel: str
     context: str
@@ -49,6 +50,13 @@ class Tracks:
         number = self.recogniser.open(track.channel, track.context, track.for_art1, saved)
         self._tracks[number] = track
         return number
+
+    def save(self, numbers: Sequence[int]) -> list[bytes]:
+        return [*map(self.recogniser.save_track, numbers)]
+
+    def restore(self, tracks: Sequence[Track], saved: Sequence[bytes]) -> list[int]:
+        """Returns their numbers."""
+        return [self.open(track, state) for track, state in zip(tracks, saved, strict=True)]
 
     def restart(self, number: int, watch: Watch, chart: Chart | None) -> None:
         """Starts the track's next baseline."""

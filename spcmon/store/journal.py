@@ -1,6 +1,5 @@
 """Reads the journal back: every input in the order in which the engine was given it."""
 
-import json
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -48,17 +47,15 @@ class Journal:
 
     def snapshot(self) -> tuple[int, Snapshot] | None:
         """The last snapshot, and its position."""
-        heads, parts = schema.snapshots.c, schema.channel_snapshots.c
+        heads, parts = schema.snapshots.c, schema.snapshot_pages.c
         query = sa.select(heads.position, heads.data).order_by(heads.position.desc()).limit(1)
         with self._database.reading() as connection:
             head = connection.execute(query.where(heads.position <= self.end)).first()
             if head is None:
                 return None
-            rows = connection.execute(
-                sa.select(parts.channel, parts.data).where(parts.position == head.position)
-            )
-            channels = {json.loads(channel): decompress(data) for channel, data in rows}
-        return head.position, Snapshot(decompress(head.data), channels)
+            own = sa.select(parts.data).where(parts.position == head.position)
+            pages = connection.scalars(own.order_by(parts.page)).all()
+        return head.position, Snapshot(decompress(head.data), map(decompress, pages))
 
     def samples(self, start: int = 0) -> Iterator[Samples]:
         """The samples from the position `start` on, in order, a stretch at a time."""

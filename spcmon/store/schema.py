@@ -58,9 +58,7 @@ latest = _table("latest", "id", id=Int, end=Int, data=LargeBinary)
 snapshots = _table(
     "snapshots", "position", position=Int, stored=Int, kept=Boolean, data=LargeBinary
 )
-channel_snapshots = _table(
-    "channel_snapshots", "position channel", position=Int, channel=Text, data=LargeBinary
-)
+snapshot_pages = _table("snapshot_pages", "position page", position=Int, page=Int, data=LargeBinary)
 
 # What came of it.
 names = _table("names", "id", id=Int, name=sa.JSON)  # JSON, to give back exactly what was sent

@@ -1,8 +1,6 @@
 """Saves the engine's state, so that recovery replays only the journal that follows it."""
 
-import json
 from collections.abc import Iterator
-from itertools import islice
 
 import sqlalchemy as sa
 
@@ -11,9 +9,7 @@ from spcmon.store import schema
 from spcmon.store.compression import compress
 from spcmon.store.database import Database
 
-AT_ONCE = 200  # channels written or deleted in one transaction
-
-_heads, _parts = schema.snapshots.c, schema.channel_snapshots.c
+_heads, _parts = schema.snapshots.c, schema.snapshot_pages.c
 
 
 def last_snapshot(database: Database, *, kept: bool = False) -> tuple[int, int] | None:
@@ -32,14 +28,10 @@ def save_snapshot(
     It replaces the one before, unless that was to be `kept` as a start for replays and retention.
     """
     snapshot = engine.save(encode=compress)
-    channels = iter(snapshot.channels.items())
-    while some := list(islice(channels, AT_ONCE)):
-        rows = [
-            {"position": position, "channel": json.dumps(name), "data": state}
-            for name, state in some
-        ]
+    for page, data in enumerate(snapshot.pages):
+        row = {"position": position, "page": page, "data": data}
         with database.monitoring() as connection:
-            schema.put(connection, schema.channel_snapshots, rows)
+            schema.put(connection, schema.snapshot_pages, [row])
         yield
     head = {"position": position, "stored": now, "kept": kept, "data": snapshot.shared}
     with database.monitoring() as connection:
@@ -49,11 +41,11 @@ def save_snapshot(
 
 
 def sweep(database: Database) -> Iterator[None]:
-    """Deletes the channels of snapshots that were replaced, expired or never finished."""
+    """Deletes the pages of snapshots that were replaced, expired or never finished."""
     for position in _headless(database):
         own = _parts.position == position
-        some = _parts.channel.in_(sa.select(_parts.channel).where(own).limit(AT_ONCE))
-        delete, deleted = schema.channel_snapshots.delete().where(own, some), AT_ONCE
+        one = _parts.page.in_(sa.select(_parts.page).where(own).limit(1))
+        delete, deleted = schema.snapshot_pages.delete().where(own, one), 1
         while deleted:
             with database.monitoring() as connection:
                 deleted = connection.execute(delete).rowcount
@@ -61,7 +53,7 @@ def sweep(database: Database) -> Iterator[None]:
 
 
 def _headless(database: Database) -> set[int]:
-    """Hops from position to position, as DISTINCT would read every channel of every snapshot."""
+    """Hops from position to position, as DISTINCT would read every page of every snapshot."""
     positions, position = set(), -1
     following = sa.select(sa.func.min(_parts.position)).where(_parts.position > sa.bindparam("at"))
     with database.reading() as connection:

@@ -119,6 +119,6 @@ def test_state_does_not_grow_when_nobody_acknowledges():
     sizes = []
     for _ in range(2):
         plant.run("bore", [11.0, 5.0] * 1000)
-        sizes.append(len(plant.engine.save().channels["bore"]))
+        sizes.append(len(plant.engine.save().pages[0]))
     assert len(plant.alarms("specification")) == 2000
     assert sizes[1] < sizes[0] + 200

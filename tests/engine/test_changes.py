@@ -99,16 +99,9 @@ def test_a_reload_applies_a_new_smallest_effect_to_the_baseline_in_use():
     assert len(plant.alarms("art1")) == 1
 
 
-def test_only_channels_that_changed_are_saved_again(shifted):
-    assert set(shifted.engine.save(changed_only=True).channels) == {"bore", "load"}
-    shifted.run("load", [1.0])
-    assert set(shifted.engine.save(changed_only=True).channels) == {"load"}
-    assert shifted.engine.save(changed_only=True).channels == {}
-
-
 def test_a_snapshot_of_another_version_or_cut_short_is_refused(shifted):
     saved = shifted.engine.save()
     with pytest.raises(InputError, match="version 9"):
         Engine.restore(replace(saved, shared=b"\x09" + saved.shared[1:]))
     with pytest.raises(InputError, match="damaged"):
-        Engine.restore(Snapshot(saved.shared, {"bore": saved.channels["bore"][:-3]}))
+        Engine.restore(Snapshot(saved.shared, [saved.pages[0][:-3]]))

@@ -16,11 +16,10 @@ from spcmon.charts.settings import TYPES, Chart, Exclusion, Group, Subgrouping
 from spcmon.engine.engine import Engine
 from spcmon.engine.inputs import Exclude, Rebaseline
 from spcmon.engine.settings import ChannelSettings, Limits, Settings
-from spcmon.engine.snapshot import Snapshot
 from spcmon.patterns.settings import Earlier, Given, Span, Watch
 from spcmon.records import NO_TIME, Batch
 from tests.engine.plant import Plant, at, batch_of, noise
-from tests.engine.test_invariant import pieces, results
+from tests.engine.test_invariant import pieces, renumbered, results
 
 FIVE = Subgrouping(5)
 LIMITS = ("nelson1",)
@@ -240,14 +239,11 @@ def test_random_cuts_and_restarts_change_no_chart_or_group(seed):
     rng = np.random.default_rng(seed)
     inputs, whole = story(rng), Engine(FIRST)
     expected = everything([whole.feed(item) for item in inputs])
-    engine, stored, steps = Engine(FIRST), {}, []
+    engine, steps = Engine(FIRST), []
     for piece in (piece for item in inputs for piece in pieces(rng, item)):
         steps.append(engine.feed(piece))
         if rng.random() < 0.15:
-            saved = engine.save(changed_only=True)
-            stored |= saved.channels
-            shuffled = {str(name): stored[name] for name in rng.permutation(list(stored))}
-            engine = Engine.restore(Snapshot(saved.shared, shuffled))
+            engine = renumbered(rng, engine)
     found = everything(steps)
     assert [part for part in expected if found[part] != expected[part]] == []
     assert {event.alarm.detector for event in expected["alarms"]} >= {"group:g", "art1"}

@@ -112,6 +112,13 @@ def pieces(rng, item):
     return [item.select(positions) for positions in np.split(np.arange(len(item)), cuts)]
 
 
+def renumbered(rng, engine):
+    """Saved, and restored with its channels in another order."""
+    saved = engine.save(page=int(rng.choice([1, 3, 100])))
+    pages = [saved.pages[at] for at in rng.permutation(len(saved.pages))]
+    return Engine.restore(Snapshot(saved.shared, pages))
+
+
 @settings(max_examples=500 if os.environ.get("SPCMON_FULL") else 20)
 @given(st.integers(0, 2**32))
 def test_random_cuts_and_restarts_change_nothing(seed):
@@ -120,15 +127,13 @@ def test_random_cuts_and_restarts_change_nothing(seed):
     whole = Engine(FIRST)
     expected = results([whole.feed(item) for item in inputs])
 
-    graph, stored, steps = Graph(Engine(FIRST)), {}, []
+    graph, steps = Graph(Engine(FIRST)), []
     for piece in (piece for item in inputs for piece in pieces(rng, item)):
         steps.append(graph.feed(piece))
         if rng.random() < 0.1:
-            saved = graph.engine.save(changed_only=True)
-            stored |= saved.channels
+            restored = renumbered(rng, graph.engine)
             if rng.random() < 0.5:
-                shuffled = {str(name): stored[name] for name in rng.permutation(list(stored))}
-                graph = Graph(Engine.restore(Snapshot(saved.shared, shuffled)))
+                graph = Graph(restored)
     assert results(steps) == expected
 
 

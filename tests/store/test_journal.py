@@ -1,4 +1,5 @@
 from contextlib import closing
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -14,7 +15,7 @@ from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, SECOND, Batch, Tick
 from spcmon.runtime.recovery import recover
-from spcmon.store import compaction, schema, snapshots
+from spcmon.store import compaction, schema
 from spcmon.store.backup import back_up
 from spcmon.store.database import Database
 from spcmon.store.journal import Journal
@@ -104,7 +105,7 @@ def test_a_compaction_among_commits_shows_each_sample_once_even_if_it_is_cut_sho
 
 @pytest.mark.parametrize("slices", [0, 1, 2, 3, None])
 def test_recovery_reaches_the_same_state_however_far_a_snapshot_got(desk, monkeypatch, slices):
-    monkeypatch.setattr(snapshots, "AT_ONCE", 1)
+    monkeypatch.setattr(desk.engine, "save", partial(desk.engine.save, page=1))
     desk.commit(Tick(START), rows(a=noise(100), b=noise(100, 1)))
     list(desk.saving())
     desk.commit(rows(100, a=noise(50, 2) + 9, b=[None] * 50), Condition("line", "gap", True, START))
@@ -125,7 +126,7 @@ def test_a_snapshot_replaces_the_last_unless_that_is_kept(desk):
     for number, kept in enumerate([True, False, False]):
         desk.commit(rows(number, a=[1], b=[2]))
         list(desk.saving(kept))
-    assert (count(desk, schema.snapshots), count(desk, schema.channel_snapshots)) == (2, 4)
+    assert (count(desk, schema.snapshots), count(desk, schema.snapshot_pages)) == (2, 2)
 
 
 def test_retention_cuts_at_a_snapshot_from_which_the_rest_replays_exactly(desk):
@@ -144,7 +145,7 @@ def test_retention_cuts_at_a_snapshot_from_which_the_rest_replays_exactly(desk):
     for item in journal.inputs(position):
         engine.feed(item)
     assert sequel(engine) == sequel(desk.engine)
-    assert count(desk, schema.channel_snapshots) == 3
+    assert count(desk, schema.snapshot_pages) == 3
 
 
 def test_retention_keeps_alarms_that_stand_wait_or_have_a_note_and_what_people_did(desk):
