@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, with_config
 
 from spcmon.alarms.annunciator import Lamp
 from spcmon.charts.settings import Chart
@@ -19,6 +19,7 @@ from spcmon.patterns.settings import Watch
 VERSION = 1
 PAGE = 500  # channels
 _NUMBER = struct.Struct("<I")
+_WHEN_NEEDED = with_config(ConfigDict(defer_build=True))  # a replay saves nothing
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Snapshot:
     pages: Iterable[bytes]  # in any order
 
 
+@_WHEN_NEEDED
 @dataclass(frozen=True)
 class SharedHead:
     clock: int
@@ -34,6 +36,7 @@ class SharedHead:
     lamps: list[Lamp]
 
 
+@_WHEN_NEEDED
 @dataclass(frozen=True)
 class PageHead:
     names: list[str]

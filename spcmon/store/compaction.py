@@ -1,7 +1,6 @@
 """Turns the journal's blocks, written across channels, into a compressed chunk for each channel."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from spcmon.records import Flags, Floats, Ints
 from spcmon.store import schema
 from spcmon.store.database import Database
 from spcmon.store.journal import read_blocks, write_block
+from spcmon.store.pile import Pile
 from spcmon.store.samples import Samples, run_starts
 
 SMALL_BLOCK = 10_000
@@ -34,7 +34,7 @@ def merge_small_blocks(database: Database) -> None:
         if connection.execute(sa.select(sa.func.count()).where(small)).scalar_one() < MANY_BLOCKS:
             return
     with database.monitoring() as connection:
-        samples = read_blocks(connection, small)
+        samples = read_blocks(connection, small, limit=None)
         connection.execute(schema.blocks.delete().where(small))
         write_block(connection, samples)
 
@@ -52,22 +52,25 @@ def compact(database: Database, before: int) -> Iterator[None]:
         counts = np.zeros((connection.scalar(sa.func.max(schema.names.c.id)) or 0) + 1, np.int64)
     if not rows:
         return
-    start, end, blocks = rows[0].position, rows[-1].end, []
+    start, end, pile = rows[0].position, rows[-1].end, Pile()
     for row in rows:
-        blocks.append(Samples.unpack(row.data).by_channel())
-        np.add.at(counts, blocks[-1].channel, 1)
+        pile.add(block := Samples.unpack(row.data))
+        np.add.at(counts, block.channel, 1)
         yield
-    present = np.flatnonzero(counts)
-    firsts = present[run_starts(np.cumsum(counts[present]) // AT_ONCE)]
-    for channels in pairwise([*firsts, len(counts)]):
-        some = Samples.join(block.of_channels(*channels) for block in blocks).by_channel()
+    pile.settle()
+    present, times = np.flatnonzero(counts), []
+    for channels in np.split(present, run_starts(np.cumsum(counts[present]) // AT_ONCE)[1:]):
+        some = pile.of(channels)
         latest.append(some.latest())
+        if len(accepted := some.time[some.row >= 0]):
+            times += [int(accepted.min()), int(accepted.max())]
         with database.monitoring() as connection:
             schema.put(connection, schema.chunks, _chunks(start, some))
         yield
+    span = {"first_time": min(times, default=None), "last_time": max(times, default=None)}
     data = Samples.join(latest).latest().pack()
     with database.monitoring() as connection:
-        schema.put(connection, schema.segments, [{"position": start, "end": end}])
+        schema.put(connection, schema.segments, [{"position": start, "end": end} | span])
         schema.put(connection, schema.latest, [{"id": 0, "end": end, "data": data}])
         connection.execute(schema.blocks.delete().where(_blocks.end <= end))
 

@@ -1,6 +1,6 @@
 """Reads the journal back: every input in the order in which the engine was given it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -12,9 +12,11 @@ from spcmon.records import Tick
 from spcmon.store import schema
 from spcmon.store.compression import decompress
 from spcmon.store.database import Database
-from spcmon.store.samples import Samples
+from spcmon.store.samples import Samples, run_starts
 
 LARGEST_BATCH = 100_000
+BLOCKS_AT_ONCE = 25
+CHUNKS_AT_ONCE = 100_000  # bytes of them
 
 
 def read_names(connection: sa.Connection, known: int = 0) -> tuple[str, ...]:
@@ -23,10 +25,12 @@ def read_names(connection: sa.Connection, known: int = 0) -> tuple[str, ...]:
     return tuple(connection.scalars(query.order_by(schema.names.c.id)))
 
 
-def read_blocks(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> Samples:
-    """Samples that have not been compacted yet."""
+def read_blocks(
+    connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int | None = BLOCKS_AT_ONCE
+) -> Samples:
+    """The first of the samples that have not been compacted yet."""
     query = sa.select(schema.blocks.c.data).where(*where).order_by(schema.blocks.c.position)
-    return Samples.join(map(Samples.unpack, connection.scalars(query)))
+    return Samples.unpack(*connection.scalars(query.limit(limit)))
 
 
 def write_block(connection: sa.Connection, samples: Samples) -> None:
@@ -61,9 +65,10 @@ class Journal:
         """The samples from the position `start` on, in order, a stretch at a time."""
         while start < self.end:
             with self._database.reading() as connection:
-                found, end = _stretch(connection, start)
-            first, last = np.searchsorted(found.position, [start, min(end, self.end)])
-            yield found[first:last]
+                stretch, end = _stretch(connection, start)
+            for found in stretch:
+                first, last = np.searchsorted(found.position, [start, min(end, self.end)])
+                yield found[first:last]
             start = end
 
     def inputs(self, start: int = 0) -> Iterator[Input]:
@@ -97,15 +102,18 @@ class Journal:
         yield self.end, None
 
 
-def _stretch(connection: sa.Connection, start: int) -> tuple[Samples, int]:
-    """The segment that holds `start`, or else the blocks after all segments, and its end."""
+def _stretch(connection: sa.Connection, start: int) -> tuple[Iterable[Samples], int]:
+    """The segment that holds `start`, or else some blocks after all segments, and its end."""
     segments, chunks = schema.segments.c, schema.chunks.c
     query = sa.select(schema.segments).where(segments.end > start).order_by(segments.position)
     if segment := connection.execute(query.limit(1)).first():
-        packed = sa.select(chunks.data).where(chunks.segment == segment.position)
-        samples = Samples.join(map(Samples.unpack, connection.scalars(packed)))
-        return samples[np.argsort(samples.position)], segment.end
-    return read_blocks(connection), np.iinfo(np.int64).max
+        own = sa.select(chunks.data).where(chunks.segment == segment.position)
+        packed = connection.scalars(own).all()
+        cuts = run_starts(np.cumsum([*map(len, packed)]) // CHUNKS_AT_ONCE)
+        parts = (Samples.unpack(*packed[a:b]) for a, b in pairwise([*cuts, len(packed)]))
+        return Samples.in_order(parts, range(segment.position, segment.end)), segment.end
+    found = read_blocks(connection, schema.blocks.c.end > start)
+    return [found], int(found.position[-1]) + 1 if found else np.iinfo(np.int64).max
 
 
 def _runs(samples: Samples) -> Iterator[Samples]:

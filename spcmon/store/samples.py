@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -18,6 +18,7 @@ _COLUMNS = 6  # RAW comes only with calibrated samples: the bits in which readin
 _VOUCHED, _USABLE, _TICK, _SOURCE = 1, 2, 4, 8  # the marks: flags, and above them the source's id
 _HEADER = struct.Struct("<IqB")  # the number of samples, their step in millionths or 0, columns
 _MILLION = 1e6
+_AT_A_TIME = 500_000
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,19 @@ class Samples:
         if any(len(table) > RAW for table in tables):
             tables = [np.pad(table, ((0, RAW + 1 - len(table)), (0, 0))) for table in tables]
         return cls(np.concatenate(tables, axis=1), words)
+
+    @classmethod
+    def in_order(cls, blocks: Iterable["Samples"], positions: range) -> Iterator["Samples"]:
+        """Samples from among `positions`, in the journal's order, with only one copy ever held."""
+        table, words = np.full((_COLUMNS, len(positions)), -1), {}
+        for block in blocks:
+            if len(block.table) > len(table):
+                table = np.pad(table, ((0, 1), (0, 0)))
+            table[: len(block.table), block.position - positions.start] = block.table
+            words |= block.words
+        for start in range(0, len(positions), _AT_A_TIME):
+            some = cls(table[:, start : start + _AT_A_TIME], words)
+            yield some[np.flatnonzero(some.position >= 0)]
 
     def __len__(self) -> int:
         return int(self.table.shape[1])
@@ -167,19 +181,31 @@ class Samples:
         return parts
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Samples":
-        if not packed:
+    def unpack(cls, *parts: bytes) -> "Samples":
+        """The parts one after another. Many small ones are far quicker together than singly."""
+        if not (parts := tuple(filter(None, parts))):
             return NOTHING
-        count, step, columns = _HEADER.unpack_from(packed)
-        size = count * columns * 8
-        body = decompress(packed[_HEADER.size :])
-        planes = np.frombuffer(body, np.uint8, size).reshape(columns, 8, count)
-        folded = planes.transpose(0, 2, 1).copy().view("<u8").reshape(columns, count)
-        table = ((folded >> 1) ^ -(folded & 1)).view(np.int64).cumsum(axis=1)
-        if step:
-            table[VALUE] = (table[VALUE] * step / _MILLION).view(np.int64)
-        words = json.loads(body[size:]) if len(body) > size else {}
-        return cls(table, {int(table[POSITION, int(at)]): word for at, word in words.items()})
+        heads = [_HEADER.unpack_from(part) for part in parts]
+        counts, steps, widths = np.array(heads).T
+        starts = np.cumsum(counts) - counts
+        planes, worded = np.zeros((widths.max() * 8, counts.sum()), np.uint8), {}
+        for part, (count, _, width), start in zip(parts, heads, starts.tolist(), strict=True):
+            body, size = decompress(part[_HEADER.size :]), width * 8 * count
+            own = np.ndarray((width * 8, count), np.uint8, body)
+            planes[: width * 8, start : start + count] = own
+            if len(body) > size:
+                worded |= {start + int(at): word for at, word in json.loads(body[size:]).items()}
+        folded = planes.reshape(widths.max(), 8, -1).transpose(0, 2, 1).copy().view("<u8")[..., 0]
+        changes = ((folded >> 1) ^ -(folded & 1)).view(np.int64)
+        if (
+            len(parts) > 1
+        ):  # each part's first change is from 0, not from the last of the one before
+            changes[:, starts[1:]] -= np.add.reduceat(changes, starts, axis=1)[:, :-1]
+        table = changes.cumsum(axis=1, out=changes)
+        if steps.any():
+            each = np.repeat(steps, counts)
+            np.copyto(table[VALUE], (table[VALUE] * each / _MILLION).view(np.int64), where=each > 0)
+        return cls(table, {int(table[POSITION, at]): word for at, word in worded.items()})
 
     def _column(self, which: int) -> Ints:
         column: Ints = self.table[which]

@@ -48,7 +48,7 @@ monitor = _table(
 # The journal. Every input has a position, and so has each sample of a batch.
 inputs = _table("inputs", "position", position=Int, kind=Text, stored=Int, body=Text)
 blocks = _table("blocks", "position", position=Int, end=Int, count=Int, data=LargeBinary)
-segments = _table("segments", "position", position=Int, end=Int)
+segments = _table("segments", "position", position=Int, end=Int, first_time=Int, last_time=Int)
 chunks = _table(
     "chunks", "segment channel", segment=Int, channel=Int, first_row=Int, last_row=Int,
     first_time=Int, last_time=Int, bad=Int, low=Double, low_row=Int, low_time=Int, high=Double,
@@ -128,7 +128,6 @@ Index("alarms_by_category", alarms.c.category)
 Index("alarm_events_by_key", *alarm_events.c[ALARM_KEY])
 Index("audit_by_key", *audit.c[ALARM_KEY])
 Index("audit_by_trigger", audit.c.trigger, audit.c.id)
-Index("chunks_by_time", *chunks.c["channel", "last_time", "first_time", "segment"])
 Index("plotted_by_time", *plotted.c["chart", "last_time"])
 Index("contributions_by_time", *contributions.c["chart", "time"])
 Index("plotted_by_age", plotted.c.stored)

@@ -12,11 +12,11 @@ def stretches_of(database: Database, start: int, end: int, journal_end: int) -> 
 
     A backlog is stored long after its samples were taken, so the clock cannot tell.
     """
-    chunks, segments = schema.chunks.c, schema.segments.c
-    holding = sa.select(chunks.segment).where(chunks.last_time >= start, chunks.first_time <= end)
+    segments = schema.segments.c
+    holding = segments.last_time >= start, segments.first_time <= end
     bounds = sa.select(sa.func.min(segments.position), sa.func.max(segments.end))
     with database.reading() as connection:
-        first, last = connection.execute(bounds.where(segments.position.in_(holding))).one()
+        first, last = connection.execute(bounds.where(*holding)).one()
         compacted = connection.scalar(sa.select(sa.func.max(segments.end))) or 0
     found = [] if first is None else [range(first, min(last, journal_end))]
     return [*found, range(compacted, journal_end)]

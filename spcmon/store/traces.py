@@ -6,22 +6,28 @@ from typing import Any, Literal
 import numpy as np
 import sqlalchemy as sa
 
+from spcmon.records import Ints
 from spcmon.store import schema
 from spcmon.store.entries import Readings
 from spcmon.store.journal import read_blocks, read_names
+from spcmon.store.pile import Pile
 from spcmon.store.samples import NOTHING, Samples
 
-_chunks = schema.chunks.c
+_chunks, _segments = schema.chunks.c, schema.segments.c
 _EXTREMES = _chunks["low_row", "high_row", "low_time", "high_time", "low", "high"]
 
 
 class Traces:
-    """Keeps the samples that await compaction in memory, so each block is read only once."""
+    """Keeps the samples that await compaction in memory, so each block is read only once.
+
+    Chunks are found segment by segment. An index by channel would have every one of its pages
+    rewritten by each segment, which in a large plant is several times all other writing.
+    """
 
     def __init__(self) -> None:
         self._ids: dict[str, int] = {}
         self._compacted = self._seen = -1
-        self._fresh: list[Samples] = []
+        self._fresh = Pile()
         self._latest = NOTHING
 
     def refresh(self, connection: sa.Connection) -> None:
@@ -31,23 +37,16 @@ class Traces:
         if compacted != self._compacted:
             data = connection.scalar(sa.select(schema.latest.c.data))
             self._latest = Samples.unpack(data) if data else NOTHING
-            self._compacted, self._seen, self._fresh = compacted, -1, []
+            self._compacted, self._seen, self._fresh = compacted, -1, Pile()
         # Small blocks get merged, so the one that holds the last sample seen may have grown.
-        blocks = schema.blocks.c
-        new = read_blocks(connection, blocks.end > self._seen + 1)
-        if new := new[new.position > self._seen]:
+        while found := read_blocks(connection, schema.blocks.c.end > self._seen + 1):
+            new = found[found.position.searchsorted(self._seen, "right") :]
             self._seen = int(new.position[-1])
             self._latest = Samples.join([self._latest, new]).latest()
-            self._fresh.append(new.accepted())
-        if len(self._fresh) > 200:
-            self._fresh = [Samples.join(self._fresh)]
+            self._fresh.add(new.accepted())
 
     def readings(self, channels: Sequence[str]) -> Readings:
-        index = np.full(len(self._ids) + 1, len(self._latest))
-        index[self._latest.channel] = np.arange(len(self._latest))
-        wanted = np.array([self._ids.get(name, -1) for name in channels], np.int64)
-        none = Samples.points(np.array([-1]), np.array([0]), np.array([np.nan]))
-        found = Samples.join([self._latest, none])[index[wanted]]
+        found = self._latest_of(self._ids_of(channels))
         return Readings(
             found.row, found.time, found.value, found.good & (found.row >= 0), found.own_words()
         )
@@ -55,12 +54,11 @@ class Traces:
     def recent(
         self, connection: sa.Connection, channels: Sequence[str], count: int
     ) -> dict[str, Samples]:
-        ids = [self._ids.get(name, -1) for name in channels]
-        fresh = self._fresh_of(ids).by_channel()
-        return {
-            name: _last(connection, self._chunks_of(id_), fresh.of_channels(id_, id_ + 1), count)
-            for name, id_ in zip(channels, ids, strict=True)
-        }
+        ids, found = self._ids_of(channels), {}
+        fresh, last = self._fresh.of(ids), self._latest_of(ids).position.tolist()
+        for name, id_, position in zip(channels, ids.tolist(), last, strict=True):
+            found[name] = _last(connection, id_, position, fresh.of_channels(id_, id_ + 1), count)
+        return found
 
     def between(
         self,
@@ -72,7 +70,12 @@ class Traces:
     ) -> Samples:
         id_, (start, end) = self._ids.get(channel, -1), span
         first, last = _chunks[f"first_{by}"], _chunks[f"last_{by}"]
-        touching = sa.and_(self._chunks_of(id_), last >= start, first <= end)
+        segments = sa.select(_segments.position)
+        if by == "time":
+            segments = segments.where(_segments.last_time >= start, _segments.first_time <= end)
+        # A segment that is still being written has no row, so its chunks are passed over.
+        own = _chunks.segment.in_(segments), _chunks.channel == id_
+        touching = sa.and_(*own, last >= start, first <= end)
         small: sa.ColumnElement[bool] = sa.false()
         if detail:
             extent = sa.select(sa.func.min(first), sa.func.max(last)).where(touching)
@@ -84,38 +87,48 @@ class Traces:
         found = Samples.join(
             [
                 _extremes([row[:-1] for row in rows if row.data is None]),
-                *(Samples.unpack(row.data) for row in rows if row.data is not None),
-                self._fresh_of([id_]),
+                Samples.unpack(*(row.data for row in rows if row.data is not None)),
+                self._fresh.of(np.array([id_])),
             ]
         )
         place = found.time if by == "time" else found.row
         inside = np.flatnonzero((found.row >= 0) & (place >= start) & (place <= end))
         return found[inside[np.unique(found.row[inside], return_index=True)[1]]]
 
-    def _chunks_of(self, id_: int) -> sa.ColumnElement[bool]:
-        """Without those of a segment that is still being written."""
-        finished = _chunks.segment + 0 < self._compacted  # + 0 keeps the planner off that index
-        return sa.and_(_chunks.channel == id_, finished)
+    def _ids_of(self, channels: Sequence[str]) -> Ints:
+        return np.array([self._ids.get(name, -1) for name in channels], np.int64)
 
-    def _fresh_of(self, ids: Sequence[int]) -> Samples:
-        wanted = np.zeros(len(self._ids) + 1, np.bool_)
-        wanted[list(ids)] = True
-        return Samples.join(part[np.flatnonzero(wanted[part.channel])] for part in self._fresh)
+    def _latest_of(self, ids: Ints) -> Samples:
+        """With a row and a position of -1 for a channel that has had no sample."""
+        index = np.full(len(self._ids) + 1, len(self._latest))
+        index[self._latest.channel] = np.arange(len(self._latest))
+        none = Samples.points(np.array([-1]), np.array([0]), np.array([np.nan]))
+        return Samples.join([self._latest, none])[index[ids]]
+
+
+_EARLIER = (
+    sa.select(_segments.position, _chunks.data)
+    .outerjoin(
+        schema.chunks,
+        sa.and_(_chunks.segment == _segments.position, _chunks.channel == sa.bindparam("channel")),
+    )
+    .where(_segments.position <= sa.bindparam("position"))
+    .order_by(_segments.position.desc())
+    .limit(sa.bindparam("reach"))
+)
 
 
 def _last(
-    connection: sa.Connection, own: sa.ColumnElement[bool], found: Samples, count: int
+    connection: sa.Connection, channel: int, position: int, found: Samples, count: int
 ) -> Samples:
-    if len(found) < count:
-        query = sa.select(_chunks.data).where(own)
-        newest_first = query.where(_chunks.last_time.is_not(None)).order_by(
-            _chunks.last_time.desc(), _chunks.first_time.desc(), _chunks.segment.desc()
-        )
-        with connection.execute(newest_first.limit(count)) as rows:
-            for (data,) in rows:
-                found = Samples.join([Samples.unpack(data).accepted(), found])
-                if len(found) >= count:
-                    break
+    """Goes back from the position of the channel's last sample, in ever longer strides."""
+    reach = 1
+    while position >= 0 and len(found) < count and not (found and found.row[0] == 0):
+        stride = {"channel": channel, "position": position, "reach": reach}
+        rows = connection.execute(_EARLIER, stride).all()
+        earlier = Samples.unpack(*(row.data for row in reversed(rows)))
+        found = Samples.join([earlier.accepted(), found])
+        position, reach = rows[-1].position - 1 if rows else -1, 2 * reach
     return found[-count:]
 
 

@@ -29,3 +29,13 @@ def test_a_steady_sensor_with_three_decimals_takes_under_three_bytes_a_sample():
     row = np.arange(10_000)
     samples = Samples.points(row, START + row * 1_000_000, (25 + noise(len(row))).round(3))
     assert len(samples.pack()) < 3 * len(row)
+
+
+def test_parts_that_are_unpacked_together_keep_their_own_steps_words_and_raw_readings():
+    plain = Samples(np.arange(18).reshape(6, 3), {1: "ERR"})
+    rounded = Samples.points(np.arange(2), np.arange(2), np.array([1.5, 2.5]))
+    calibrated = Samples(np.arange(100, 114).reshape(7, 2), {101: "off"})
+    parts = plain, rounded, calibrated, rounded
+    together = Samples.unpack(*(part.pack() for part in parts))
+    assert np.array_equal(together.table, Samples.join(parts).table)
+    assert together.words == {1: "ERR", 101: "off"}
