@@ -1,13 +1,15 @@
 """Gathers samples, rejections and gaps into a delivery, within the limits of every source."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
-from math import isfinite, nan
+from itertools import islice
+from math import nan
 from typing import Any
 
 import numpy as np
 
-from spcmon.records import NO_TIME, Batch
+from spcmon.records import NO_TIME, Batch, Indexes
 from spcmon.sources.protocol import Delivery, Notice, Positions, Reason, Rejected, now
 from spcmon.sources.settings import SourceSettings
 
@@ -25,6 +27,7 @@ class Collector:
         self._settings = settings
         self._numbers: dict[str, int] = {}
         self._names: tuple[str, ...] = ()
+        self._lookup: tuple[tuple[str, ...], Indexes] = (), np.empty(0, np.int32)
         self._arrival = 0
         self._behind = False
         self.clear()
@@ -41,6 +44,9 @@ class Collector:
 
     def __len__(self) -> int:
         return len(self._value)
+
+    def knows(self, name: str) -> bool:
+        return name in self._numbers
 
     def arrival(self) -> int:
         """The time for a message that has none. It never repeats, even on a coarse clock."""
@@ -66,7 +72,22 @@ class Collector:
             self._bad.append(len(self._value))
         self._channel.append(number)
         self._time.append(time)
-        self._value.append(value if isfinite(value) else nan)
+        self._value.append(value)
+
+    def add_numbers(
+        self, names: Sequence[str], time: int, values: Sequence[float], good: bool = True
+    ) -> None:
+        """As `add` for each in turn, but several times as quick."""
+        try:
+            self._channel += [*map(self._numbers.__getitem__, names)]
+        except KeyError:
+            for name, value in zip(names, values, strict=True):
+                self.add(name, time, value, good)
+            return
+        if not good:
+            self._bad += range(len(self._value), len(self._channel))
+        self._time += [time] * len(values)
+        self._value += values
 
     def reject(
         self, reason: Reason, place: str, problem: str, message: object = "", count: int = 1
@@ -111,7 +132,7 @@ class Collector:
         if not 0 < len(name) <= LONGEST_NAME or "\0" in name:
             problem = f"a channel's name must have 1 to {LONGEST_NAME} characters, and no NUL"
             self.reject("malformed", repr(name), problem, count=count)
-        elif len(self._numbers) >= limit:
+        elif len(self._numbers) >= limit and name not in self._numbers:
             problem = (
                 f"the source already has {limit:,} channels; raise max_channels or ask for less"
             )
@@ -122,26 +143,33 @@ class Collector:
 
     def _current_names(self) -> tuple[str, ...]:
         if len(self._names) < len(self._numbers):
-            self._names = tuple(self._settings.prefix + name for name in self._numbers)
+            new = islice(self._numbers, len(self._names), None)
+            self._names += tuple(self._settings.prefix + name for name in new)
         return self._names
 
     def _gathered(self) -> Batch:
         good = np.ones(len(self), np.bool_)
         good[self._bad] = False
         channel, time = np.array(self._channel, np.int32), np.array(self._time, np.int64)
-        return Batch(self._current_names(), channel, time, np.array(self._value), good, self._words)
+        value = np.array(self._value, np.float64)
+        value[np.isinf(value)] = nan
+        return Batch(self._current_names(), channel, time, value, good, self._words)
+
+    def _numbers_of(self, table: Batch) -> Indexes:
+        """For each of its names. One that has had no sample yet is not admitted."""
+        if table.names is not self._lookup[0]:
+            known = [self._numbers.get(name, REFUSED) for name in table.names]
+            self._lookup = table.names, np.array(known, np.int32)
+        numbers = self._lookup[1]
+        new, counts = np.unique(
+            table.channel[numbers[table.channel] == REFUSED], return_counts=True
+        )
+        for at, count in zip(new.tolist(), counts.tolist(), strict=True):
+            numbers[at] = self._admit(table.names[at], count)
+        return numbers
 
     def _renumbered(self, table: Batch) -> Batch:
-        counts = np.bincount(table.channel, minlength=len(table.names)).tolist()
-        numbers = [
-            self._numbers[name]
-            if name in self._numbers
-            else self._admit(name, count)
-            if count
-            else 0
-            for name, count in zip(table.names, counts, strict=True)
-        ]
-        channel, time = np.array(numbers, np.int32)[table.channel], table.time
+        channel, time = self._numbers_of(table)[table.channel], table.time
         if (untimed := time == NO_TIME).any():
             time = np.where(untimed, self.arrival() + np.arange(len(time)), time)
             self._arrival += len(time)

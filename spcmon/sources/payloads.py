@@ -15,8 +15,8 @@ from spcmon.tables.hints import matches
 from spcmon.tables.quality import Quality
 
 DEEPEST = 32
-MOST_MEASURED = 200_000  # names that are remembered to have held a number
 ABSENT = object()
+NUMBERS = frozenset({int, float})
 PARTS = {  # the usual keys, the more telling first
     "channel": ("channel", "tag", "tagname", "tag_name"),
     # A label is a name that counts only under its topic.
@@ -27,6 +27,7 @@ PARTS = {  # the usual keys, the more telling first
 }
 SHORT = {"value": "v", "time": "t", "quality": "q"}  # alone, these may be volts and temperature
 Path = tuple[str | int, ...]
+_NONE_FOUND = [ABSENT] * len(PARTS)
 
 
 class Paths(NamedTuple):
@@ -35,6 +36,14 @@ class Paths(NamedTuple):
     value: Path | None
     time: Path | None
     quality: Path | None
+
+
+class Shape(NamedTuple):
+    """What records with the same keys have in common."""
+
+    paths: Paths
+    keys: tuple[str | int | None, ...] | None  # the same, if none goes deeper than a key
+    taken: frozenset[str | int]  # keys that are no readings
 
 
 class Decoder:
@@ -48,7 +57,7 @@ class Decoder:
             for part in ("channel", "value", "time", "quality")
             if (path := getattr(payload, part))
         }
-        self._paths = lru_cache(64)(self._find_paths)
+        self._shape = lru_cache(64)(self._find_shape)
         self._measured: set[str] = set()
 
     def fits(self, topic: str, data: bytes | bytearray) -> bool:
@@ -67,7 +76,7 @@ class Decoder:
                 self._collector.add(topic, time, document)
                 return
             if self._records and isinstance(document, dict):  # a time beside the records is theirs
-                stamp = _follow(document, self._paths(tuple(document)).time)
+                stamp = _follow(document, self._shape(tuple(document)).paths.time)
                 time = time if stamp is ABSENT else self.moments.read(stamp, topic)
             records = _follow(document, self._records)
             if not self._walk(records, topic, time, True, 0):
@@ -75,7 +84,7 @@ class Decoder:
         except ValueError as error:
             self._collector.reject("malformed", topic, str(error), data)
 
-    def _find_paths(self, keys: tuple[str, ...]) -> Paths:
+    def _find_shape(self, keys: tuple[str, ...]) -> Shape:
         spelt = {key.lower(): key for key in keys}
         found: dict[str, Path | None] = {
             part: next(((spelt[key],) for key in usual if key in spelt), None)
@@ -83,7 +92,12 @@ class Decoder:
         }
         if "v" in spelt and spelt.keys() <= {*SHORT.values(), "ts", "id", "tag", "name"}:
             found |= {part: (spelt[key],) for part, key in SHORT.items() if key in spelt}
-        return Paths(**found | self._given)
+        paths = Paths(**found | self._given)
+        flat = all(path is None or len(path) == 1 for path in paths)
+        taken = (path[0] for path in paths._replace(value=None) if path and len(path) == 1)
+        return Shape(
+            paths, tuple(p[0] if p else None for p in paths) if flat else None, frozenset(taken)
+        )
 
     def _walk(self, node: Any, name: str, time: int, good: bool, depth: int) -> int:
         """Take the samples at and below `node`, and say how many were taken or rejected."""
@@ -97,9 +111,14 @@ class Decoder:
             return sum(
                 self._item(at, item, name, time, good, depth) for at, item in enumerate(node)
             )
-        if node is ABSENT or not self._is_reading(name, node):
+        # A unit or remark is no channel, but "ERR" in place of a measurement is a bad sample.
+        number = type(node) in NUMBERS or (isinstance(node, str) and _is_number(node))
+        wanted = number or name in self._measured or matches(name, self._payload.keep)
+        if node is ABSENT or not wanted:
             return 0
         self._collector.add(name, time, node, good)
+        if number:
+            self._remember([name])
         return 1
 
     def _item(self, at: int, item: Any, name: str, time: int, good: bool, depth: int) -> int:
@@ -114,9 +133,11 @@ class Decoder:
             self._collector.reject("malformed", name, str(error), item)
             return 1
 
-    def _record(self, record: dict[str, Any], name: str, time: int, good: bool, depth: int) -> int:
-        paths = self._paths(tuple(record))
-        channel, label, value, stamp, quality = (_follow(record, path) for path in paths)
+    def _record(self, record: dict[Any, Any], name: str, time: int, good: bool, depth: int) -> int:
+        paths, keys, taken = self._shape(tuple(record))
+        channel, label, value, stamp, quality = (
+            map(record.get, keys, _NONE_FOUND) if keys else (_follow(record, p) for p in paths)
+        )
         if "channel" in self._given and channel is ABSENT:
             raise ValueError(f"there is nothing at {self._payload.channel}")
         if type(channel) in (str, int):
@@ -135,29 +156,37 @@ class Decoder:
                 if each is not ABSENT:
                     self._collector.add(_join(name, key), time, each, good)
             return sum(each is not ABSENT for each in found.values())
-        if value is not ABSENT and not isinstance(value, dict | list):
+        if value is not ABSENT and type(value) not in (dict, list):
             self._collector.add(name, time, value, good)
             return 1
         if "value" in self._given:
             raise ValueError(f"there is no single value at {self._payload.value}")
-        taken = {path[0] for path in paths._replace(value=None) if path and len(path) == 1}
-        return sum(
-            self._walk(
-                child, name if _is_sample_list(child) else _join(name, key), time, good, depth + 1
-            )
-            for key, child in record.items()
-            if key not in taken
-        )
+        fields = record.copy()
+        for key in taken:
+            fields.pop(key, None)
+        return self._fields(fields, name, time, good, depth + 1)
 
-    def _is_reading(self, name: str, value: object) -> bool:
-        """A unit or remark is no channel, but "ERR" in place of a measurement is a bad sample."""
-        if name in self._measured:
-            return True
-        if type(value) in (int, float) or (isinstance(value, str) and _is_number(value)):
-            if len(self._measured) < MOST_MEASURED:
-                self._measured.add(name)
-            return True
-        return matches(name, self._payload.keep)
+    def _fields(self, fields: dict[str, Any], name: str, time: int, good: bool, depth: int) -> int:
+        """A record may hold a whole plant, so each run of numbers is taken at once."""
+        names, values = [*fields], [*fields.values()]
+        if prefix := _join(name, ""):
+            names = [prefix + key for key in names]
+        others = [at for at, value in enumerate(values) if type(value) not in NUMBERS]
+        count, start = len(values) - len(others), 0
+        for at in (*others, len(values)):
+            if start < at:
+                self._collector.add_numbers(names[start:at], time, values[start:at], good)
+                self._remember(names[start:at])
+            if at < len(values):
+                own = name if _is_sample_list(values[at]) else names[at]
+                count += self._walk(values[at], own, time, good, depth)
+            start = at + 1
+        return count
+
+    def _remember(self, names: list[str]) -> None:
+        """Those that have held a number. Only channels count, so that no sender can fill memory."""
+        if not self._measured.issuperset(names):
+            self._measured.update(filter(self._collector.knows, names))
 
     def _is_good(self, name: str, path: Path | None, quality: object) -> bool:
         key = str(path[-1]).lower() if path else ""
