@@ -44,8 +44,8 @@ def calibrate(
     from spcmon.cli.progress import say
     from spcmon.files import replacing
     from spcmon.report.calibration import Calibration
-    from spcmon.runtime.replay import checked_hints
     from spcmon.tables.calibration import read_calibration
+    from spcmon.tables.hints import checked_hints
 
     reading = {"encoding": encoding, "separator": separator, "decimal": decimal, "header": header}
     points = read_calibration(table, raw, true, checked_hints(reading | {"sheet": sheet}))

@@ -9,11 +9,13 @@ import typer
 from spcmon.cli import options
 from spcmon.cli.play import play
 from spcmon.cli.reading import with_reading_options
+from spcmon.cli.startup import head_start, load_kernels
 from spcmon.errors import InputError
 
 
 @with_reading_options
 def replay(
+    context: typer.Context,
     files: options.Recorded,
     config: options.Config = None,
     baseline: options.Baseline = None,
@@ -39,6 +41,8 @@ def replay(
     **hints: Any,
 ) -> None:
     """Watch a recorded run as if it were live, and report what went wrong in it."""
+    early = context.with_resource(head_start(files, hints))  # before the slow imports
+
     from spcmon.cli.progress import say, stages
     from spcmon.report import folder, summary
     from spcmon.runtime.choices import Choices, Span
@@ -50,11 +54,17 @@ def replay(
             problem = "it plays files, and gives no results but its pages"
             remedy = "give it a file, and none of --from, --to, --out, --json and --fail-on-alarm"
             raise InputError("--dashboard", problem, remedy)
+        early.close()
         play(files, choices, hints, port, browser)
         return
     out = out or folder.beside_work(files[0], "replay")
     folder.check(out, folder.REPLAYED, files)
-    with stages() as begin, closing(replays(files, [choices], hints, span, begin)) as outcomes:
+    with (
+        stages() as begin,
+        closing(replays(files, [choices], hints, span, begin, early.read_run)) as outcomes,
+    ):
+        if early.is_reading:
+            load_kernels()
         outcome, page = next(outcomes), None
         folder.check(out, folder.REPLAYED, [*outcome.run.files, *outcome.inputs])
         if report:

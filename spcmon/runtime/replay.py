@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pydantic import ValidationError
-
 from spcmon.engine.engine import Engine
 from spcmon.engine.settings import ChannelSettings, Limits, Settings
 from spcmon.errors import InputError
@@ -18,7 +16,7 @@ from spcmon.report.outcome import Gathering, Outcome
 from spcmon.runtime.choices import Choices, Named
 from spcmon.runtime.graph import Graph
 from spcmon.tables.ahead import one_ahead
-from spcmon.tables.hints import Hints
+from spcmon.tables.hints import Hints, checked_hints
 from spcmon.tables.run import Recorded, Run, read_run
 
 # The engine wants a zone by name, where a file gives only its offset in minutes.
@@ -93,18 +91,6 @@ def make_plan(
 
 def _stated(hints: Hints) -> dict[str, Any]:
     return hints.model_dump(exclude_defaults=True)
-
-
-def checked_hints(given: dict[str, Any]) -> Hints:
-    try:
-        return Hints(**given)
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        option = f"--{str(error['loc'][0]).replace('_', '-')}"
-        if error["type"] == "extra_forbidden":
-            raise TypeError(f"replay() has no option {error['loc'][0]!r}") from None
-        remedy = error["msg"].removeprefix("Value error, ").replace("Input should be", "use")
-        raise InputError(option, f"{error['input']!r} cannot be used", remedy) from None
 
 
 def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share: None) -> Outcome:

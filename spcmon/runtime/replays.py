@@ -9,7 +9,7 @@ from spcmon.errors import InputError
 from spcmon.report.outcome import Outcome
 from spcmon.runtime.choices import Choices, Span
 from spcmon.runtime.replay import make_plan, watch
-from spcmon.tables.run import read_run
+from spcmon.tables.run import Run, read_run
 
 
 def names_a_plant(files: Sequence[Path]) -> bool:
@@ -22,6 +22,7 @@ def replays(
     hints: dict[str, Any],
     span: Span,
     begin: Callable[[str], Callable[[float], None]],
+    reader: Callable[..., Run] = read_run,
 ) -> Generator[Outcome]:
     """An outcome for each trial, whose run is open until the next. `begin` hears of each stage."""
 
@@ -37,8 +38,8 @@ def replays(
             option = f"--{next(iter(hints)).replace('_', '-')}"
             raise InputError(option, "it is for files, not a monitor's history", "leave it out")
         plant = load_config(files[0])
-        with reading(plant.store) as reader:
-            history = History(reader, plant, span)
+        with reading(plant.store) as store:
+            history = History(store, plant, span)
             for number, choices in enumerate(trials, 1):
                 yield history.watch(choices, watching(number))
         return
@@ -47,6 +48,6 @@ def replays(
         raise InputError("--from and --to", "they choose a span of a monitor's history", remedy)
     plans = [make_plan(**vars(choices), hints=hints) for choices in trials]
     for read, alike in groupby(enumerate(plans, 1), key=lambda numbered: numbered[1].hints):
-        with read_run(files, read, begin("Reading")) as run:
+        with reader(files, read, begin("Reading")) as run:
             for number, plan in alike:
                 yield watch(run, plan, watching(number))

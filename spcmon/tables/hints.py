@@ -2,10 +2,12 @@
 
 import codecs
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from spcmon.errors import InputError
 
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 Mark: TypeAlias = Literal[".", ","]
@@ -25,9 +27,7 @@ class Hints(BaseModel):
     encoding: str | None = None
     separator: str | None = None
     decimal: Mark | None = None
-    header: int | None = Field(
-        default=None, ge=0
-    )  # the line that names the columns, from 1; 0 for none
+    header: int | None = Field(default=None, ge=0)  # the line of names, from 1; 0 for none
     sheet: str | None = None
     layout: Literal["wide", "long"] | None = None
     time_column: Texts = ()  # one, or a date and a time; "none" to go by the order of rows
@@ -75,6 +75,18 @@ class Hints(BaseModel):
     def allows(self, name: str) -> bool:
         chosen = not self.columns or matches(name, self.columns + self.keep)
         return chosen and not matches(name, self.ignore)
+
+
+def checked_hints(given: dict[str, Any]) -> Hints:
+    try:
+        return Hints(**given)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        option = f"--{str(error['loc'][0]).replace('_', '-')}"
+        if error["type"] == "extra_forbidden":
+            raise TypeError(f"replay() has no option {error['loc'][0]!r}") from None
+        remedy = error["msg"].removeprefix("Value error, ").replace("Input should be", "use")
+        raise InputError(option, f"{error['input']!r} cannot be used", remedy) from None
 
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:

@@ -1,0 +1,79 @@
+"""Gets the engine ready sooner. Imports take as long as watching ten million values does."""
+
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spcmon.tables.early import EarlyRun
+
+# What these modules import wherever it is installed, for features that spcmon does not use.
+_NEEDLESS = {
+    "streamz": "distributed",
+    "numba.np.arraymath": "scipy.linalg",
+    "numba.core.typing.cffi_utils": "cffi",
+}
+
+
+def import_libraries() -> None:
+    """Saves 0.4 s. What is hidden from them meanwhile can be imported as usual afterwards."""
+    with _without_collecting():
+        for module, needless in _NEEDLESS.items():
+            with _hidden(needless):
+                import_module(module)
+
+
+@contextmanager
+def head_start(files: Sequence[Path], hints: dict[str, Any]) -> Iterator["EarlyRun"]:
+    """Has a second core read the files while this one imports the engine."""
+    with _without_collecting():
+        # The reader's pyarrow would import it, and two threads importing at once can deadlock.
+        import_module("pandas")
+        from spcmon.tables.early import EarlyRun
+        from spcmon.tables.hints import checked_hints
+
+    with closing(EarlyRun(files, checked_hints(hints))) as early:
+        with _without_collecting():
+            import_libraries()
+            import_module("spcmon.runtime.replays")
+        yield early
+
+
+def load_kernels() -> None:
+    """Takes a sample through a spare engine, for a caller that would otherwise only be waiting."""
+    import numpy as np
+
+    from spcmon.engine.engine import Engine
+    from spcmon.records import Batch
+
+    one = np.ones(1, np.int64)
+    Engine().feed(Batch(("spare",), np.zeros(1, np.int32), one, np.ones(1), one > 0))
+
+
+@contextmanager
+def _hidden(package: str) -> Iterator[None]:
+    modules: dict[str, Any] = sys.modules
+    hidden = modules.setdefault(package, None) is None  # which makes importing it fail
+    try:
+        yield
+    finally:
+        if hidden:
+            del modules[package]
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make half a million objects that stay, and searching them for garbage is in vain."""
+    collecting, modules = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:
+            gc.freeze()
+        if collecting:
+            gc.enable()
