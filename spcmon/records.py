@@ -50,6 +50,13 @@ class Batch:
         value, good = self.value[positions], self.good[positions]
         return replace(self, channel=channel, time=time, value=value, good=good, words=words)
 
+    def by_channel(self) -> dict[str, Ints]:
+        """The positions of each name's samples, in order."""
+        narrow = self.channel.astype(np.min_scalar_type(len(self.names)))  # sorts by radix
+        ends = np.cumsum(np.bincount(self.channel, minlength=len(self.names)))
+        parts = np.split(np.argsort(narrow, kind="stable"), ends[:-1])
+        return dict(zip(self.names, parts, strict=False))
+
 
 NO_SAMPLES = Batch(
     (), np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0), np.empty(0, np.bool_)

@@ -18,7 +18,8 @@ from spcmon.charts.settings import (
     rules_named,
 )
 from spcmon.config.quantities import Moment
-from spcmon.engine.settings import ChannelSettings, Settings, is_wildcard
+from spcmon.engine.settings import ChannelSettings, Settings
+from spcmon.engine.wildcards import is_wildcard
 from spcmon.fields import Duration, Section, Text, duration
 from spcmon.patterns.settings import Earlier, Given
 

@@ -1,13 +1,13 @@
 """Baselines that come from the file of an earlier run."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from spcmon.calibration.curve import Curve
-from spcmon.engine.settings import Limits
+from spcmon.engine.settings import ChannelSettings, Limits
 from spcmon.patterns.settings import Earlier
 from spcmon.records import NO_TIME, SECOND, Floats, Ints
 from spcmon.tables.hints import Hints
@@ -21,15 +21,10 @@ class Series:
     time: Ints
     value: Floats
 
-    def linearised(self, curve: Curve | None) -> "Series":
-        return Series(self.time, curve(self.value)) if curve else self
-
-    def baseline(self, valid: Limits, resample: float | None) -> Earlier:
+    def baseline(self, curve: Curve | None, valid: Limits, resample: float | None) -> Earlier:
         """The first points, made as the engine makes them."""
-        low = -np.inf if valid.low is None else valid.low
-        high = np.inf if valid.high is None else valid.high
-        usable = (low <= self.value) & (self.value <= high) & np.isfinite(self.value)
-        time, value = self.time[usable], self.value[usable]
+        value = ChannelSettings(calibration=curve, valid=valid).true_values(self.value)
+        time, value = self.time[np.isfinite(value)], value[np.isfinite(value)]
         if len(time) < 2 or time[0] == NO_TIME:
             return Earlier(tuple(value[:MOST_POINTS].tolist()))
         if resample:
@@ -53,14 +48,13 @@ def read_series(path: Path, hints: Hints) -> dict[str, Series]:
 
     parts: defaultdict[str, list[Series]] = defaultdict(list)
     with read_run(path, hints) as run:
-        counts = np.zeros(len(run.names), np.int64)
+        counts = Counter[str]()
         for batch in run.batches():
-            wanted = np.flatnonzero(batch.good & (counts < MOST_SAMPLES)[batch.channel])
-            order = wanted[np.argsort(batch.channel[wanted], kind="stable")]
-            sizes = np.bincount(batch.channel[order], minlength=len(counts))
-            counts += sizes
-            for name, at in zip(run.names, np.split(order, np.cumsum(sizes)[:-1]), strict=True):
-                parts[name].append(Series(batch.time[at], batch.value[at]))
+            for name, own in batch.by_channel().items():
+                if counts[name] < MOST_SAMPLES:
+                    at = own[batch.good[own]]
+                    counts[name] += len(at)
+                    parts[name].append(Series(batch.time[at], batch.value[at]))
     return {
         name: Series(np.concatenate([p.time for p in own]), np.concatenate([p.value for p in own]))
         for name, own in parts.items()

@@ -7,7 +7,8 @@ from spcmon.charts.settings import Subgrouping
 from spcmon.config.earlier import usual_interval
 from spcmon.config.inheritance import suggestion
 from spcmon.config.plant import Config
-from spcmon.engine.settings import ChannelSettings, Settings, is_wildcard
+from spcmon.engine.settings import ChannelSettings, Settings
+from spcmon.engine.wildcards import is_wildcard
 from spcmon.errors import InputError
 from spcmon.patterns.causes import CAUSES
 from spcmon.patterns.settings import Every
@@ -140,8 +141,8 @@ def _channels_at_top(source: FileSettings) -> dict[str, float | None] | None:
     if reader is None:
         return None
     batch = reader.batch("".join(lines[reader.skip :]))
-    paces = (usual_interval(batch.time[batch.channel == at]) for at in range(len(batch.names)))
-    return {name: pace and pace / SECOND for name, pace in zip(batch.names, paces, strict=True)}
+    paces = {name: usual_interval(batch.time[at]) for name, at in batch.by_channel().items()}
+    return {name: pace and pace / SECOND for name, pace in paces.items()}
 
 
 def describe(config: Config, found: Forecast) -> list[str]:

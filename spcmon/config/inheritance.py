@@ -17,7 +17,8 @@ from spcmon.config.charts import baseline_problem
 from spcmon.config.earlier import Series, read_series
 from spcmon.config.layout import Area, ChannelSection, Line
 from spcmon.config.quantities import Effect, Reference
-from spcmon.engine.settings import FEWEST, ChannelSettings, Limits, Product, is_wildcard, wildcard
+from spcmon.engine.settings import FEWEST, ChannelSettings, Limits, Product
+from spcmon.engine.wildcards import Wildcards, is_wildcard
 from spcmon.errors import InputError
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
 from spcmon.records import SECOND
@@ -137,12 +138,11 @@ class Inheritance:
     def _with_wildcards(self, entries: dict[str, Entry]) -> dict[str, Entry]:
         """Puts the wildcards last, the most exact first, and lets each name inherit from one."""
         patterns = sorted(filter(is_wildcard, entries), key=lambda p: p.count("*") - len(p))
-        self._wildcards = [(wildcard(pattern), entries[pattern]) for pattern in patterns]
+        self._wildcards = Wildcards(patterns)
         named = {name: entry for name, entry in entries.items() if not is_wildcard(name)}
         for name, entry in named.items():
-            for pattern, wider in self._wildcards:
-                apart = entry.line and wider.line and entry.line != wider.line
-                if not apart and pattern.fullmatch(name):
+            for wider in map(entries.__getitem__, self._wildcards.fitting(name)):
+                if not (entry.line and wider.line and entry.line != wider.line):
                     scope = entry if entry.line else wider
                     # Naming a channel picks it out from those that a wildcard ignores.
                     shared = [(keys, _without_ignore(section)) for keys, section in wider.own]
@@ -172,8 +172,7 @@ class Inheritance:
     def _name_earlier_channels(self, entries: dict[str, Entry], others: Entry) -> None:
         """Gives each channel of an earlier run its own entry, where one file serves many."""
         for name in [name for run in self._runs.values() for name in run if name not in entries]:
-            fitting = (entry for pattern, entry in self._wildcards if pattern.fullmatch(name))
-            entry = next(fitting, others)
+            entry = next(map(entries.__getitem__, self._wildcards.fitting(name)), others)
             if not is_wildcard(name) and not (entry is others and self.defaults.ignore):
                 settings = self._settings(name, entry, entry.merged(), listed=False)
                 self.channels[name] = replace(settings, expected=False)
@@ -314,7 +313,7 @@ class Inheritance:
             return None
         valid = section.valid.limits if section.valid else Limits()
         curve = self.calibrations[section.calibration] if section.calibration else None
-        earlier = run[column].linearised(curve).baseline(valid, _seconds(section.resample))
+        earlier = run[column].baseline(curve, valid, _seconds(section.resample))
         if len(earlier.values) >= FEWEST:
             return earlier
         if listed:

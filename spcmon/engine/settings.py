@@ -1,9 +1,7 @@
 """What the engine is told about a plant. `Settings()` is what holds with no config."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from fnmatch import translate
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +9,9 @@ import numpy as np
 from spcmon.alarms.lifecycle import Priority
 from spcmon.calibration.curve import Curve
 from spcmon.charts.settings import Chart, Group
+from spcmon.engine.wildcards import Wildcards, is_wildcard
 from spcmon.patterns.settings import Earlier, Given, Span, Watch
-from spcmon.records import NO_TIME, Batch
+from spcmon.records import NO_TIME, Batch, Floats
 
 FEWEST = 10  # points in a baseline
 
@@ -73,6 +72,13 @@ class ChannelSettings:
         """What its points are made of. A baseline does not outlive a change of this."""
         return self.calibration, self.resample, self.chart and self.chart.makeup
 
+    def true_values(self, raw: Floats) -> Floats:
+        """Recorded readings as the engine would take them: linearised, and NaN if not valid."""
+        values = self.calibration(raw) if self.calibration else raw
+        low = -np.inf if self.valid.low is None else self.valid.low
+        high = np.inf if self.valid.high is None else self.valid.high
+        return np.where((low <= values) & (values <= high), values, np.nan)
+
     def spec_for(self, context: str) -> Limits:
         return self.products.get(context, Product()).spec or self.spec
 
@@ -97,8 +103,8 @@ class Settings:
         """The entry with this very name, else the first wildcard that fits, else the defaults."""
         if channel in self.channels:
             return self.channels[channel]
-        fitting = (entry for pattern, entry in self._wildcards if pattern.fullmatch(channel))
-        return next(fitting, self.defaults)
+        pattern = next(self._wildcards.fitting(channel), None)
+        return self.channels[pattern] if pattern else self.defaults
 
     def rewatched(self, change: Callable[[Watch], Watch]) -> "Settings":
         """With every channel's statistical settings changed alike."""
@@ -141,14 +147,5 @@ class Settings:
         return list(dict.fromkeys([*listed, *grouped]))
 
     @cached_property
-    def _wildcards(self) -> list[tuple[re.Pattern[str], ChannelSettings]]:
-        return [(wildcard(key), entry) for key, entry in self.channels.items() if is_wildcard(key)]
-
-
-def is_wildcard(name: str) -> bool:
-    return "*" in name or "?" in name
-
-
-def wildcard(pattern: str) -> re.Pattern[str]:
-    """`*` is any text and `?` any one character. Brackets, common in tag names, are plain."""
-    return re.compile(translate(pattern.replace("[", "[[]")))
+    def _wildcards(self) -> Wildcards:
+        return Wildcards(filter(is_wildcard, self.channels))

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from dash import html
 
-from spcmon.engine.settings import wildcard
+from spcmon.engine.wildcards import Wildcards
 from spcmon.figures.wording import reading
 from spcmon.ui import charts
 from spcmon.ui import widgets as w
@@ -90,8 +90,8 @@ def _summary(scope: list[Condition]) -> str:
 
 def _panel(view: View, panel: Panel, name: str, scope: list[Condition], by_line: bool) -> w.Node:
     if panel.channels:
-        patterns = [wildcard(pattern) for pattern in panel.channels]
-        scope = [c for c in scope if any(p.fullmatch(c.channel.name) for p in patterns)]
+        wanted = Wildcards(panel.channels)
+        scope = [c for c in scope if c.channel.name in wanted]
     if not scope:
         return [w.empty("No channel matches", f"This panel shows {', '.join(panel.channels)}.")]
     title = html.H2(panel.title) if panel.title else None
