@@ -36,7 +36,7 @@ def simulate(
     with replacing(file) as run, replacing(labels) as truth, progress:
         task = progress.add_task("Simulating", total=rows)
         for number, chunk in enumerate(recording.readings(plant, rows)):
-            chunk.to_csv(run, header=number == 0, lineterminator="\n")
+            run.write(recording.as_csv(chunk, header=number == 0))
             progress.advance(task, len(chunk))
         recording.labels(plant).to_csv(truth, index=False, lineterminator="\n")
     print(f"{file}: {rows:,} rows of {len(SENSORS)} sensors")

@@ -80,7 +80,7 @@ class Plant:
         chance = self._chance.random(scores.shape)
         for episode in self.episodes:
             if episode.end_row >= self.row and episode.start_row < self.row + count:
-                during = (rows >= episode.start_row) & (rows <= episode.end_row)
+                during = slice(max(episode.start_row - self.row, 0), episode.end_row + 1 - self.row)
                 cells = during, NAMES.index(episode.channel)
                 stretch = Stretch(rows[during] - episode.start_row, scores[cells], chance[cells])
                 scores[cells] = FAULTS[episode.pattern](stretch)

@@ -1,11 +1,14 @@
 """A simulated run as a file, with its truth beside it."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import astuple, fields
 from itertools import cycle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 from spcmon.simulation.faults import FAULTS
 from spcmon.simulation.plant import NAMES, Episode, Plant
@@ -35,6 +38,14 @@ def readings(plant: Plant, rows: int) -> Iterator[pd.DataFrame]:
         seconds = np.arange(plant.row, min(plant.row + CHUNK_ROWS, rows))
         times = pd.Index(np.datetime_as_string(START + seconds, timezone="UTC"), name="time")
         yield pd.DataFrame(plant.advance(len(times)), times, list(NAMES))
+
+
+def as_csv(chunk: pd.DataFrame, header: bool) -> str:
+    """Arrow spells numbers several times as fast as pandas does."""
+    text = io.BytesIO()
+    options = csv.WriteOptions(include_header=header, quoting_style="none", quoting_header="none")
+    csv.write_csv(pa.Table.from_pandas(chunk.reset_index()), text, options)
+    return text.getvalue().decode()
 
 
 def labels(plant: Plant) -> pd.DataFrame:

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from spcmon.patterns.causes import CAUSES
 from spcmon.simulation.faults import BUILT_IN, FAULTS
 from spcmon.simulation.noises import SHOCKS, Noise, NoiseStream
 from spcmon.simulation.plant import NAMES, Episode, Plant
-from spcmon.simulation.recording import troubled_plant
+from spcmon.simulation.recording import as_csv, readings, troubled_plant
 
 
 def simulate(*arguments, cwd):
@@ -68,3 +69,9 @@ def test_the_command_writes_a_run_and_its_labels_and_keeps_them_from_a_second_ru
     assert list(run) == ["time", *NAMES] and len(run) == 1000
     assert list(labels) == ["channel", "start_row", "end_row", "pattern"]
     assert labels.start_row.tolist() == [600, 800]
+
+
+def test_the_file_holds_exactly_the_plants_readings():
+    (chunk,) = readings(troubled_plant(3, 1000), 1000)
+    read = pd.read_csv(io.StringIO(as_csv(chunk, header=True)), index_col="time")
+    pd.testing.assert_frame_equal(read, chunk)
