@@ -38,6 +38,7 @@ def chart(
     baseline: Annotated[
         int | None, Option(help="How many first points set the limits.", show_default="all")
     ] = None,
+    config: options.Sensors = None,
     json: options.Json = False,
     html: Annotated[Path | None, Option(help="Write the chart to this file as a page.")] = None,
     exclude: Annotated[

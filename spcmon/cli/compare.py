@@ -39,6 +39,7 @@ def compare(
         int, Option(min=100, max=100_000, help="spcmon's budget, in points per false alarm.")
     ] = 1000,
     seed: Annotated[int, Option(min=0, help="Of the simulated run.")] = 0,
+    config: options.Sensors = None,
     out: options.Out = None,
     json: options.Json = False,
     **hints: Any,
@@ -60,7 +61,7 @@ def compare(
     from spcmon.runtime.replay import make_plan
     from spcmon.tables import read_run
 
-    plan = make_plan(None, None, baseline, None, None, hints)
+    plan = make_plan(config, None, baseline, None, None, hints)
     # With --json the caller has the result, so files are written only when a folder is named.
     if not (out or json):
         out = folder.beside_work(files[0] if files else Path("simulated"), "compare")
@@ -69,7 +70,7 @@ def compare(
     with stages() as begin:
         if files and labels:
             with read_run(files, plan.hints, begin("Reading")) as run:
-                course = recorded_course(run, labels, baseline, window)
+                course = recorded_course(run, labels, baseline, window, plan.settings)
         else:
             course = simulated_course(seed, baseline, window)
         result = hold_contest(course, arl0, begin("Comparing"))

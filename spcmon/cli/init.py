@@ -19,15 +19,14 @@ def init(
     from spcmon.config.starter import starter
     from spcmon.errors import InputError
     from spcmon.files import replacing
-    from spcmon.runtime.replay import make_plan
+    from spcmon.tables.hints import checked_hints
 
     if file and file.suffix.lower() in (".yaml", ".yml"):
         out = file
         file = None
     if out.exists() and not force:
         raise InputError(out, "it is there already", "choose another --out, or add --force")
-    checked = make_plan(None, None, None, None, None, hints).hints
-    text, notes = starter(out.absolute().parent, file, checked)
+    text, notes = starter(out.absolute().parent, file, checked_hints(hints))
     with replacing(out) as draft:
         draft.write(text)
     print(*notes, f"Wrote {out}. Edit it, then run: spcmon check {out}", sep="\n")

@@ -19,6 +19,9 @@ Start: TypeAlias = Annotated[
 ]
 End: TypeAlias = Annotated[str | None, Option("--to", help="Where the history ends.")]
 Config: TypeAlias = Annotated[Path | None, Option(help="A plant's YAML config.")]
+Sensors: TypeAlias = Annotated[
+    Path | None, Option("--config", help="A plant's config, for its calibrations and valid ranges.")
+]
 Model: TypeAlias = Annotated[Path | None, Option(help="Patterns from spcmon teach.")]
 Baseline: TypeAlias = Annotated[
     int | None,

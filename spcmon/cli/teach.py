@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from spcmon.cli.options import Files
+from spcmon.cli.options import Files, Sensors
 from spcmon.cli.reading import with_reading_options
 
 _LESSONS = {"learned": "learned", "known": "known already", "quiet": "would raise no alarm"}
@@ -21,6 +21,7 @@ def teach(
         int | None,
         Option(help="How many first values are in control.", show_default="up to 500 unlabelled"),
     ] = None,
+    config: Sensors = None,
     **hints: Any,
 ) -> None:
     """Teach named patterns from labelled stretches of a run."""
@@ -31,11 +32,11 @@ def teach(
     from spcmon.runtime.replay import make_plan
     from spcmon.tables import read_run
 
-    plan = make_plan(None, None, baseline, None, None, hints)
+    plan = make_plan(config, None, baseline, None, None, hints)
     before = Model.read(model) if model.exists() else Model()
     with stages() as begin:
         with read_run(files, plan.hints, begin("Reading")) as run:
-            examples = examples_of(*read_labels(labels, run), baseline)
+            examples = examples_of(*read_labels(labels, run, plan.settings), baseline)
         begin("Learning")
         after, lessons = teaching.teach(before, examples)
     after.write(model)

@@ -18,12 +18,10 @@ def teach_group(
 ) -> None:
     """Teach groups of sensors their faults, from labelled spans of a recorded run."""
     from spcmon.config.load import load_config
-    from spcmon.files import replacing
     from spcmon.patterns.model import Model
     from spcmon.study.teaching import teach_groups
 
     before = Model.read(model) if model.exists() else Model()
     after, spans = teach_groups(files, load_config(config), labels, before)
-    with replacing(model) as file:
-        file.write(after.to_json())
+    after.write(model)
     print(f"Taught {spans} span{'s' * (spans != 1)} to {model}.")

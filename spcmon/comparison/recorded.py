@@ -8,16 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from spcmon.comparison.cases import MOST_BASELINE, Channel, Course, Span, lay_out
+from spcmon.engine.settings import Settings
 from spcmon.errors import InputError
 from spcmon.patterns.tracks import FEWEST, FULL
 from spcmon.records import Floats
-from spcmon.runtime.labelled import Label, read_labels
+from spcmon.runtime.labelled import read_labels
+from spcmon.tables.labels import Label
 from spcmon.tables.run import Run
 
 
-def recorded_course(run: Run, path: Path, baseline: int | None, window: int | None) -> Course:
+def recorded_course(
+    run: Run, path: Path, baseline: int | None, window: int | None, settings: Settings | None = None
+) -> Course:
     """Only channels with a label take part, as nothing says that the others are in control."""
-    labels, values = read_labels(path, run)
+    labels, values = read_labels(path, run, settings)
     by_channel = defaultdict[str, list[Label]](list)
     for label in sorted(labels, key=lambda label: label.start):
         by_channel[label.channel].append(label)

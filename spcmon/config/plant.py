@@ -96,8 +96,14 @@ class Config(Section):
         """For reading a recorded run of this plant."""
         hints = self.read or Hints()
         stated = self.timezone if "timezone" in self.model_fields_set else None
-        keep = (*hints.keep, *sorted(self.inheritance.tags))
-        return hints.model_copy(update={"timezone": hints.timezone or stated, "keep": keep})
+        hints = hints.model_copy(update={"timezone": hints.timezone or stated})
+        # The one file that a plant follows is most likely of the kind being read.
+        followed = [source.read for source in self.sources if source.type == "file"]
+        if len(followed) == 1:
+            own = followed[0].model_dump(exclude_defaults=True)
+            hints = Hints(**hints.model_dump(exclude_defaults=True) | own)
+        keep = dict.fromkeys([*hints.keep, *sorted(self.inheritance.tags)])
+        return hints.model_copy(update={"keep": tuple(keep)})
 
     def causes_of(self, pattern: str) -> tuple[str, ...]:
         return self.causes.get(pattern) or CAUSES.get(pattern, ())

@@ -1,6 +1,7 @@
 """A first config, with comments that show what else it can say."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,16 +74,13 @@ def _channel(name: str, run: Run) -> str:
     if ends and (low is None or high is None or low < high):
         settings["spec"] = ends
     key = name.replace("*", "?")  # as a wildcard, it then fits little else
-    return f"  {_inline([key])[1:-1]}: {_inline(settings)}\n"
+    return f"  {_inline([key])[1:-1]}: {_inline(settings) if settings else '{}'}\n"
 
 
 def _inline(value: object) -> str:
-    text = yaml.safe_dump(
-        value, default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**9
-    )
-    if "\n" in text.strip():
-        text = yaml.safe_dump(value, default_flow_style=True, default_style='"', width=10**9)
-    return text.strip()
+    dump = partial(yaml.safe_dump, value, default_flow_style=True, width=10**9)
+    text: str = dump(allow_unicode=True, sort_keys=False).strip()
+    return dump(default_style='"').strip() if "\n" in text else text
 
 
 def _relative(path: Path, folder: Path) -> str:

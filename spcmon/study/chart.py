@@ -5,15 +5,14 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from spcmon.charts.settings import OF_COUNTS, Subgrouping
 from spcmon.errors import InputError
 from spcmon.study import joint, single
-from spcmon.study.columns import read_columns
+from spcmon.study.columns import Columns, read_columns
 from spcmon.study.request import GROUP_TYPES, Request
 from spcmon.study.result import Study
-from spcmon.tables.hints import Hints
+from spcmon.tables.hints import checked_hints
 from spcmon.tables.run import Recorded
 
 _OF_SINGLES = ("i", "mr", "ewma", "cusum")
@@ -33,21 +32,31 @@ def chart(source: Recorded, type: str = "i", value: Any = (), **options: Any) ->
 def make_study(
     source: Recorded, options: dict[str, Any], progress: Callable[[float], None] | None = None
 ) -> Study:
-    """Options that are not a `Request`'s are hints for reading the file."""
+    """Options that are neither `config` nor a `Request`'s are hints for reading the file."""
     stated = {name: option for name, option in options.items() if option is not None}
     stated["type"] = str(stated["type"]).strip().lower().replace("_", "-")
     request = Request(**{f.name: stated.pop(f.name) for f in fields(Request) if f.name in stated})
-    hints = _hints(stated)
+    plant = None
+    if config := stated.pop("config", None):
+        from spcmon.config.load import load_config  # slow to import
+
+        plant = load_config(config)
+        stated = plant.hints.model_dump(exclude_defaults=True, exclude={"keep"}) | stated
+    hints = checked_hints(stated)
+
+    def read(sizes: str | None, ids: str | None) -> Columns:
+        columns = read_columns(source, request.values, sizes, ids, hints, progress)
+        if plant:
+            columns.follow(plant.settings())
+        return columns
+
     if request.type in GROUP_TYPES:
-        return joint.study_of(
-            request, read_columns(source, request.values, None, None, hints, progress)
-        )
+        return joint.study_of(request, read(None, None))
 
     subgroup, size = request.subgrouping, request.sample_size
     if request.type not in _ONE_COLUMN and isinstance(size, float) and size % 1 == 0:
         subgroup, size = subgroup or Subgrouping(count=int(size)), None
-    sizes, ids = size if isinstance(size, str) else None, subgroup.by if subgroup else None
-    columns = read_columns(source, request.values, sizes, ids, hints, progress)
+    columns = read(size if isinstance(size, str) else None, subgroup.by if subgroup else None)
     if len(columns.names) > 1:
         if request.type in _ONE_COLUMN or not request.values:
             listed = ", ".join(f'"{name}"' for name in columns.names[:20])
@@ -58,15 +67,3 @@ def make_study(
     elif request.type in _OF_SINGLES and columns.ids is not None and np.diff(columns.ids).all():
         subgroup = None  # the ids only label the values
     return single.study_of(request, request.chart(subgroup, size), columns)
-
-
-def _hints(given: dict[str, Any]) -> Hints:
-    if unknown := given.keys() - Hints.model_fields.keys():
-        raise TypeError(f"chart() has no option {min(unknown)!r}")
-    try:
-        return Hints(**given)
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        remedy = error["msg"].removeprefix("Value error, ")
-        option = str(error["loc"][0]).replace("_", "-")
-        raise InputError(f"--{option}", f"{error['input']!r} cannot be used", remedy) from None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from spcmon.engine.settings import Limits, Settings
 from spcmon.engine.tags import as_text
 from spcmon.errors import InputError
 from spcmon.records import LARGEST, Floats, Ints
@@ -26,6 +27,19 @@ class Columns:
 
     def place(self, row: int) -> str:
         return f"{self.run.place}, data row {row + 1:,}"
+
+    def follow(self, settings: Settings) -> None:
+        """Takes a plant's calibrations, valid ranges, units and specifications."""
+        for at, name in enumerate(self.names):
+            own = settings.of(name)
+            self.values[:, at] = own.true_values(self.values[:, at])
+            if own.calibration:  # the file speaks of raw readings
+                self.run.units.pop(name, None)
+                self.run.limits.pop(name, None)
+            if own.watch.unit:
+                self.run.units[name] = own.watch.unit
+            if own.spec != Limits():
+                self.run.limits[name] = own.spec.low, own.spec.high
 
 
 @dataclass
@@ -158,11 +172,9 @@ def _absent(source: Recorded, hints: Hints, option: str, name: str) -> InputErro
 def _collect(run: Run, names: list[str], worded: str | None) -> dict[str, _Column]:
     columns = {name: _Column() for name in names}
     for batch in run.batches():
-        order = np.argsort(batch.channel.astype(np.min_scalar_type(len(run.names))), kind="stable")
-        starts = np.cumsum([0, *np.bincount(batch.channel, minlength=len(run.names))])
+        positions = batch.by_channel()
         for name, column in columns.items():
-            number = run.names.index(name)
-            at = order[starts[number] : starts[number + 1]]
+            at = positions[name]
             column.values.append(
                 np.where(batch.good[at] | (name == worded), batch.value[at], np.nan)
             )

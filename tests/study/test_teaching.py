@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 import spcmon
+from spcmon.calibration.curve import Curve
 from spcmon.cli import main
+from spcmon.patterns.model import Model
 
 
 def run_with(seed, *faults):
@@ -47,7 +49,7 @@ def test_taught_faults_are_named_in_another_run_and_an_untaught_one_is_new(teach
     ("label", "words"),
     [
         ("oven,300,359,leak", 'no group "oven"'),
-        ("press,300,600,leak", "from 0 to 599"),
+        ("press,300,600,leak", 'last row of "press" is 599'),
         ("press,300,303,leak", "at least 8"),
         ("press,300,359,new", "choose another name"),
     ],
@@ -58,3 +60,18 @@ def test_a_bad_label_is_refused_with_its_line_and_nothing_is_written(
     assert teach(label) == 2
     errors = capsys.readouterr().err
     assert "labels.csv:2" in errors and words in errors and not (tmp_path / "model.json").exists()
+
+
+def test_a_group_is_taught_in_the_true_values_of_its_calibrated_sensors(teach, tmp_path):
+    assert teach("press,300,359,leak") == 0
+    (expected,) = Model.read(tmp_path / "model.json").categories
+    (tmp_path / "model.json").unlink()
+    (tmp_path / "falling.json").write_text(
+        Curve("polynomial", (-10, 10), (-10, 10), (0.0, -1.0)).to_json()
+    )
+    with (tmp_path / "plant.yaml").open("a") as config:
+        config.write("\nchannels: {a: {calibration: falling.json}}")
+    true = pd.read_csv("run.csv")
+    true.assign(a=-true.a).to_csv("run.csv", index=False)
+    assert teach("press,300.0,359,leak") == 0
+    assert Model.read(tmp_path / "model.json").categories == (expected,)
