@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta, timezone, tzinfo
 from typing import Literal
@@ -160,19 +159,15 @@ class Clock:
                     self.zone or pa.scalar(0, pa.timestamp("s", column.type.tz)).as_py().tzinfo
                 )
             return _microseconds(column), (0 if column.type.tz else NO_TIME)
+        formatted = self.hints.time_format and len(self.hands) == 1
+        if hand.kind == "stamp" and not formatted and (iso := _as_iso(column)):
+            return iso
         cells = as_text(column)
         if hand.rest:
             rest = [as_text(table.column(number)) for number in hand.rest]
             cells = pc.binary_join_element_wise(cells, *rest, " ")
-        elif self.hints.time_format and len(self.hands) == 1:
-            return self._formatted(cells, self.hints.time_format)
-        elif hand.kind == "stamp" and len(cells) and (iso := _ISO.fullmatch(cells[0].as_py())):
-            with suppress(pa.ArrowInvalid):
-                if not iso["offset"]:
-                    return _microseconds(pc.cast(cells, pa.timestamp("ns"))), NO_TIME
-                offset = int(Stamps.of(cells[:1]).offset[0])
-                utc = _microseconds(pc.cast(cells, pa.timestamp("ns", "UTC")))
-                return np.where(utc == NO_TIME, NO_TIME, utc + offset), offset
+        elif formatted:
+            return self._formatted(cells, self.hints.time_format or "")
         if hand.kind == "time of day" and pc.any(pc.match_substring_regex(cells, "[.,]")).as_py():
             # A spreadsheet shows minutes and seconds as 59:58.5.
             cells = pc.replace_substring_regex(cells, r"^(\d\d?:\d\d[.,]\d+)$", r"0:\1")
@@ -255,9 +250,26 @@ def carry_down(values: Ints, known: np.ndarray, before: int) -> Ints:
     return carried
 
 
+def _as_iso(column: pa.ChunkedArray) -> tuple[Ints, int] | None:
+    """The times on the wall and their offset, if pyarrow can read every cell by itself."""
+    first = as_text(column[:1])
+    if not len(first) or not (iso := _ISO.fullmatch(first[0].as_py())):
+        return None
+    is_bare = pa.types.is_string(column.type) and column[0] == first[0] and not column.null_count
+    kind = pa.timestamp("ns", "UTC" if iso["offset"] else None)
+    try:
+        times = _microseconds(pc.cast(column if is_bare else as_text(column), kind))
+    except pa.ArrowInvalid:
+        return None
+    if not iso["offset"]:
+        return times, NO_TIME
+    offset = int(Stamps.of(first).offset[0])
+    return np.where(times == NO_TIME, NO_TIME, times + offset), offset
+
+
 def _microseconds(stamps: pa.Array | pa.ChunkedArray) -> Ints:
     counts = pc.cast(pc.cast(stamps, pa.timestamp("us", stamps.type.tz), safe=False), pa.int64())
-    times = np.array(counts.fill_null(_LATEST))
+    times = np.asarray(counts.fill_null(_LATEST) if counts.null_count else counts)
     return np.where(np.abs(times) < _LATEST, times, NO_TIME)
 
 

@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 from charset_normalizer import from_bytes
 
 from spcmon.errors import InputError
+from spcmon.records import Flags
 from spcmon.tables.header import FIGURE, TIME, WORD, Header, find_header, kind_of
 from spcmon.tables.hints import SEPARATORS, Hints, Mark
 from spcmon.tables.sheet import HEAD_ROWS, Plain, Row, Sheet, check_filled, columns_of, table_of
@@ -107,20 +109,21 @@ class Delimited:
     def table(self, text: str, plain: Plain) -> pa.Table:
         """From whole lines, by the quickest way that loses nothing."""
         text, separator, named = unify(text), self.separator, len(self.header.names)
-        if named > 100:
-            check_filled(named * text.count("\n"), len(text), self.place)
         if separator == " ":
             text = "\n".join("\t".join(split(line, " ")) for line in text.split("\n"))
             separator = "\t"
-        table = (
-            None if self.padded else self._regular(text.encode(errors="replace"), separator, plain)
-        )
+        data = text.encode(errors="replace")
+        if named > 100:
+            check_filled(named * int(np.count_nonzero(_line_ends(data))), len(data), self.place)
+        table = None if self.padded else self._regular(data, separator, plain)
         if (
             table is None
-            or _swallowed_lines(table, text)
-            or not all(map(_is_blank, table.columns[named:]))
+            or _swallowed_lines(table, data)
+            or not all(_is_blank(table.column(extra)) for extra in range(named, self.width))
         ):
             return table_of(columns_of(list(self._ragged(text, separator)), named))
+        if named == self.width:
+            return table
         blank = [pa.repeat("", len(table))] * (named - self.width)
         return pa.table(table.columns[:named] + blank, list(map(str, range(named))))
 
@@ -135,7 +138,7 @@ class Delimited:
                 return pyarrow.csv.read_csv(
                     pa.BufferReader(data),
                     pyarrow.csv.ReadOptions(column_names=list(types), block_size=block),
-                    pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
+                    pyarrow.csv.ParseOptions(delimiter=separator),
                     pyarrow.csv.ConvertOptions(
                         column_types=types,
                         decimal_point=plain.mark,
@@ -177,9 +180,18 @@ def _is_blank(column: pa.ChunkedArray) -> bool:
     return not pc.any(pc.not_equal(column, "")).as_py()
 
 
-def _swallowed_lines(table: pa.Table, text: str) -> bool:
+def _line_ends(data: bytes) -> Flags:
+    ends: Flags = np.frombuffer(data, np.uint8) == ord("\n")
+    return ends
+
+
+def _swallowed_lines(table: pa.Table, data: bytes) -> bool:
     """Whether a quote ran over a line end, as it does if it was never closed."""
-    return '"' in text and len(table) != sum(map(bool, text.split("\n")))
+    if b'"' not in data:
+        return False
+    ends = _line_ends(data)
+    filled_lines = np.count_nonzero(ends[1:] > ends[:-1]) + (not ends[-1])
+    return bool(len(table) != filled_lines)
 
 
 def _rejoined(lines: list[str], separator: str) -> list[str]:

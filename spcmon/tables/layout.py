@@ -16,7 +16,7 @@ from spcmon.tables.delimited import DAMAGED
 from spcmon.tables.header import EMPTY, FIGURE
 from spcmon.tables.hints import Hints
 from spcmon.tables.ledger import Ledger
-from spcmon.tables.numbers import as_text
+from spcmon.tables.numbers import as_text, distinct_text
 from spcmon.tables.roles import Roles, assign_roles
 from spcmon.tables.sheet import Plain, Sheet, table_of
 from spcmon.tables.strays import are_remarks, are_totals
@@ -128,7 +128,7 @@ class _Part:
         good, time = self._good(table), np.full(len(table), NO_TIME)
         if self.clock:
             time = self.clock.read(table, channel[:, 0] if self._roles.tag else None)
-        keep = np.broadcast_to((channel >= 0).any(axis=1), len(table))
+        keep = np.ones(len(table), bool) & (channel >= 0).any(axis=1)
         keep = self._are_samples(table, keep, time, cells)
         if self.clock and keep.any():
             known = time != NO_TIME
@@ -176,8 +176,7 @@ class _Part:
         """Rows by columns, and -1 where a row is no tag's."""
         roles, ledger = self._roles, self._ledger
         assert roles.tag
-        tags = pc.dictionary_encode(as_text(table.column(roles.tag.number)))
-        at, distinct = np.asarray(tags.indices), tags.dictionary.to_pylist()
+        distinct, at = distinct_text(table.column(roles.tag.number))
         fresh = [number for number, tag in enumerate(distinct) if tag not in self._tags]
         for number in fresh:
             self._tags[distinct[number]] = self._open_tag(distinct[number], roles.tag.name)

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from spcmon.errors import InputError
-from spcmon.records import Floats
+from spcmon.records import Flags, Floats, Indexes
 from spcmon.tables.hints import Mark
 
 OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
@@ -90,15 +92,15 @@ def common_unit(cells: Sequence[str]) -> str:
 
 def read_numbers(cells: pa.Array, mark: Mark) -> Floats:
     """NaN where a cell is not a number under this mark. The cells are trimmed, and none is null."""
-    likely = pc.ascii_is_decimal(pc.utf8_slice_codeunits(cells, -1))
-    likely = pc.and_not(likely, pc.match_substring(cells, OTHER[mark]))
-    values = np.full(len(cells), np.nan)
-    rest = np.array(pc.binary_length(cells)) > 0
-    try:  # Regular expressions cost five times as much, so they get only the cells left over.
-        values[np.array(likely)] = _cast(cells.filter(likely), mark)
-        rest &= ~np.array(likely)
-    except pa.ArrowInvalid:
-        pass
+    data, ends = _bytes_of(cells)
+    values, rest = np.full(len(cells), np.nan), np.diff(ends) > 0
+    if not rest.any():
+        return values
+    last = data.take(ends[1:] - 1)
+    likely = rest & (last >= ord("0")) & (last <= ord("9")) & ~holding(cells, OTHER[mark])
+    with suppress(pa.ArrowInvalid):  # Regular expressions are slow, so they get only what is left.
+        values[likely] = _cast(cells.filter(likely), mark)
+        rest &= ~likely
     if rest.any():
         odd = cells.filter(rest)
         if pc.any(pc.match_substring_regex(odd, "[\uff10-\uff19]")).as_py():  # full-width digits
@@ -111,6 +113,21 @@ def read_numbers(cells: pa.Array, mark: Mark) -> Floats:
     return values
 
 
+def holding(cells: pa.Array, mark: Mark) -> Flags:
+    """Which cells have this mark in them. pyarrow's own search is twenty times as slow."""
+    data, ends = _bytes_of(cells)
+    found = np.zeros(len(cells), bool)
+    found[np.searchsorted(ends, np.flatnonzero(data == ord(mark)), "right") - 1] = True
+    return found
+
+
+def _bytes_of(cells: pa.Array) -> tuple[NDArray[np.uint8], Indexes]:
+    """All the text in one piece, and the bounds of the cells in it."""
+    _, offsets, data = cells.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0]
+
+
 def _cast(cells: pa.Array, mark: Mark) -> Floats:
     pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
     return np.asarray(pc.cast(pointed, pa.float64()))
@@ -120,3 +137,11 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Trimmed text in one piece, with nothing for a null."""
     text = pc.utf8_trim_whitespace(pc.cast(column, pa.string()).fill_null(""))
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def distinct_text(column: pa.ChunkedArray) -> tuple[list[str], Indexes]:
+    """The texts that a column of tags or codes holds, and which one each cell is."""
+    written = pc.dictionary_encode(pc.cast(column, pa.string()), "encode").combine_chunks()
+    trimmed = pc.dictionary_encode(as_text(written.dictionary))
+    at = np.asarray(trimmed.indices).take(np.asarray(written.indices))
+    return trimmed.dictionary.to_pylist(), at

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from spcmon.errors import InputError
 from spcmon.records import Flags
-from spcmon.tables.numbers import as_text
+from spcmon.tables.numbers import distinct_text
 
 SCHEMES: dict[str, Callable[[int], bool]] = {
     "OPC DA": lambda code: 0 <= code < 1 << 16 and code & 0xC0 == 0xC0,
@@ -75,9 +74,8 @@ class Quality:
         return self.scheme is not None and SCHEMES[self.scheme](code)
 
     def read(self, table: pa.Table) -> Flags:
-        cells = pc.dictionary_encode(as_text(table.column(self.column)))
-        verdicts = np.array([self.is_good(cell) for cell in cells.dictionary.to_pylist()], bool)
-        return verdicts.take(np.asarray(cells.indices))
+        distinct, at = distinct_text(table.column(self.column))
+        return np.array([self.is_good(cell) for cell in distinct], bool).take(at)
 
 
 def _code(cell: str) -> int | None:

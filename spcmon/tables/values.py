@@ -19,6 +19,7 @@ from spcmon.tables.numbers import (
     assumed_mark,
     common_unit,
     evident_mark,
+    holding,
     read_numbers,
     unclear,
 )
@@ -50,12 +51,8 @@ class Values:
     """A column's own cells decide its decimal mark, and failing that the other columns'."""
 
     def __init__(self, columns: list[Column], sheet: Sheet, hints: Hints) -> None:
-        self._columns, self._hints, self._place, self._usual = (
-            columns,
-            hints,
-            sheet.place,
-            sheet.mark,
-        )
+        self._columns, self._hints = columns, hints
+        self._place, self._usual = sheet.place, sheet.mark
         figures = [column for column in columns if column.kind == FIGURE]
         shown = [column.mark for column in figures if column.mark]
         self.mark: Mark | None = hints.decimal or (max(OTHER, key=shown.count) if shown else None)
@@ -94,8 +91,7 @@ class Values:
         else:
             value = np.empty((len(table), len(typed)))
             value[:, typed] = _matrix(table.select(np.flatnonzero(typed).tolist()))
-        texts = np.flatnonzero(~typed)
-        cells = {at: as_text(table.column(at)) for at in texts.tolist()}
+        cells = {at: as_text(table.column(at)) for at in np.flatnonzero(~typed).tolist()}
         if self.mark is None:
             self._learn_mark(cells)
         groups: dict[tuple[Mark, str], list[int]] = {}
@@ -118,7 +114,7 @@ class Values:
     def _learn_mark(self, cells: dict[int, pa.Array]) -> None:
         """The head held only whole numbers."""
         for at, column in cells.items():
-            if self.mark is None and pc.any(pc.match_substring(column, ",")).as_py():
+            if self.mark is None and holding(column, ",").any():
                 sample = column.filter(pc.match_substring_regex(column, "[.,]"))[:200].to_pylist()
                 where = self._columns[at].place_in(self._place)
                 self.mark = evident_mark(sample) or assumed_mark(sample, self._usual, where)
@@ -128,9 +124,7 @@ class Values:
         if unit:
             cells = pc.replace_substring_regex(cells, re.escape(unit).replace("\\ ", " ") + "$", "")
         numbers = read_numbers(cells, mark)
-        strays = np.flatnonzero(
-            np.isnan(numbers) & np.array(pc.match_substring(cells, OTHER[mark]))
-        )
+        strays = np.flatnonzero(np.isnan(numbers) & holding(cells, OTHER[mark]))
         if len(strays) and not self._hints.decimal:
             numbers[strays] = read_numbers(cells.take(strays), OTHER[mark])
             rows = len(cells) // len(group)
