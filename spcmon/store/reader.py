@@ -147,10 +147,11 @@ class Reader:
         start: int | None = None,
         end: int | None = None,
         open_only: bool = False,
+        noted_only: bool = False,
         limit: int | None = None,
     ) -> list[StoredAlarm]:
-        """The last raised first. `start` and `end` select the alarms that stood in between, and
-        `open_only` those whose state is not normal.
+        """The last raised first. `start` and `end` select the alarms that stood in between,
+        `open_only` those whose state is not normal, and `noted_only` those with a cause or action.
         """
         alarms, states = schema.alarms.c, schema.states.c
         state = sa.func.coalesce(states.state, "normal")
@@ -163,6 +164,8 @@ class Reader:
             query = query.where(states.state != "normal")
         # Given the plain id, SQLite would walk every alarm to spare itself a short sort.
         order = alarms.id + 0 if open_only else alarms.id
+        if noted_only:
+            query = query.where((alarms.cause != "") | (alarms.action != ""))
         if ids is not None:
             query = query.where(alarms.id.in_(ids))
         if key is not None:
@@ -182,10 +185,23 @@ class Reader:
             for row in rows
         ]
 
-    def states(self) -> list[AlarmState]:
-        """Every detector that is not in its normal state."""
-        query = _select(AlarmState, schema.states).where(schema.states.c.state != "normal")
-        return self._records(AlarmState, query)
+    def states(self, but: Collection[str] = ()) -> list[AlarmState]:
+        """Every detector that is neither in its normal state nor in one of those named."""
+        other = schema.states.c.state.not_in(["normal", *but])
+        return self._records(AlarmState, _select(AlarmState, schema.states).where(other))
+
+    def annunciations(self, limit: int) -> list[tuple[int, tuple[str, str]]]:
+        """When an alarm called for an operator, with its channel and detector, newest first."""
+        audit = schema.audit.c
+        query = sa.select(audit.time, audit.channel, audit.detector).where(
+            audit.after == "unacknowledged",
+            audit.before != "unacknowledged",
+            audit.time.is_not(None),
+            audit.detector.is_not(None),
+        )
+        with self.database.reading() as connection:
+            rows = connection.execute(query.order_by(audit.id.desc()).limit(limit))
+            return [(time, (channel, detector)) for time, channel, detector in rows]
 
     def audit(self, limit: int | None = None, **where: str | int) -> list[Audit]:
         """The newest lines first. For one alarm's, give its `channel`, `detector` and `row`."""

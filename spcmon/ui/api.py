@@ -1,7 +1,6 @@
 """The read-only JSON API, and the export of the alarm grid."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
 from typing import Any
 
 from flask import Blueprint, Response, abort, g, request
@@ -72,7 +71,7 @@ def blueprint(site: Site) -> Blueprint:
     @routes.get("/api/categories")
     def categories() -> Json:
         _asked()
-        return {"categories": [_plain(asdict(c), site.clock) for c in site.reader.categories()]}
+        return {"categories": [_plain(vars(c), site.clock) for c in site.reader.categories()]}
 
     @routes.get("/api/", defaults={"rest": ""})
     @routes.get("/api/<path:rest>")

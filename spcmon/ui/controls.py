@@ -1,7 +1,7 @@
 """Buttons and links that several pages have. A viewer is shown only those that they may use."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 from dash import html
 
@@ -10,6 +10,8 @@ from spcmon.ui import widgets as w
 from spcmon.ui.actions import ACTIONS
 from spcmon.ui.floor import STATE_TITLES, alarm_look
 from spcmon.ui.view import View
+
+Item = TypeVar("Item")
 
 _TRIGGER_TITLES = {
     "raise": "Raised",
@@ -66,6 +68,21 @@ def channel_link(view: View, name: str) -> w.Node:
     if name not in view.floor.conditions:
         return name
     return html.A(view.floor.label(name), href=view.to("channel", name=name))
+
+
+def paged(
+    view: View, items: Sequence[Item], most: int, name: str = "page", order: str = ""
+) -> tuple[Sequence[Item], w.Node]:
+    """The items on the page that the URL has under `name`, and buttons that lead to the others."""
+    if len(items) <= most:
+        return items, None
+    page = min(view.number(name), (len(items) - 1) // most)
+    first, last = page * most, min((page + 1) * most, len(items))
+    return items[first:last], w.row(
+        w.muted(", ".join(filter(None, [f"{first + 1:,} to {last:,} of {len(items):,}", order]))),
+        w.link_button("Previous", view.here(**{name: page - 1})) if page else None,
+        w.link_button("Next", view.here(**{name: page + 1})) if last < len(items) else None,
+    )
 
 
 def alarm_table(view: View, alarms: Iterable[StoredAlarm], otherwise: str) -> w.Node:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import get_args
 
 from spcmon.alarms.lifecycle import Priority
@@ -30,11 +31,11 @@ class Event:
     def first_out(self) -> StoredAlarm:
         return self.alarms[0]
 
-    @property
+    @cached_property
     def worst(self) -> StoredAlarm:
         return min(self.alarms, key=urgency)
 
-    @property
+    @cached_property
     def waiting(self) -> list[int]:
         return [stored.id for stored in self.alarms if stored.state in WAITING]
 

@@ -1,8 +1,12 @@
 """The state of the whole plant at one moment, in the words and the order of the screens."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import chain
+from operator import attrgetter
 
 from spcmon.figures.wording import alarm_title, pattern_title
 from spcmon.records import Alarm, Category
@@ -23,9 +27,10 @@ _UNTRUSTED = {"bad": "Bad data", "stale": "No data", "waiting": "No data yet"}
 _RESTING = {"stopped": "Line stopped", "settling": "Settling", "no_context": "Product unknown"}
 _TILE_DETAILS = {"acknowledged": "Acked", "returned_unacknowledged": "Returned"}
 _BAD_DATA, _HIDDEN, _IDLE, _NORMAL = (1, 9), (3,), (4,), (5,)  # ranks among those of `urgency`
+_RANK = attrgetter("rank")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Condition:
     """What a screen says of a channel."""
 
@@ -40,11 +45,11 @@ class Condition:
     def label(self) -> str:
         return self.channel.settings.label or self.channel.name
 
-    @property
+    @cached_property
     def line(self) -> str:
         return line_title(self.channel.settings.area, self.channel.settings.line)
 
-    @property
+    @cached_property
     def kind(self) -> str:
         if not self.trusted:
             return "without good data"
@@ -75,7 +80,7 @@ def alarm_look(stored: StoredAlarm) -> str:
 
 
 class Floor:
-    def __init__(self, reader: Reader, revision: int) -> None:
+    def __init__(self, reader: Reader, revision: int, earlier: "Floor | None" = None) -> None:
         self.revision = revision
         self.categories = {
             category.id: category for category in reader.categories() if not category.dropped
@@ -85,24 +90,16 @@ class Floor:
             key=urgency,
         )
         self.events = events(self.active)
-        self.hidden = [state for state in reader.states() if state.state not in ACTIVE]
-        worst = {stored.alarm.channel: stored for stored in reversed(self.active)}
-        hidden = {state.channel: state for state in self.hidden}
-        found = [
-            self._condition(channel, worst.get(channel.name), hidden.get(channel.name))
-            for channel in reader.channels()
-            if channel.status.mode not in ("tag", "ignored")
-        ]
-        found.sort(key=lambda c: (c.rank, _in_order(c.line)))
-        self.conditions = {condition.channel.name: condition for condition in found}  # worst first
-
-    @cached_property
-    def lines(self) -> dict[str, list[Condition]]:
-        """By name. Channels that belong to no line come last, under the empty one."""
-        lines: dict[str, list[Condition]] = {}
-        for condition in self.conditions.values():
-            lines.setdefault(condition.line, []).append(condition)
-        return dict(sorted(lines.items(), key=lambda entry: _in_order(entry[0])))
+        self.hidden = reader.states(but=ACTIVE)
+        by_line = defaultdict[str, list[Condition]](list)
+        for condition in self._conditions(reader, earlier.conditions if earlier else {}):
+            by_line[condition.line].append(condition)
+        # By name, with the channels of no line last. Here and below, the worst comes first.
+        self.lines = {
+            line: sorted(by_line[line], key=_RANK) for line in sorted(by_line, key=_in_order)
+        }
+        ranked = sorted(chain.from_iterable(self.lines.values()), key=_RANK)
+        self.conditions = {condition.channel.name: condition for condition in ranked}
 
     @cached_property
     def inbox(self) -> list[Category]:
@@ -133,6 +130,18 @@ class Floor:
 
     def title(self, stored: StoredAlarm) -> str:
         return alarm_title(self.named(stored.alarm))
+
+    def _conditions(self, reader: Reader, earlier: Mapping[str, Condition]) -> Iterator[Condition]:
+        """Few channels of a large plant change at a time, so the others' conditions are kept."""
+        worst = {stored.alarm.channel: stored for stored in reversed(self.active)}
+        hidden = {state.channel: state for state in self.hidden}
+        for channel in reader.channels():
+            name = channel.name
+            old, calm = earlier.get(name), name not in worst and name not in hidden
+            if calm and old and old.channel is channel and not old.alarm and old.rank != _HIDDEN:
+                yield old
+            elif channel.status.mode not in ("tag", "ignored"):
+                yield self._condition(channel, worst.get(name), hidden.get(name))
 
     def _condition(
         self, channel: Channel, alarm: StoredAlarm | None, hidden: AlarmState | None

@@ -1,6 +1,7 @@
 """Runs the dashboard in a process of its own, so that no viewer can slow the monitor down."""
 
 import errno
+import gc
 import logging
 import multiprocessing
 import os
@@ -124,6 +125,7 @@ def _serve(
     player: Connection | None,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(100_000)  # or each page of a large plant would search all of it for cycles
     import uvicorn
     from a2wsgi import WSGIMiddleware
 

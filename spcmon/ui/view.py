@@ -60,7 +60,7 @@ class Site:
         with self._lock:
             revision = self.reader.pulse().revision
             if self._floor is None or self._floor.revision != revision:
-                self._floor = Floor(self.reader, revision)
+                self._floor = Floor(self.reader, revision, self._floor)
             return self._floor
 
     def await_news(self, revision: int) -> None:

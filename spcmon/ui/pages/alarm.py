@@ -1,5 +1,7 @@
 """One alarm: what was seen, why it has its name, and what to do."""
 
+from functools import partial
+
 from dash import html
 
 from spcmon.figures import bits_figure, pattern_title
@@ -24,6 +26,7 @@ from spcmon.ui.view import View
 ROWS_BEFORE, ROWS_AFTER, ROWS_SHOWN = 80, 40, 400
 EARLIER_LISTED = 5
 MOST_LISTED = 50
+MOST_SEARCHED = 1000
 
 
 def draw(view: View) -> Page:
@@ -119,10 +122,11 @@ def _earlier(view: View, stored: StoredAlarm) -> list[StoredAlarm]:
     alarm = stored.alarm
 
     def work() -> list[StoredAlarm]:
-        alike = view.reader.alarms(channel=alarm.channel, limit=1000)
-        alike = [other for other in alike if other.alarm.pattern == alarm.pattern != "new"]
-        alike += view.reader.alarms(category=alarm.category, limit=1000) if alarm.category else []
-        noted = {s.id: s for s in alike if (s.cause or s.action) and s.id != stored.id}
+        latest = partial(view.reader.alarms, noted_only=True, limit=MOST_SEARCHED)
+        own = latest(channel=alarm.channel)
+        alike = [s for s in own if s.alarm.pattern == alarm.pattern != "new"]
+        alike += latest(category=alarm.category) if alarm.category else []
+        noted = {s.id: s for s in alike if s.id != stored.id}
         return sorted(noted.values(), key=lambda s: (s.alarm.channel != alarm.channel, -s.id))
 
     return view.site.memo.get(("earlier", stored.id), work)[:EARLIER_LISTED]

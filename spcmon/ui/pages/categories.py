@@ -10,34 +10,36 @@ from spcmon.records import Category, Floats
 from spcmon.simulation.faults import illustration
 from spcmon.store.entries import StoredAlarm
 from spcmon.ui import widgets as w
-from spcmon.ui.controls import act_button, alarm_table, allowed, channel_link
+from spcmon.ui.controls import act_button, alarm_table, allowed, channel_link, paged
 from spcmon.ui.floor import category_title
 from spcmon.ui.pages.page import Page, missing
 from spcmon.ui.view import View
 
 INBOX_SHOWN = 4
+GALLERY_SHOWN = 48
 EXAMPLES = 3
 CHANNELS_LISTED = 6
 ALARMS_LISTED = 10
 _ORIGINS = {"built_in": "Built in", "taught": "Taught", "formed": "Formed by ART1"}
+_GALLERIES = {
+    "waiting": "Also waiting",
+    "named": "Named at this plant",
+    "built_in": "Built in",
+    "settled": "Harmless, merged or dismissed",
+}
 
 
 def draw_all(view: View) -> Page:
     inbox = view.floor.inbox
-    galleries: dict[str, list[Category]] = {
-        "Also waiting": inbox[INBOX_SHOWN:],
-        "Named at this plant": [],
-        "Built in": [],
-        "Harmless, merged or dismissed": [],
-    }
-    waiting = {category.id for category in inbox}
+    galleries: dict[str, list[Category]] = {name: [] for name in _GALLERIES}
+    galleries["waiting"], waiting = inbox[INBOX_SHOWN:], {category.id for category in inbox}
     for category in sorted(view.floor.categories.values(), key=category_title):
         if category.origin == "built_in":
-            galleries["Built in"].append(category)
+            galleries["built_in"].append(category)
         elif category.name and not category.merged_into:
-            galleries["Named at this plant"].append(category)
+            galleries["named"].append(category)
         elif category.id not in waiting:
-            galleries["Harmless, merged or dismissed"].append(category)
+            galleries["settled"].append(category)
     advice = "When a fault fits no known pattern, ART1 forms a category for it, which waits here."
     cards = [_detail(view, category) for category in inbox[:INBOX_SHOWN]]
     return Page(
@@ -89,8 +91,9 @@ def _kin(view: View) -> dict[str, Category]:
     return {member: known[head] for member, head in heads.items()}
 
 
-def _gallery(view: View, heading: str, categories: list[Category]) -> w.Node:
+def _gallery(view: View, name: str, categories: list[Category]) -> w.Node:
     kin = _kin(view)
+    shown, pager = paged(view, categories, GALLERY_SHOWN, name)
     cards = [
         html.A(
             [
@@ -104,9 +107,10 @@ def _gallery(view: View, heading: str, categories: list[Category]) -> w.Node:
             href=view.to("category", id=category.id),
             className="card stack tight",
         )
-        for category in categories
+        for category in shown
     ]
-    return w.stack(html.H2(heading), html.Div(cards, className="gallery")) if cards else None
+    gallery = html.Div(cards, className="gallery")
+    return w.stack(html.H2(_GALLERIES[name]), gallery, pager) if cards else None
 
 
 def _detail(view: View, category: Category) -> w.Node:

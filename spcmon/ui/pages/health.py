@@ -74,12 +74,7 @@ def draw(view: View) -> Page:
 def _measure(view: View, period: int) -> tuple[Performance, float]:
     """Also the mean rate, over as much of the period as the monitor has known."""
     end = view.site.now()
-    lines = view.reader.audit(MOST_ALARMS, after="unacknowledged")
-    annunciations = [
-        (line.time, (line.channel or "", line.detector or ""))
-        for line in lines
-        if line.time is not None and line.detector and line.before != "unacknowledged"
-    ]
+    annunciations = view.reader.annunciations(MOST_ALARMS)
     begun = [line.time or end for line in view.reader.audit(trigger="start")]
     known = end - min([end, *begun, *(time for time, _ in annunciations)])
     measured = performance.measure(annunciations, end - period, end)
@@ -87,7 +82,7 @@ def _measure(view: View, period: int) -> tuple[Performance, float]:
 
 
 def _causes(view: View, period: int) -> list[tuple[str, int]]:
-    alarms = view.reader.alarms(start=view.site.now() - period, limit=MOST_ALARMS)
+    alarms = view.reader.alarms(start=view.site.now() - period, noted_only=True, limit=MOST_ALARMS)
     written = [stored.cause for stored in alarms if stored.cause]
     spellings = {cause.casefold(): cause for cause in written}
     return Counter(spellings[cause.casefold()] for cause in written).most_common()

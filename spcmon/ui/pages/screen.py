@@ -1,6 +1,7 @@
 """Draws the screens that dashboards/*.yaml declare."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 from dash import html
@@ -10,7 +11,7 @@ from spcmon.figures.wording import reading
 from spcmon.ui import charts
 from spcmon.ui import widgets as w
 from spcmon.ui.clock import lasting, microseconds
-from spcmon.ui.controls import alarm_table, channel_link
+from spcmon.ui.controls import alarm_table, channel_link, paged
 from spcmon.ui.floor import STATE_TITLES, Condition
 from spcmon.ui.pages.page import Page
 from spcmon.ui.screens import AlarmsPanel, AndonPanel, ChartPanel, Panel, Screen, TilesPanel
@@ -32,8 +33,9 @@ def draw(view: View, screen: Screen) -> Page:
         advice = ["Channels appear as their samples arrive. ", _health_link(view), "."]
         return Page(screen.title, [w.heading(screen.title), w.empty("No channels yet", advice)])
     line = view.text("line") or (next(iter(lines)) if screen.one_line else "")
-    chosen = lines.keys() & {line} if line else lines.keys()
-    scope = [c for c in view.floor.conditions.values() if (c.line or NO_LINE) in chosen]
+    scope = lines.get(line, []) if line else list(view.floor.conditions.values())
+    if screen.lines and not line:
+        scope = [c for c in scope if (c.line or NO_LINE) in lines]
     searchable = not screen.one_line and not screen.wall
     if searchable and view.text("q"):
         scope = [c for c in scope if view.matches(c.label, c.channel.name, c.line, c.words)]
@@ -67,17 +69,22 @@ def _line_choice(view: View, lines: list[str], chosen: str, one_line: bool) -> w
 
 
 def _wall_controls(view: View, scope: list[Condition]) -> list[w.Node]:
-    elsewhere = view.floor.conditions.keys() - {condition.channel.name for condition in scope}
+    names, known = _in_alarm(scope), view.floor.conditions
     ours = [
         s.id
         for s in view.floor.active
-        if s.state == "unacknowledged" and s.alarm.channel not in elsewhere
+        if s.state == "unacknowledged"
+        and (s.alarm.channel in names or s.alarm.channel not in known)
     ]
     return [
         w.widget("Horn", alarms=ours),
         w.gesture_button("Full screen", "fullscreen"),
         w.link_button("Leave", view.to("")),
     ]
+
+
+def _in_alarm(scope: list[Condition]) -> set[str]:
+    return {condition.channel.name for condition in scope if condition.alarm}
 
 
 def _summary(scope: list[Condition]) -> str:
@@ -101,7 +108,7 @@ def _panel(view: View, panel: Panel, name: str, scope: list[Condition], by_line:
         case ChartPanel():
             return [title, _chart(view, name, scope[0], panel)]
         case AlarmsPanel():
-            names = {condition.channel.name for condition in scope}
+            names = _in_alarm(scope)
             active = [stored for stored in view.floor.active if stored.alarm.channel in names]
             listed = alarm_table(view, active[: panel.most], "No alarm is active here.")
             return [w.card(panel.title or "Active alarms", listed)]
@@ -110,8 +117,7 @@ def _panel(view: View, panel: Panel, name: str, scope: list[Condition], by_line:
 
 
 def _tiles(view: View, name: str, scope: list[Condition], most: int, by_line: bool) -> w.Node:
-    page = min(view.number("page"), (len(scope) - 1) // most)
-    shown = scope[page * most : (page + 1) * most]
+    shown, pager = paged(view, scope, most, order="worst first")
     names = tuple(condition.channel.name for condition in shown)
     traces = view.site.memo.get(("sparks", names), lambda: _traces(view, shown), seconds=0.7)
     groups: dict[str, list[dict[str, object]]] = {}
@@ -138,18 +144,10 @@ def _tiles(view: View, name: str, scope: list[Condition], most: int, by_line: bo
     ]
     if len(parts) > 1:
         parts = [html.Div(parts, className="lines")]
-    if len(scope) <= most:
-        return parts
-    last = page * most + len(shown)
-    pager = w.row(
-        w.muted(f"{page * most + 1:,} to {last:,} of {len(scope):,}, worst first"),
-        w.link_button("Previous", view.here(page=page - 1)) if page else None,
-        w.link_button("Next", view.here(page=page + 1)) if last < len(scope) else None,
-    )
     return [*parts, pager]
 
 
-def _traces(view: View, shown: list[Condition]) -> list[tuple[str, object]]:
+def _traces(view: View, shown: Sequence[Condition]) -> list[tuple[str, object]]:
     """Each channel's last value, and its sparkline over the band of its control limits."""
     recent = view.reader.recent([condition.channel.name for condition in shown], SPARK_POINTS)
     traces: list[tuple[str, object]] = []
@@ -183,10 +181,10 @@ def _andon(view: View, scope: list[Condition]) -> w.Node:
     if not view.site.monitor_alive():
         look, words, notes = "bad", "Not being watched", ["The monitor is not running"]
     elif worst.alarm:
-        names = {condition.channel.name for condition in scope}
+        names = _in_alarm(scope)
         event = next(event for event in view.floor.events if worst.alarm in event.alarms)
         ours = [stored for stored in event.alarms if stored.alarm.channel in names]
-        first, others = ours[0], sum(condition.alarm is not None for condition in scope) - 1
+        first, others = ours[0], len(names) - 1
         href = view.to("alarm", id=first.id)
         words = f"{view.floor.label(first.alarm.channel)}: {view.floor.title(first)}"
         notes = [STATE_TITLES[worst.alarm.state], f"{worst.alarm.priority} priority"]
