@@ -8,9 +8,10 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import IO, Any, TextIO
 
@@ -22,6 +23,8 @@ from spcmon.tables.hints import Hints
 from spcmon.tables.sheet import Plain, Sheet
 
 CHUNK_CHARACTERS = 1 << 22
+STRETCH_BYTES = 1 << 25
+MOST_QUOTED_LINES = 50  # in one cell
 SUFFIXES = {
     ".csv",
     ".tsv",
@@ -84,6 +87,35 @@ def find_files(given: Path) -> list[Path]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
 
 
+class _Stretch(io.RawIOBase):
+    """Some bytes of a file, as if there were no others."""
+
+    def __init__(self, file: Any, stretch: range) -> None:
+        self._file, self._left = file, len(stretch)
+        file.seek(stretch.start)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._file.readinto(memoryview(buffer)[: self._left])
+        self._left -= count
+        return count
+
+
+def _row_end(raw: IO[bytes], after: int) -> int | None:
+    """A place soon after a byte at which a line ends, and no quoted cell goes on."""
+    raw.seek(after)
+    raw.readline(LONGEST_LINE)
+    for _ in range(MOST_QUOTED_LINES):
+        line = raw.readline(LONGEST_LINE)
+        if line.count(b'"') % 2 or not line.endswith(b"\n"):
+            return None
+        if raw.tell() - after > STRETCH_BYTES // 100:
+            break
+    return raw.tell()
+
+
 @dataclass
 class File:
     """A file that may be compressed. `advance` hears what share of it has been read."""
@@ -92,6 +124,7 @@ class File:
     hints: Hints
     advance: Callable[[float], None] = lambda share: None
     _encoding: str | None = None
+    only: Sequence[range] = ()  # some of its `stretches`, to which `chunks` then keeps
 
     @property
     def place(self) -> str:
@@ -149,10 +182,24 @@ class File:
             self._encoding = encoding_of(sample, self.hints, self.place)
         return self._encoding
 
+    def stretches(self) -> list[range]:
+        """The bytes of whole rows that can be read apart. Empty if the file must be read whole."""
+        with self._opened() as (raw, stream):
+            length = self.path.stat().st_size
+            if length <= STRETCH_BYTES or stream is not raw or not self._has_plain_line_ends():
+                return []
+            ends = (_row_end(raw, at) for at in range(STRETCH_BYTES, length, STRETCH_BYTES))
+            return list(starmap(range, pairwise(sorted({0, *filter(None, ends), length}))))
+
+    def _has_plain_line_ends(self) -> bool:
+        return "\n".encode(self.encoding().removesuffix("-sig")) == b"\n"
+
     @contextmanager
-    def _text(self) -> Iterator[tuple[IO[bytes], TextIO]]:
+    def _text(self, stretch: range = range(0)) -> Iterator[tuple[IO[bytes], TextIO]]:
         encoding = self.encoding()
         with self._opened() as (raw, stream):
+            if stretch:
+                stream = io.BufferedReader(_Stretch(raw, stretch))
             yield (
                 raw,
                 io.TextIOWrapper(
@@ -172,18 +219,22 @@ class File:
             return text.read(HEAD_CHARACTERS) + "".join(self._line(text) for _ in range(20))
 
     def chunks(self, skip: int = 0, width: int = 1) -> Iterator[str]:
-        """Whole lines, and not cut inside a quoted cell."""
+        """Whole lines, and not cut inside a quoted cell. None spans two stretches."""
+        for stretch in self.only or self.stretches() or [range(0)]:
+            yield from self._chunks(stretch, 0 if stretch.start else skip, width)
+
+    def _chunks(self, stretch: range, skip: int, width: int) -> Iterator[str]:
         # Each column costs a little for each chunk, so a wide table gets larger ones.
         size = CHUNK_CHARACTERS * min(4, 1 + width // 1000)
         length = max(self.path.stat().st_size, 1)
-        with self._text() as (raw, text):
+        with self._text(stretch) as (raw, text):
             for _ in range(skip):
                 self._line(text)
             while chunk := text.read(size):
                 chunk += self._line(text)
                 more: list[str] = []
                 quotes = chunk.count('"') if '"' in chunk else 0
-                while quotes % 2 and len(more) < 50:
+                while quotes % 2 and len(more) < MOST_QUOTED_LINES:
                     more.append(self._line(text))
                     quotes += more[-1].count('"')
                 self.advance(raw.tell() / length)

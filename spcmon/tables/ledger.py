@@ -59,6 +59,25 @@ class Ledger:
         positions[[self.numbers[name] for name in names]] = range(len(names))
         return positions
 
+    def absorb(self, later: "Ledger", place: str, same_file: bool) -> Indexes:
+        """Goes on with a ledger that was kept apart. Returns its channels' numbers here."""
+        here = [self.number(name, place) for name in later.numbers]
+        self.measured.update(here[at] for at in later.measured)
+        self.blank.update(here[at] for at in later.blank)
+        if not same_file:
+            self.expected.update(here[at] for at in later.expected)
+        self.expected.difference_update(here[at] for at in later.blank - later.expected)
+        self.refused |= later.refused
+        self.units = later.units | self.units if same_file else self.units | later.units
+        self.rows += later.rows
+        self.oddities.update(later.oddities)
+        self.examples = later.examples | self.examples
+        for at, code in later.codes.items():
+            self.codes.setdefault(here[at], code)
+        numbers = np.array(here, np.int32)
+        self.paces.absorb(later.paces, numbers)
+        return numbers
+
     def enter(self, block: Block) -> None:
         self.rows += len(block.time)
         if len(block.channel) == 1:  # a channel to each column

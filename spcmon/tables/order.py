@@ -15,6 +15,7 @@ class Order:
     wall_clock: bool
     earliest: int = NO_TIME
     latest: int = NO_TIME
+    first: int = NO_TIME
     last: int = NO_TIME
     rises: int = 0
     falls: int = 0
@@ -23,7 +24,7 @@ class Order:
 
     def add(self, time: Ints) -> None:
         if self.last == NO_TIME:
-            self.earliest = self.last = int(time[0])
+            self.earliest = self.first = self.last = int(time[0])
         self.earliest = min(self.earliest, int(time.min()))
         self.latest = max(self.latest, int(time.max()))
         before = np.append(self.last, time[:-1])
@@ -34,6 +35,18 @@ class Order:
             self.autumn_falls += int(_is_clock_change(before[falling], time[falling]).sum())
             self.autumn_rises += int(_is_clock_change(time[rising], before[rising]).sum())
         self.last = int(time[-1])
+
+    def absorb(self, later: "Order") -> None:
+        """Goes on with the rows that follow in the same file."""
+        if later.last == NO_TIME:
+            return
+        self.rises += later.rises
+        self.falls += later.falls
+        self.autumn_rises += later.autumn_rises
+        self.autumn_falls += later.autumn_falls
+        self.add(np.array([later.first]))
+        self.earliest = min(self.earliest, later.earliest)
+        self.latest, self.last = max(self.latest, later.latest), later.last
 
     @property
     def forwards(self) -> bool:

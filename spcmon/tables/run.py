@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, Batch
 from spcmon.tables.ahead import one_ahead
+from spcmon.tables.block import Block
 from spcmon.tables.columns import listed
 from spcmon.tables.dates import UnclearDatesError, settle_order
 from spcmon.tables.files import File, delimited_sheet, find_files
@@ -26,7 +27,7 @@ from spcmon.tables.order import Order
 from spcmon.tables.qdas import qdas_sheet
 from spcmon.tables.sheet import Limits, Sheet
 from spcmon.tables.slow import without_pauses
-from spcmon.tables.spool import Slot, Sorted, Spool
+from spcmon.tables.spool import Sorted, Spool
 from spcmon.tables.spreadsheet import WORKBOOK, workbook_sheet
 from spcmon.tables.typed import frame_sheet, json_sheet, parquet_sheet
 
@@ -58,12 +59,39 @@ def open_sheet(file: File) -> Sheet | None:
 
 
 @dataclass
-class _Stored:
-    """One file's blocks."""
+class Stored:
+    """One file's blocks, and what was understood of it."""
 
     place: str
     order: Order
-    blocks: list[list[Slot]] = field(default_factory=list)
+    blocks: list[Any] = field(default_factory=list)  # where each is kept
+    size: int = 0
+    understood: str = ""
+    left_out: dict[str, str] = field(default_factory=dict)
+    limits: dict[str, Limits] = field(default_factory=dict)
+    zone: tzinfo | None = None
+
+    @property
+    def backwards(self) -> bool:
+        return self.order.falls > self.order.rises
+
+
+def store(
+    sheet: Sheet, hints: Hints, ledger: Ledger, keep: Callable[[Block], object]
+) -> tuple[Stored, Layout]:
+    """Reads a sheet to its end. `keep` puts a block away, and says where."""
+    layout = Layout(sheet, hints, ledger)
+    layout.settle_dates()
+    stored = Stored(sheet.place, Order(wall_clock=not hints.timezone))
+    for table in one_ahead(sheet.tables(layout.plain)):
+        for block in layout.blocks(table):
+            stored.blocks.append(keep(block))
+            stored.order.add(block.time)
+            ledger.look_for_codes(block)
+            stored.size += block.value.size
+    stored.understood, stored.left_out = layout.understood, layout.left_out
+    stored.limits, stored.zone = sheet.limits, layout.zone
+    return stored, layout
 
 
 class Run:
@@ -116,12 +144,16 @@ class Run:
         return filter(len, (without_pauses(b, self._slow, waited) for b in self._in_order()))
 
     def _in_order(self) -> Iterator[Batch]:
-        if self._sorted is None:
-            yield from (batch for _, batch in self._as_stored())
-        else:
+        if self._needs_sorting:
+            self._sorted = self._sorted or Sorted(self._as_stored(), self._spool)
             yield from self._sorted.batches(self.names)
-            note = f"{self._sorted.repeats:,} values that are in more than one file count once"
-            self.notes += [note] * (self._sorted.repeats > 0 and note not in self.notes)
+            self._note_repeats(self._sorted.repeats)
+        else:
+            yield from (batch for _, batch in self._as_stored())
+
+    def _note_repeats(self, count: int) -> None:
+        note = f"{count:,} values that are in more than one file count once"
+        self.notes += [note] * (count > 0 and note not in self.notes)
 
     def _sheets(self, hints: Hints) -> Iterator[Sheet]:
         if not isinstance(self._source, str | os.PathLike | Sequence):
@@ -134,10 +166,18 @@ class Run:
             file = File(path, hints, advance)
             if sheet := open_sheet(file):
                 yield sheet
-            elif len(self.files) > 1:
-                self.notes.append(f"{path} holds no numbers, and was passed over")
-            elif not file.start().strip(b"\xef\xbb\xbf\xff\xfe\0 \r\n\t"):
-                raise InputError(path, "the file is empty", "export the run again")
+            else:
+                self._pass_over(file)
+
+    def _pass_over(self, file: File) -> None:
+        if len(self.files) > 1:
+            self.notes.append(f"{file.path} holds no numbers, and was passed over")
+        elif not file.start().strip(b"\xef\xbb\xbf\xff\xfe\0 \r\n\t"):
+            raise InputError(file.path, "the file is empty", "export the run again")
+
+    def _store(self, hints: Hints, ledger: Ledger) -> Iterator[Stored]:
+        for sheet in self._sheets(hints):
+            yield store(sheet, hints, ledger, self._spool.put_block)[0]
 
     def _date_order(self, hints: Hints) -> str:
         """The head did not say whether day or month comes first, so every date gets a say."""
@@ -151,25 +191,17 @@ class Run:
         return settle_order(dates, self.place, whole=True) or "dmy"
 
     def _read(self, hints: Hints) -> None:
-        ledger, self._stored = Ledger(), list[_Stored]()
+        ledger, self._stored = Ledger(), list[Stored]()
         self.notes, self.left_out, self.limits, self.size = [], {}, {}, 0
         self.zone = ZoneInfo(hints.timezone) if hints.timezone else None
         self.understood = ""
-        for sheet in self._sheets(hints):
-            layout = Layout(sheet, hints, ledger)
-            layout.settle_dates()
-            stored = _Stored(sheet.place, Order(wall_clock=not hints.timezone))
-            for table in one_ahead(sheet.tables(layout.plain)):
-                for block in layout.blocks(table):
-                    stored.blocks.append(self._spool.put_block(block))
-                    stored.order.add(block.time)
-                    ledger.look_for_codes(block)
-                    self.size += block.value.size
+        for stored in self._store(hints, ledger):
+            self.size += stored.size
             self._stored += [stored] * bool(stored.blocks)
-            self.understood = self.understood or layout.understood
-            self.left_out |= layout.left_out
-            self.limits |= sheet.limits
-            self.zone = self.zone or layout.zone
+            self.understood = self.understood or stored.understood
+            self.left_out |= stored.left_out
+            self.limits |= stored.limits
+            self.zone = self.zone or stored.zone
         self._check_times(ledger)
         self._choose_channels(ledger, hints)
         self.notes += ledger.notes
@@ -219,6 +251,7 @@ class Run:
 
     def _put_in_order(self) -> None:
         self._sorted: Sorted | None = None
+        self._needs_sorting = False
         if len(self.files) > 1:
             self.understood = f"{len(self._stored)} files of {self.understood}"
         self._stored.sort(key=lambda stored: stored.order.earliest)
@@ -241,15 +274,14 @@ class Run:
                 self.place, problem, "name the plant's --timezone, such as Europe/Berlin"
             )
         else:
-            self._sorted = Sorted(self._as_stored(), self._spool)
+            self._needs_sorting = True
             self.understood += ", sorted by time"
 
     def _as_stored(self) -> Iterator[tuple[int, Batch]]:
         for file, stored in enumerate(self._stored):
-            backwards = stored.order.falls > stored.order.rises
-            for slots in reversed(stored.blocks) if backwards else stored.blocks:
+            for slots in reversed(stored.blocks) if stored.backwards else stored.blocks:
                 block = self._spool.get_block(slots)
-                if backwards:
+                if stored.backwards:
                     block = block.rows(np.arange(len(block.time))[::-1])
                 batch = block.batch(self.names, self._renumber)
                 if len(batch):

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
-from spcmon.records import NO_TIME, Batch
+from spcmon.records import NO_TIME, Batch, Indexes
 from spcmon.tables.block import Block
 
 FEWEST_READINGS = 3
@@ -27,9 +28,7 @@ class Paces:
         if block.time[0] == NO_TIME:
             return
         numbers = block.channel[0]
-        more = max(numbers.max() + 1 - len(self._counts), 0)
-        self._counts = np.append(self._counts, np.zeros(more, _COUNTS))
-        filled, own = ~np.isnan(block.value, order="C"), self._counts[numbers]
+        filled, own = ~np.isnan(block.value, order="C"), self._of(numbers)
         filled.ravel()[block.word_at] = True
         if filled.all():
             readings, first, last = len(filled), 0, len(filled) - 1
@@ -43,6 +42,24 @@ class Paces:
         own["rows"] += len(filled)
         own["filled"] = filled[-1]
         self._counts[numbers] = own
+
+    def absorb(self, later: "Paces", numbers: Indexes) -> None:
+        """Goes on with what was learned apart, of channels that have these numbers here."""
+        theirs, numbers = later._counts, numbers[: len(later._counts)]
+        own = self._of(numbers)
+        starts_empty = (theirs["rows"] > 0) & ((theirs["readings"] == 0) | (theirs["first"] > 0))
+        own["lone"] += theirs["lone"] + (own["filled"] & starts_empty)
+        own["first"] = np.where(own["readings"], own["first"], own["rows"] + theirs["first"])
+        own["last"] = np.where(theirs["readings"], own["rows"] + theirs["last"], own["last"])
+        own["readings"] += theirs["readings"]
+        own["rows"] += theirs["rows"]
+        own["filled"] = np.where(theirs["rows"], theirs["filled"], own["filled"])
+        self._counts[numbers] = own
+
+    def _of(self, numbers: Indexes) -> NDArray[np.void]:
+        more = max(numbers.max(initial=-1) + 1 - len(self._counts), 0)
+        self._counts = np.append(self._counts, np.zeros(more, _COUNTS))
+        return self._counts[numbers]
 
     def spacings(self) -> dict[int, float]:
         """Rows from one reading to the next, by the number of each slow channel."""
