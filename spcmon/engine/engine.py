@@ -86,6 +86,11 @@ class Engine:
         return self._tracks.recogniser.model
 
     @property
+    def tracks(self) -> Tracks:
+        """What the numbers in `Work.points` stand for."""
+        return self._tracks
+
+    @property
     def stages(self) -> tuple[Callable[[Any], Any], ...]:
         """Each takes what the one before returns. An input passes them all before the next."""
         return self.admit, self.chart, self.watch, self.name, self.alarm

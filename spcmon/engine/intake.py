@@ -64,7 +64,10 @@ class Intake:
                     self._silence.revive(source, work)
                 if why == admit.REVIEW:
                     channel = channels.all[lookup[batch.channel[at]]]
+                    count, told = work.count, len(work.events)
                     self._review(channel, batch, at, float(raw.value[at]), work)
+                    caused = range(count, work.count), range(told, len(work.events))
+                    work.reviews.append((at, *caused))
                     at += 1
         if coded is not batch.value:
             usable &= np.isfinite(batch.value)

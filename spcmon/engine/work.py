@@ -17,6 +17,7 @@ class Work:
         self.readings: list[tuple[int, str, str | None]] = []  # and so are a tag's changes,
         self.limits: list[tuple[int, ChartBaseline]] = []  # a chart's new limits,
         self.formed: list[tuple[int, Category]] = []  # and a group's categories
+        self.reviews: list[tuple[int, range, range]] = []  # a sample, its breaks and its events
         self.looks: Looks | None = None
         self.findings = Findings()
 
