@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -31,6 +32,15 @@ class Roles:
         """The cursor comes first."""
         named = (self.cursor, self.time, self.tag, self.quality, *self.values)
         return list(dict.fromkeys(filter(None, named)))
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Where each column is in a row."""
+        return {name: at for at, name in enumerate(self.selected)}
+
+    def tag_of(self, row: Any) -> str:
+        tag = row[self.places[self.tag]] if self.tag else None
+        return "" if tag is None else str(tag).strip()
 
 
 def find_roles(inspector: sa.Inspector, settings: SqlSettings) -> Roles:

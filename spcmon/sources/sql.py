@@ -4,8 +4,6 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
-from datetime import date, datetime
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,9 @@ import sqlalchemy as sa
 
 from spcmon.errors import InputError
 from spcmon.records import SECOND
+from spcmon.sources.census import Census
 from spcmon.sources.collector import FULL
+from spcmon.sources.cursors import between, pack, raw, unpack
 from spcmon.sources.link import Link
 from spcmon.sources.moments import Moments
 from spcmon.sources.pace import Pace
@@ -23,14 +23,6 @@ from spcmon.sources.settings import SqlSettings
 from spcmon.sources.trail import Trail, fingerprint
 from spcmon.tables.hints import matches
 from spcmon.tables.quality import Quality
-
-KINDS: dict[str, Any] = {
-    "int": int,
-    "float": float,
-    "Decimal": Decimal,
-    "datetime": datetime.fromisoformat,
-    "date": date.fromisoformat,
-}
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +37,7 @@ class SqlSource:
         self._remarked: set[Any] = set()  # unreadable times, which every poll may meet again
         self._tied: list[Any] = []  # rows with the last cursor value that are not yet in `_seen`
         self._warned = False
+        self._mending = False  # old rows are being made up for, and newer ones wait for them
         self._highest: deque[tuple[float, Any]] = deque()  # what the cursor had reached, and when
 
     def open(self) -> None:
@@ -55,7 +48,9 @@ class SqlSource:
             columns: list[Any] = [sa.column(name) for name in roles.selected]
             self._table = sa.table(roles.table, *columns, schema=roles.schema)
             self._cursor = self._table.c[roles.cursor]
-            self._resume(self._link.positions().get(roles.cursor), connection)
+            positions = self._link.positions()
+            self._census = Census(self._table, roles, self._collector, positions, self._readable)
+            self._resume(positions.get(roles.cursor), connection)
 
     def read(self) -> Delivery | None:
         if not self._behind and not self._pace.due():
@@ -64,15 +59,15 @@ class SqlSource:
         limit = max(FULL // max(len(self._roles.values), 1), 1) + self._seen.total()
         try:
             with self._engine.connect() as connection:
-                rows = self._fetch(connection, limit)
-                late = [] if self._behind else self._look_back(connection)
+                rows = [] if self._mending else self._fetch(connection, limit)
+                late = self._look_back(connection) if self._mending or not self._behind else []
         except sa.exc.DBAPIError as error:
             raise ConnectionError(str(error.orig)) from None
         self._moved, repeated_hour = bool(late), bool(self._moments.recent)
         quality = self._quality(late) if late else {}
         for row in late:
             self._add(row, quality)
-        self._behind = self._take(rows) and len(rows) == limit
+        self._behind = self._mending or (self._take(rows) and len(rows) == limit)
         if self._moments.recent and not repeated_hour and self._roles.cursor == self._roles.time:
             self._collector.gap("a cursor in local time may miss the hour that autumn repeats")
         if self._moved:
@@ -110,11 +105,11 @@ class SqlSource:
 
     def _resume(self, position: dict[str, Any] | None, connection: sa.Connection) -> None:
         kept = position or {}
-        self._last, self._last_time = _unpack(kept.get("last")), _unpack(kept.get("time"))
+        self._last, self._last_time = unpack(kept.get("last")), unpack(kept.get("time"))
         self._seen: Counter[str] = Counter(kept.get("seen", ()))
         self._scheme: str | None = kept.get("quality")
         self._moments = Moments(self._settings.read.timezone, kept.get("recent"))
-        self._trail = Trail(self._roles, _unpack(kept.get("floor")))
+        self._trail = Trail(self._roles, unpack(kept.get("floor")))
         if position is None and self._settings.start == "end":
             self._pass_all(connection, sa.select(self._table).where(self._cursor.is_not(None)))
         elif self._last is not None:
@@ -130,7 +125,7 @@ class SqlSource:
             self._trail.floor = self._last
         self._trail.renew(self._rows_behind(connection))
         seen = self._seen.copy()
-        at_last = sa.select(self._table).where(self._cursor == _raw(self._last))
+        at_last = sa.select(self._table).where(self._cursor == raw(self._last))
         for row in connection.execute(at_last):
             if self._roles.unique or seen[fingerprint(row)]:
                 seen[fingerprint(row)] -= 1
@@ -139,21 +134,22 @@ class SqlSource:
 
     def _look_back(self, connection: sa.Connection) -> list[Any]:
         """The rows that were committed after the cursor had passed their place."""
+        if self._last is None:
+            return []
         trail = self._trail
-        if self._last is None or (more := self._count_behind(connection) - len(trail.rows)) == 0:
-            return []
-        if more > trail.most:
-            self._collector.gap(f"{more:,} rows were written behind the cursor, too many to fetch")
-            trail.floor = self._last
-            trail.rows.clear()
+        more = self._count_behind(connection) - len(trail.rows)
+        if more > trail.most:  # too many to hold, so they are fetched by and by
+            self._census.add(trail.floor, self._last, trail.cut(self._last))
             self._keep_position()
-            return []
+        missed = self._census.missed(connection, suspicious=more > 0)
+        self._mending = bool(missed)
+        if missed or not more:
+            return missed
         late = trail.renew(self._rows_behind(connection))
-        return [row for row in late if self._time_of(row[0]) is not None]
+        return [row for row in late if self._readable(row[0])]
 
     def _behind_cursor(self, query: sa.Select[Any]) -> sa.Select[Any]:
-        query, floor = query.where(self._cursor < _raw(self._last)), self._trail.floor
-        return query if floor is None else query.where(self._cursor >= _raw(floor))
+        return between(query, self._cursor, self._trail.floor, self._last)
 
     def _count_behind(self, connection: sa.Connection) -> int:
         count = sa.select(sa.func.count()).select_from(self._table)
@@ -178,9 +174,9 @@ class SqlSource:
         if roles.cursor != roles.time:
             if (settled := self._settled(connection)) is None:
                 return ()
-            query = query.where(cursor <= _raw(settled))
+            query = query.where(cursor <= raw(settled))
         if self._last is not None:
-            last = _raw(self._last)
+            last = raw(self._last)
             query = query.where(cursor > last if roles.unique else cursor >= last)
         order = [cursor, *([self._table.c[roles.tag]] if roles.tag and not roles.unique else [])]
         return connection.execute(query.order_by(*order).limit(limit)).all()
@@ -204,10 +200,14 @@ class SqlSource:
         self._collector.gap(f'"{self._roles.cursor}" has gone back, so rows may have been missed')
         old = sa.select(self._table).where(self._cursor.is_not(None))
         if self._roles.time and self._last_time is not None:
-            old = old.where(self._table.c[self._roles.time] <= _raw(self._last_time))
+            old = old.where(self._table.c[self._roles.time] <= raw(self._last_time))
         self._last, self._seen, self._highest = None, Counter(), deque()
         self._trail = Trail(self._roles, None)
+        self._census.forget()
         self._pass_all(connection, old)
+
+    def _readable(self, cursor: Any) -> bool:
+        return self._time_of(cursor) is not None
 
     def _time_of(self, cursor: Any) -> int | None:
         """A time cursor's moment, or None if it is unreadable. Any other counts as long past."""
@@ -255,17 +255,19 @@ class SqlSource:
         if not self._roles.unique:
             self._tied.append(row)
         if self._roles.time:
-            self._last_time = row[self._roles.selected.index(self._roles.time)]
+            self._last_time = row[self._roles.places[self._roles.time]]
 
     def _keep_position(self) -> None:
         self._seen.update(map(fingerprint, self._tied))
         self._tied.clear()
-        self._trail.trim()
+        floor = self._trail.floor
+        if old := self._trail.trim():
+            self._census.add(floor, self._trail.floor, old)
         self._collector.positions[self._roles.cursor] = {
-            "last": _pack(self._last),
-            "time": _pack(self._last_time),
+            "last": pack(self._last),
+            "time": pack(self._last_time),
             "seen": list(self._seen.elements()),
-            "floor": _pack(self._trail.floor),
+            "floor": pack(self._trail.floor),
             "behind": len(self._trail.rows),
             "quality": self._scheme,
             "recent": dict(self._moments.recent),
@@ -275,7 +277,7 @@ class SqlSource:
         """What each quality value in these rows means."""
         if (name := self._roles.quality) is None:
             return {}
-        at, good = self._roles.selected.index(name), self._settings.read.good_quality
+        at, good = self._roles.places[name], self._settings.read.good_quality
         cells = {row[at]: str(row[at]) for row in rows if row[at] is not None}
         if not good and all(isinstance(cell, bool) for cell in cells):
             return {cell: cell for cell in cells}
@@ -291,33 +293,17 @@ class SqlSource:
 
     def _add(self, row: Any, quality: dict[Any, bool]) -> None:
         roles, collector, wanted = self._roles, self._collector, self._settings.read.columns
-        cells = dict(zip(roles.selected, row, strict=True))
-        tag = (
-            str(cells[roles.tag] if cells[roles.tag] is not None else "").strip()
-            if roles.tag
-            else ""
-        )
+        at, tag = roles.places, roles.tag_of(row)
         if roles.tag and wanted and not matches(tag, wanted + self._settings.read.keep):
             return
         try:
             moment = (
-                self._moments.read(cells[roles.time], tag) if roles.time else collector.arrival()
+                self._moments.read(row[at[roles.time]], tag) if roles.time else collector.arrival()
             )
         except ValueError as error:
+            cells = dict(zip(at, row, strict=True))
             collector.reject("malformed", f"{roles.cursor} {row[0]}", str(error), cells)
             return
-        good = quality.get(cells[roles.quality], True) if roles.quality else True
+        good = quality.get(row[at[roles.quality]], True) if roles.quality else True
         for column in roles.values:
-            collector.add(tag if roles.tag else column, moment, cells[column], good)
-
-
-def _pack(value: Any) -> list[str] | None:
-    return None if value is None else [type(value).__name__, str(value)]
-
-
-def _unpack(packed: list[str] | None) -> Any:
-    return packed and KINDS.get(packed[0], str)(packed[1])
-
-
-def _raw(value: Any) -> Any:
-    return sa.literal(value, sa.types.NullType())
+            collector.add(tag if roles.tag else column, moment, row[at[column]], good)

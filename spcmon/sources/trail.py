@@ -1,7 +1,6 @@
 """The rows just behind a table's cursor, by which one that is committed late can be told."""
 
 import hashlib
-import time
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 from spcmon.sources.roles import Roles
 
 MOST_CELLS = 250_000  # which bounds the memory, and the cost of looking back
-LONGEST = 2 * 3600  # seconds
 
 
 class Trail:
@@ -20,7 +18,6 @@ class Trail:
         self.most = max(MOST_CELLS // len(roles.selected), 1)
         self.rows: deque[Any] = deque()
         self._front: list[Any] = []  # those with the last cursor value
-        self._reached: deque[tuple[float, Any]] = deque()  # the cursor at each poll
         self._tag = roles.selected.index(roles.tag) if roles.tag else 0
 
     def add(self, row: Any) -> None:
@@ -29,19 +26,19 @@ class Trail:
             self._front.clear()
         self._front.append(row)
 
-    def trim(self) -> None:
-        """Forgets the oldest rows, and never some of one cursor value without the others."""
-        if not self._front:
-            return
-        rows, moment = self.rows, time.monotonic()
-        self._reached.append((moment, self._front[0][0]))
-        floor = rows[-self.most][0] if len(rows) > self.most else None
-        while self._reached[0][0] < moment - LONGEST:
-            expired = self._reached.popleft()[1]
-            floor = expired if floor is None else max(floor, expired)
-        while floor is not None and rows and rows[0][0] < floor:
-            rows.popleft()
-            self.floor = floor
+    def trim(self) -> list[Any]:
+        """Once it is full, gives up about the older half, but never part of one cursor value."""
+        if len(self.rows) <= self.most:
+            return []
+        middle = self.rows[-(self.most + 1) // 2][0]
+        return self.cut(middle) if self.rows[0][0] < middle else []
+
+    def cut(self, floor: Any) -> list[Any]:
+        """Gives up the rows below `floor`."""
+        rows, old, self.floor = self.rows, [], floor
+        while rows and rows[0][0] < floor:
+            old.append(rows.popleft())
+        return old
 
     def renew(self, found: Sequence[Any]) -> list[Any]:
         """Takes what the table now holds in this stretch, and returns the rows that are new.

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spcmon.sources import sql, trail
+from spcmon.sources import census, sql, trail
 from spcmon.sources.collector import Collector
 from spcmon.sources.link import Link
 from tests.servers import free_port
@@ -244,3 +244,65 @@ def test_rows_in_any_order_come_once_or_are_counted_in_a_gap(tmp_path_factory, w
 
     missing = sum(int(gap.rpartition(" ")[2]) for gap in store.said("gap"))
     assert len(set(store.values)) == len(store.values) == len(writes) - missing
+
+
+def minutes(tag, *span):
+    rows = (f"(datetime('2026-01-01', '{n} minutes'), '{tag}', {n})" for n in range(*span))
+    return f"insert into log values {', '.join(rows)};"
+
+
+def values_of(monitor, tag):
+    return [value for channel, value in monitor.readings if channel == tag]
+
+
+@pytest.fixture
+def long_read(run, poll, monkeypatch):
+    """Ten hours of one tag, far more than the trail holds, and the first ten minutes of another."""
+    monkeypatch.setattr(trail, "MOST_CELLS", 90)
+    monkeypatch.setattr(sql, "FULL", 40)
+    monkeypatch.setattr(census, "FULL", 7)
+    run("create table log (time datetime, tag text, value real)")
+    run(minutes("wired", 600) + minutes("roaming", 10))
+    monitor = poll().start()
+    monitor.through(599)
+    return monitor
+
+
+@pytest.mark.parametrize("until", [11, 200, 610])
+def test_a_backlog_that_is_written_hours_late_comes_once_and_in_order(long_read, run, until):
+    long_read.restart()
+    run(f"begin; {minutes('roaming', 10, until)} commit")
+    long_read.until(lambda: until - 1 in values_of(long_read, "roaming"))
+    long_read.restart()
+    run(minutes("wired", 700, 701))
+    long_read.through(700)
+    assert values_of(long_read, "roaming") == list(range(until))
+    assert values_of(long_read, "wired") == [*range(600), 700]
+    assert (long_read.rejected, long_read.said("gap")) == ([], [])
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_crash_amid_old_rows_that_came_during_a_stop_loses_and_repeats_none(
+    long_read, run, committed
+):
+    long_read.stop()
+    run(minutes("roaming", 10, 300))
+    long_read.start(expect=None).crash(committed)
+    long_read.start().until(lambda: 299 in values_of(long_read, "roaming"))
+    assert values_of(long_read, "roaming") == list(range(300))
+
+
+def test_old_rows_of_a_channel_that_has_newer_ones_are_counted_as_late(long_read, run):
+    run(minutes("wired", 20, 23))
+    long_read.until(lambda: long_read.reasons["late"] >= 3)
+    long_read.restart()
+    run(minutes("roaming", 30, 31))
+    long_read.until(lambda: 30 in values_of(long_read, "roaming"))
+    assert (long_read.reasons, values_of(long_read, "wired")) == ({"late": 3}, list(range(600)))
+
+
+def test_more_late_rows_than_the_trail_holds_are_all_read(long_read, run):
+    tags = [f"new{n}" for n in range(20)]
+    run(f"begin; {''.join(minutes(tag, 590, 595) for tag in tags)} commit")
+    long_read.until(lambda: len(long_read.samples) >= 710)
+    assert [values_of(long_read, tag) for tag in tags] == [list(range(590, 595))] * 20
