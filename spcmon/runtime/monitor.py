@@ -3,36 +3,34 @@
 import logging
 import queue
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
 from streamz import Stream
 
 from spcmon.config.plant import Config
-from spcmon.engine.inputs import Condition, Entry, NewModel, Resume
+from spcmon.engine.inputs import Condition
 from spcmon.notify.notifier import Notifier
-from spcmon.records import SECOND, Tick
+from spcmon.records import SECOND
 from spcmon.runtime.disk import DiskGauge
 from spcmon.runtime.feeds import Feeds
-from spcmon.runtime.graph import Graph
 from spcmon.runtime.hatch import Hatch
-from spcmon.runtime.recorder import Recorder
-from spcmon.runtime.recovery import recover, warm_up
-from spcmon.runtime.setup import NO_MODEL, Setup, check_reloadable, prepare
-from spcmon.runtime.upkeep import Upkeep
+from spcmon.runtime.recovery import warm_up
+from spcmon.runtime.setup import Setup, check_reloadable, prepare
+from spcmon.runtime.shard import Shard
 from spcmon.sources.protocol import Delivery, now
+from spcmon.sources.settings import SourceSettings
 from spcmon.store.database import Database, StoreError, revealed
-from spcmon.store.entries import Audit, Vitals
+from spcmon.store.entries import Audit, Channel, Vitals
 from spcmon.store.mail import Outbox
 from spcmon.store.writer import Writer
 
 Result = TypeVar("Result")
 
 POLL = 0.1  # seconds between looks at the inbox
-ABSENCE = 10 * SECOND  # a longer time between ticks was the monitor's own silence
 LONGEST_RETRY = 2.0
 
 log = logging.getLogger(__name__)
@@ -49,25 +47,18 @@ class Monitor:
         self.store = store or revealed(self.config.store)
         self._feeds = Feeds(lambda source: self.reader.positions(source))
         self._hatch = Hatch()
-        self._requests: queue.SimpleQueue[Setup | Entry] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[Setup | Condition] = queue.SimpleQueue()
         self._stopping = self._stopped = False
-        self._ticked = self._polled = 0
+        self._polled = 0
         self._vitals = Vitals()
+        self._shards: list[Shard] = []
 
     def __enter__(self) -> Self:
-        self._requests.put(prepare(self.config))
+        setup = prepare(self.config)
+        self._requests.put(setup)
         with ExitStack() as undo:
-            database = Database(self.store)
-            undo.callback(database.close)
-            self._writer = Writer(database)
-            self.reader = self._writer.reader
-            warm_up(self.config.settings())
-            engine = recover(self.reader.journal())
-            self._model = self.reader.last_input(NewModel) or NO_MODEL
-            self._recorder = Recorder(Graph(engine), self._writer)
-            self._upkeep = Upkeep(self._writer, engine, now())
-            self._notifier = Notifier((), Outbox(database))
-            self._disk = DiskGauge(database.path)
+            self._open(setup, undo)
+            self._disk = DiskGauge(self.reader.database.path)
             self._undo = undo.pop_all()
         return self
 
@@ -81,8 +72,9 @@ class Monitor:
             self._begin()
             while not (self._stopping or self._feeds.ended):
                 self._take_requests()
-                self._commit(self._feeds.take(0 if self._upkeep.busy else POLL))
-                self._upkeep.work(now(), self.config.retention)
+                busy = any(shard.upkeep.busy for shard in self._shards)
+                self._commit(self._feeds.take(0 if busy else POLL))
+                self._each(lambda shard: shard.upkeep.work(now(), self.config.retention))
             self._end()
         finally:
             self._stopped = True
@@ -127,51 +119,79 @@ class Monitor:
         """Raises or clears an alarm about something that the monitor cannot see for itself."""
         self._requests.put(condition)
 
+    def _open(self, setup: Setup, undo: ExitStack) -> None:
+        database = undo.enter_context(closing(Database(self.store)))
+        writer = Writer(database)
+        self.reader = writer.reader
+        warm_up(setup.settings)
+        self._shards = [Shard(writer)]
+        self._notifier = Notifier((), Outbox(database))
+
+    @property
+    def _main(self) -> Shard | None:
+        """The shard that hears of the monitor's own state. A worker may not have it."""
+        return self._shards[0]
+
+    def _each(self, work: Callable[[Shard], None]) -> None:
+        for shard in self._shards:
+            work(shard)
+
     def _commit(self, deliveries: list[Delivery]) -> None:
         """docs/running.md says what a crash after each step does."""
         began = time.perf_counter()
         # 1. The engine takes the time, the operators' commands and the samples, in memory only.
         self._think(deliveries)
-        if not (deliveries or self._writer.pending):
+        if not (deliveries or any(shard.writer.pending for shard in self._shards)):
             return
-        # 2. Alarms are routed into letters.
-        letters = self._patiently(lambda: self._recorder.post(self.config.notifications, now()))
-        # 3. Inputs, results, letters and the sources' positions are stored in one transaction.
-        self._patiently(lambda: self._writer.commit(now()))
+        # 2 and 3. What it made of them is stored.
+        self._each(self._store)
         # 4. Only now may the senders forget what they sent.
-        self._feeds.acknowledge(deliveries)
+        self._acknowledge(deliveries)
         # 5. And only now does anybody hear of an alarm.
-        self._recorder.announce()
-        if letters:
-            self._notifier.wake()
+        self._each(self._announce)
         self._vitals.busy_seconds += time.perf_counter() - began
 
     def _think(self, deliveries: list[Delivery]) -> None:
         moment = now()
-        if not 0 <= moment - self._ticked < SECOND:
-            self._tick(moment)
+        self._each(lambda shard: self._tick(shard, moment))
         if not 0 <= moment - self._polled < POLL * SECOND:
             self._polled = moment
             self._obey(moment)
-        for delivery in deliveries:
-            self._recorder.receive(delivery, moment)
+        self._receive(deliveries, moment)
 
-    def _tick(self, moment: int) -> None:
-        if not 0 <= moment - self._ticked < ABSENCE:
-            self._recorder.feed(Resume(moment), moment)
-        self._ticked = moment
-        self._recorder.feed(Tick(moment), moment)
+    def _tick(self, shard: Shard, moment: int) -> None:
+        if not shard.tick(moment):
+            return
         if condition := self._disk.check(self.config.min_free_disk, moment):
-            self._recorder.feed(condition, moment)
+            shard.recorder.feed(condition, moment)
         self._vitals.free_bytes, self._vitals.queued = self._disk.free, self._feeds.queue.qsize()
         self._vitals.failing_routes = self._notifier.problems
-        self._writer.vitals(self._vitals)
+        shard.writer.vitals(self._vitals)
 
     def _obey(self, moment: int) -> None:
         for ticket, command in self._patiently(self.reader.inbox.waiting).items():
-            self._recorder.obey(
-                ticket, command, lambda: self._patiently(self.reader.channels), moment
-            )
+            self._shards[0].recorder.obey(ticket, command, self._channels, moment)
+
+    def _channels(self) -> list[Channel]:
+        return self._patiently(self.reader.channels)
+
+    def _receive(self, deliveries: list[Delivery], moment: int) -> None:
+        for delivery in deliveries:
+            self._shards[0].recorder.receive(delivery, moment)
+
+    def _store(self, shard: Shard) -> None:
+        if shard.writer.pending:
+            # 2. Alarms are routed into letters.
+            self._patiently(lambda: shard.recorder.post(self.config.notifications, now()))
+            # 3. Inputs, results, letters and the sources' positions are stored in one transaction.
+            self._patiently(lambda: shard.writer.commit(now()))
+
+    def _acknowledge(self, deliveries: list[Delivery]) -> None:
+        self._feeds.acknowledge(deliveries)
+
+    def _announce(self, shard: Shard) -> None:
+        if shard.recorder.announce():
+            self._notifier.wake()
 
     def _patiently(self, use_store: Callable[[], Result]) -> Result:
         """Tries until the store answers. Meanwhile the queue fills, and the sources wait."""
@@ -201,42 +221,44 @@ class Monitor:
             if isinstance(request, Setup):
                 self._apply(request)
             else:
-                self._recorder.feed(request, now())
+                self._hear(request)
+
+    def _hear(self, condition: Condition) -> None:
+        if main := self._main:
+            main.recorder.feed(condition, now())
 
     def _apply(self, setup: Setup) -> None:
         """The settings and the model change in one commit, between the old feeds and the new."""
-        config, recorder = setup.config, self._recorder
-        feeds = self._feeds.prepare(config.sources)
+        config = setup.config
+        feeds = self._feeds.prepare(self._sources(config))
         self._feeds.retire(feeds, self._commit)
-        moment, engine = now(), recorder.graph.engine
-        if setup.differs_from(engine.settings):
-            recorder.feed(setup.settings, moment)
-        if setup.model != self._model:
-            recorder.feed(setup.model, moment)
-        if reloaded := config is not self.config:
-            self._writer.audit(Audit(moment, "config", "reload"), moment)
-        self._writer.categories(engine.categories)
-        self._writer.keep_sources(feeds)
-        self.config, self._model = config, setup.model
+        self._take_up(setup)
+        reloaded, self.config = config is not self.config, config
+        if main := self._main:
+            main.writer.keep_sources(feeds)
+            if reloaded:
+                main.writer.audit(Audit(now(), "config", "reload"), now())
         self._commit([])
         self._notifier.zone = config.zone
-        self._patiently(lambda: self._notifier.reload(config.notifications))
+        self._patiently(self._route)
         self._feeds.start(feeds)
         if reloaded:
             log.info("Reloaded the config")
 
+    def _sources(self, config: Config) -> Sequence[SourceSettings]:
+        return config.sources
+
+    def _take_up(self, setup: Setup) -> None:
+        self._shards[0].take_up(setup.settings, setup.model)
+
+    def _route(self) -> None:
+        self._notifier.reload(self.config.notifications)
+
     def _begin(self) -> None:
-        moment = self._ticked = now()
-        self._writer.disconnect_sources(moment)
-        self._writer.audit(Audit(moment, "", "start"), moment)
-        self._recorder.feed(Resume(moment), moment)
+        self._each(lambda shard: shard.begin("start"))
         self._take_requests()
 
     def _end(self) -> None:
         self._feeds.retire({}, self._commit)
         self._commit(self._feeds.take(0, everything=True))
-        moment = now()
-        self._writer.disconnect_sources(moment)
-        self._writer.audit(Audit(moment, "", "stop"), moment)
-        self._writer.commit(moment, running=False)
-        self._upkeep.finish(moment)
+        self._each(lambda shard: shard.end("stop"))

@@ -36,6 +36,7 @@ class Recorder:
     def __init__(self, graph: Graph, writer: Writer) -> None:
         self.graph, self._writer = graph, writer
         self._steps: list[Step] = []
+        self._posted = False
         self._complained: dict[tuple[str, str], int] = {}
         self._heard_from: dict[str, tuple[str, str]] = {}  # each channel's last two sources
         self._told_of_shared = 0
@@ -80,19 +81,19 @@ class Recorder:
             refusal = self.feed(command, now).refusal
         self._writer.answer(ticket, refusal, now)
 
-    def post(self, routes: Sequence[Route], now: int) -> bool:
-        """Puts what the alarms call for into the outbox, and says whether there is a new letter."""
+    def post(self, routes: Sequence[Route], now: int) -> None:
+        """Puts what the alarms call for into the outbox."""
         if not (routes and self._steps):
-            return False
+            return
         events = [event for step in self._steps for event in step.alarms]
         moves = [move for step in self._steps for move in step.transitions]
         post = routing.post(routes, notices(events, moves, self._recall, self._place), now)
         self._writer.post(post.withdraw, post.rewrite, map(vars, post.add))
-        return bool(post.add)
+        self._posted = bool(post.add)
 
-    def announce(self) -> None:
-        """Logs the alarms that have been committed."""
-        steps, self._steps = self._steps, []
+    def announce(self) -> bool:
+        """Logs the alarms that have been committed, and says whether there is a new letter."""
+        steps, posted, self._steps, self._posted = self._steps, self._posted, [], False
         refused = [limits for step in steps for limits in step.limits if limits.problem]
         for limits in refused[:LOGGED_ALARMS]:
             log.warning("The chart of %s has no limits yet: %s", limits.channel, limits.problem)
@@ -105,6 +106,7 @@ class Recorder:
                 log.info("Cleared on %s: %s", alarm.channel, alarm.pattern)
         if len(events) > LOGGED_ALARMS:
             log.warning("And %d more alarms raised or cleared", len(events) - LOGGED_ALARMS)
+        return posted
 
     def _hear(self, source: str, notice: Notice, now: int) -> None:
         health = self._writer.source(source)

@@ -19,10 +19,6 @@ class Setup:
     settings: Settings
     model: NewModel
 
-    def differs_from(self, settings: Settings) -> bool:
-        """The first wildcard that fits a channel wins, so their order counts too."""
-        return self.settings != settings or list(self.settings.channels) != list(settings.channels)
-
 
 def prepare(config: Config) -> Setup:
     for source in config.sources:

@@ -1,8 +1,10 @@
 """Copies a store, as it was at one moment, to a SQLite file."""
 
 import tempfile
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -34,6 +36,18 @@ def _copy_tables(database: Database, path: Path) -> None:
         copy.claim()
         with database.reading() as source, copy.monitoring() as target:
             for table in schema.metadata.sorted_tables:
-                stream = source.execute(sa.select(table), execution_options={"yield_per": 200})
-                for rows in stream.mappings().partitions():
-                    schema.put(target, table, map(dict, rows))
+                for rows in _rows(source, table):
+                    schema.put(target, table, rows)
+            partitions = sa.select(schema.monitor.c.id).where(schema.monitor.c.id != schema.MAIN)
+            for shard in source.scalars(partitions).all():
+                database.turn(source, shard)
+                for table in schema.JOURNAL:
+                    renamed = table.to_metadata(sa.MetaData(), name=schema.in_backup(table, shard))
+                    target.execute(sa.schema.CreateTable(renamed))
+                    for rows in _rows(source, table):
+                        target.execute(renamed.insert(), rows)
+
+
+def _rows(source: sa.Connection, table: sa.Table) -> Iterator[list[dict[str, Any]]]:
+    stream = source.execute(sa.select(table), execution_options={"yield_per": 200})
+    return ([*map(dict, rows)] for rows in stream.mappings().partitions())

@@ -1,16 +1,18 @@
 """Opens a store, be it a SQLite file or a PostgreSQL database, and checks its version."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 from pydantic import SecretStr
 
 from spcmon.errors import InputError
+from spcmon.store import schema
 
 VERSION = "0001"  # the last migration; versions sort as text
 VERSION_TABLE = "spcmon_version"
@@ -22,18 +24,30 @@ _PRAGMAS = (
     "journal_size_limit = 67108864",
     "wal_autocheckpoint = 4000",
 )
+_TURN = sa.func.set_config("search_path", sa.bindparam("path"), True)
+_FENCE = (
+    sa.select(_TURN)
+    .where(*(schema.monitor.c[key] == sa.bindparam(key) for key in ("id", "tenure")))
+    .with_for_update()
+)
 
 
 class StoreError(Exception):
     """The store cannot be used just now: the disk is full, it is locked, or the server is away."""
 
 
-class Database:
-    """Connections to one store. Any thread may use it."""
+class OustedError(Exception):
+    """Another worker has taken the shard. What was not committed is now that worker's to do."""
 
-    def __init__(self, place: str | Path) -> None:
+
+class Database:
+    """Connections to one store, which see the journal of one shard. Any thread may use it."""
+
+    def __init__(self, place: str | Path, client: str = "spcmon") -> None:
+        """`client` is the name under which a PostgreSQL server lists the connections."""
         self.path = None if "://" in str(place) else Path(place).absolute()
-        self._engine = _postgresql(str(place)) if self.path is None else _sqlite(self.path)
+        self._engine = _postgresql(str(place), client) if self.path is None else _sqlite(self.path)
+        self.shard, self._tenure = schema.MAIN, 0
         self.name = str(self.path or self._engine.url.set(query={}))  # shows no password
         self._file_lock: FileLock | None = None
         self._claimed: sa.Connection | None = None
@@ -53,6 +67,8 @@ class Database:
 
     def claim(self) -> None:
         """Becomes the store's one monitor, and creates or upgrades its tables."""
+        if self._tenure:
+            return
         with self._refusing():
             if self.path:
                 self._lock_file(self.path)
@@ -63,6 +79,57 @@ class Database:
             with self.monitoring() as connection:
                 if version != VERSION:
                     _upgrade(connection)
+                if _is_shared(connection):
+                    remedy = "keep PostgreSQL, the Kafka source and `workers`, or use another store"
+                    raise InputError(self.name, "this is a store of workers", remedy)
+
+    @contextmanager
+    def joining(self) -> Iterator[sa.Connection]:
+        """A transaction in which one worker at a time creates or upgrades the tables, and joins."""
+        with self._refusing(), self.writing() as connection:
+            connection.exec_driver_sql("SET LOCAL lock_timeout = '30s'")
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '20s'")
+            self._refuse_single_monitors()
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MONITOR_LOCK)))
+            self._refuse_single_monitors()
+            if self._version() != VERSION:
+                _upgrade(connection)
+            yield connection
+
+    def _refuse_single_monitors(self) -> None:
+        if self._version() != VERSION:
+            return
+        with self.reading() as connection:
+            commits = connection.scalar(sa.select(sa.func.max(schema.monitor.c.commits)))
+            if commits and not _is_shared(connection):
+                problem = "a single monitor has written this store, so workers cannot share it"
+                raise InputError(self.name, problem, "set `workers: false`, or use an empty one")
+
+    def of_shard(self, shard: int, tenure: int = 0) -> Self:
+        """The same connections with another shard's journal. Only a `tenure` may write to it."""
+        view = copy.copy(self)
+        view.shard, view._tenure = shard, tenure
+        return view
+
+    def namespace(self, shard: int) -> str:
+        """The PostgreSQL schema that holds a shard's journal, as SQL."""
+        dialect = self._engine.dialect
+        own = dialect.default_schema_name
+        return dialect.identifier_preparer.quote(f"{own}_shard_{shard}" if shard else str(own))
+
+    def turn(self, connection: sa.Connection, shard: int) -> None:
+        """Makes the journal's tables those of a shard, for the rest of a transaction."""
+        if not self.path:
+            connection.execute(sa.select(_TURN), {"path": self._search_path(shard)})
+            return
+        for table in schema.JOURNAL:  # a temporary view hides the table of its name
+            connection.exec_driver_sql(f"DROP VIEW IF EXISTS temp.{table.name}")
+            if shard:
+                rows = f"SELECT * FROM {schema.in_backup(table, shard)}"
+                connection.exec_driver_sql(f"CREATE TEMP VIEW {table.name} AS {rows}")
+
+    def _search_path(self, shard: int) -> str:
+        return f"{self.namespace(shard)}, {self.namespace(schema.MAIN)}"
 
     def close(self) -> None:
         if self._claimed:
@@ -84,6 +151,8 @@ class Database:
                 connection.exec_driver_sql("BEGIN")
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
+            if self.shard:
+                self.turn(connection, self.shard)
             yield connection
 
     @contextmanager
@@ -94,7 +163,18 @@ class Database:
 
     @contextmanager
     def monitoring(self) -> Iterator[sa.Connection]:
-        """A transaction of the monitor. On PostgreSQL, only the lock's holder can make one."""
+        """A transaction of the monitor. On PostgreSQL, only the lock's holder can make one.
+
+        A worker's begins by locking its shard's row, so the shard cannot change hands until the
+        transaction has ended, and raises `OustedError` if it has already.
+        """
+        if self._tenure:
+            with self.writing() as connection:
+                held = {"id": self.shard, "tenure": self._tenure}
+                if not connection.scalar(_FENCE, held | {"path": self._search_path(self.shard)}):
+                    raise OustedError
+                yield connection
+            return
         with _unavailable():
             if self._claimed is None or self._claimed.invalidated:
                 self._claimed = self._lock_connection()
@@ -152,6 +232,10 @@ class Database:
             raise InputError(self.name, problem, "check `store:` in the config") from None
 
 
+def _is_shared(connection: sa.Connection) -> bool:
+    return connection.scalar(sa.select(schema.bulletins.c.id).limit(1)) is not None
+
+
 def _upgrade(connection: sa.Connection) -> None:
     from alembic import command, config  # slow to import, and seldom needed
 
@@ -188,7 +272,7 @@ def _sqlite(path: Path) -> sa.Engine:
     return engine
 
 
-def _postgresql(text: str) -> sa.Engine:
+def _postgresql(text: str, client: str) -> sa.Engine:
     remedy = "use a file's path, or postgresql://user:password@host/database"
     try:
         url = sa.make_url(text)
@@ -201,9 +285,10 @@ def _postgresql(text: str) -> sa.Engine:
     if find_spec("psycopg") is None:
         problem = "a PostgreSQL store needs psycopg, which is not installed"
         raise InputError("store", problem, 'run: pip install "spcmon[postgresql]"')
+    patience = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
     engine = sa.create_engine(
         url.set(drivername="postgresql+psycopg"),
-        connect_args={"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000},
+        connect_args=patience | {"application_name": client},
         pool_pre_ping=True,
     )
 

@@ -20,14 +20,31 @@ class Vitals:
 
 @dataclass(frozen=True)
 class Pulse:
-    """Whether the monitor is alive, and whether anything has changed."""
+    """Whether the monitor or any worker is alive, and whether anything has changed."""
 
     running: bool | None  # False after a clean stop; a killed monitor only stops beating
     heartbeat: int | None  # the time of its last commit; it makes one every second at least
     commits: int
-    revision: int  # the last commit that changed an alarm, status, baseline, category or setting
+    revision: int  # grows when an alarm, status, baseline, category or setting changes
     position: int  # in the journal
     vitals: Vitals
+
+
+@dataclass(frozen=True)
+class ShardHealth:
+    id: int
+    name: str  # a partition's, as topic/number; the main shard has none
+    worker: str | None  # the id of the one that has it, or that had it when it died
+    running: bool | None  # False while nobody watches its channels
+
+
+@dataclass(frozen=True)
+class WorkerHealth:
+    id: str
+    name: str  # its computer and process
+    silence: int  # microseconds since it last answered the roll call
+    current: bool  # whether its own config is the one in force
+    problem: str
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,21 @@
 """The inbox of commands for the monitor, and the outbox of its notifications."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import TypeAlias
 
 import sqlalchemy as sa
 
+from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.engine import inputs
-from spcmon.store.database import Database
+from spcmon.store.database import Database, OustedError
 from spcmon.store.entries import Approve, Outcome
-from spcmon.store.schema import inbox, outbox
+from spcmon.store.schema import MAIN, homes, inbox, outbox
 
 Command: TypeAlias = inputs.Entry | Approve
+_WAITING = sa.select(inbox.c.id, inbox.c.body).where(inbox.c.done.is_(None)).order_by(inbox.c.id)
 
 
 class Inbox:
@@ -24,7 +27,7 @@ class Inbox:
     def submit(self, *commands: Command) -> list[int]:
         """Queues all of the commands or none, and returns their tickets."""
         insert = inbox.insert().returning(inbox.c.id, sort_by_parameter_order=True)
-        rows = [{"body": _to_json(command)} for command in commands]
+        rows = [{"channel": _channel(each), "body": _to_json(each)} for each in commands]
         with self._database.writing() as connection:
             return list(connection.scalars(insert, rows)) if rows else []
 
@@ -36,10 +39,19 @@ class Inbox:
         return Outcome(*row) if row else None
 
     def waiting(self, limit: int = 1000) -> dict[int, Command]:
-        query = sa.select(inbox.c.id, inbox.c.body).where(inbox.c.done.is_(None))
         with self._database.reading() as connection:
-            rows = connection.execute(query.order_by(inbox.c.id).limit(limit))
+            rows = connection.execute(_WAITING.limit(limit))
             return {ticket: _from_json(body) for ticket, body in rows}
+
+    def waiting_for(
+        self, shards: Collection[int], limit: int = 1000
+    ) -> list[tuple[int, Command, int]]:
+        """With their tickets and shards. One that is about no known channel is the main shard's."""
+        shard = sa.func.coalesce(homes.c.shard, MAIN)
+        query = _WAITING.add_columns(shard).outerjoin(homes, homes.c.channel == inbox.c.channel)
+        with self._database.reading() as connection:
+            rows = connection.execute(query.where(shard.in_(shards)).limit(limit))
+            return [(ticket, _from_json(body), home) for ticket, body, home in rows]
 
 
 class Outbox:
@@ -63,6 +75,29 @@ class Outbox:
         with self._database.reading() as connection:
             rows = connection.execute(query.group_by(outbox.c.route))
             return {row.route: row.letters for row in rows}
+
+
+class ClaimedOutbox(Outbox):
+    """Of several workers, the one that holds the main shard has claimed every letter."""
+
+    def due(self, route: str, now: int, limit: int) -> dict[int, str]:
+        letters = super().due(route, now, limit)
+        try:
+            with self._database.monitoring() if letters else nullcontext():
+                return letters
+        except OustedError:
+            return {}
+
+
+def channels_of(command: Command) -> tuple[str, ...]:
+    """Those whose state a command changes."""
+    if isinstance(command, Approve | inputs.Rebaseline):
+        return command.channels
+    return (command.channel,) if isinstance(command, AlarmCommand | inputs.Exclude) else ()
+
+
+def _channel(command: Command) -> str | None:
+    return next(iter(channels_of(command)), None)
 
 
 def _to_json(command: Command) -> str:

@@ -1,21 +1,24 @@
 """Answers questions about a store, from any process, while its monitor runs or not."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
+import numpy as np
 import sqlalchemy as sa
-from pydantic import ConfigDict, SecretStr, TypeAdapter
+from pydantic import SecretStr
 
-from spcmon.engine.inputs import Entry, from_json
+from spcmon.engine.inputs import Entry
 from spcmon.engine.settings import Settings
-from spcmon.engine.step import Status
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, Alarm, Baseline, Category
 from spcmon.store import schema
+from spcmon.store.categories import read_categories
+from spcmon.store.census import UNWATCHED, Census, Query, input_at, last_position, select
 from spcmon.store.database import Database, StoreError, revealed
 from spcmon.store.entries import (
     AlarmState,
@@ -24,20 +27,24 @@ from spcmon.store.entries import (
     Pulse,
     Readings,
     Reject,
+    ShardHealth,
     SourceHealth,
     StoredAlarm,
     Vitals,
+    WorkerHealth,
 )
 from spcmon.store.journal import Journal
 from spcmon.store.mail import Inbox
+from spcmon.store.roll import read_workers
 from spcmon.store.samples import Samples
 from spcmon.store.traces import Traces
 
 Record = TypeVar("Record")
-Query: TypeAlias = "sa.Select[*tuple[Any, ...]]"
 FOREVER = 2**62
-_LOSSLESS = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex", ser_json_inf_nan="constants")
-CATEGORY = TypeAdapter(tuple[Category], config=_LOSSLESS)  # a bare dataclass would take no config
+_monitor = schema.monitor.c
+_PARTITION = sa.select(_monitor.id).where(_monitor.id > schema.MAIN).limit(1)
+# A journal, with the channels that it holds and their places among those asked for.
+_Visit: TypeAlias = tuple[sa.Connection, Traces, Sequence[str], Sequence[int]]
 _ALARM_FIELDS = len(fields(Alarm))
 
 
@@ -50,13 +57,9 @@ class Reader:
     def __init__(self, database: Database) -> None:
         self.database, self.inbox = database, Inbox(database)
         self._lock = threading.RLock()
-        self._traces = Traces()
-        self._revision = -1
-        self._settings: tuple[int | None, Settings] = None, Settings()
-        self._statuses: dict[str, Status] = {}
-        self._baselines: dict[tuple[str, str], Baseline] = {}
-        self._approvals: dict[tuple[str, str, int], str] = {}
-        self._channels: dict[str, Channel] = {}
+        self._traces: dict[int, Traces] = defaultdict(Traces)  # by shard
+        self._census = Census()
+        self._spread = False  # whether there are shards beside the main one
 
     @classmethod
     def open(cls, place: str | Path) -> Self:
@@ -76,40 +79,71 @@ class Reader:
 
     def pulse(self) -> Pulse:
         with self.database.reading() as connection:
-            row = connection.execute(_select(Pulse, schema.monitor)).one()._asdict()
-        row["vitals"] = Vitals(**row["vitals"] or {})
-        return Pulse(**row)
+            rows = connection.execute(sa.select(schema.monitor).order_by(_monitor.id)).all()
+        main, counted_from = rows[0], sum(row.id for row in rows) * schema.COMMITS
+        return Pulse(
+            any(row.running for row in rows) or main.running,
+            max((row.heartbeat for row in rows if row.heartbeat is not None), default=None),
+            sum(row.commits for row in rows) - counted_from,
+            sum(row.revision + row.turns for row in rows) - counted_from,
+            main.position,
+            Vitals(**main.vitals or {}),
+        )
+
+    def shards(self) -> list[ShardHealth]:
+        """The main one, and one for each partition that a worker has ever had."""
+        query = select(ShardHealth, schema.monitor).order_by(_monitor.id)
+        return self._records(ShardHealth, query)
+
+    def workers(self) -> list[WorkerHealth]:
+        """Those on the roll. A single monitor has none, and nor has a backup."""
+        if self.database.path:
+            return []
+        with self.database.reading() as connection:
+            return read_workers(connection)
 
     def journal(self) -> Journal:
-        return Journal(self.database, self.pulse().position)
+        with self.database.reading() as connection:
+            end = sa.select(_monitor.position).filter_by(id=self.database.shard)
+            position = connection.execute(end).scalar_one()
+        return Journal(self.database, position)
+
+    def of_shard(self, shard: int) -> "Reader":
+        """For that shard's `journal` and `last_input`. Close only the first reader."""
+        return Reader(self.database.of_shard(shard))
+
+    def homes(self) -> dict[str, int]:
+        """The shard that watches each channel, and whose journal holds its samples."""
+        with self._lock:
+            return dict(self._counted().homes)
 
     def last_input(self, kind: type[Entry]) -> Entry | None:
         """Such as the settings or the model that the monitor was last given."""
         with self.database.reading() as connection:
-            position = _last_position(connection, kind)
-            return None if position is None else _input_at(connection, position)
+            position = last_position(connection, kind)
+            return None if position is None else input_at(connection, position)
 
     def settings(self) -> Settings:
         with self._lock:
-            self._refresh()
-            return self._settings[1]
+            return self._counted().settings
 
     def channels(self) -> list[Channel]:
         """Every channel, tags and ignored ones too. One that has not changed is the same object."""
         with self._lock:
-            self._refresh()
-            return list(self._channels.values())
+            return list(self._counted().channels.values())
 
     def readings(self, channels: Sequence[str]) -> Readings:
-        with self._lock, self.database.reading() as connection:
-            self._traces.refresh(connection)
-            return self._traces.readings(channels)
+        with self._visiting(channels) as visits:
+            parts = [(held, traces.readings(names)) for _, traces, names, held in visits]
+        return parts[0][1] if len(parts) == 1 else _in_order(parts)
 
     def recent(self, channels: Sequence[str], count: int = 60) -> dict[str, Samples]:
         """The last samples of each channel, for its sparkline."""
-        with self._lock, self.database.reading() as connection:
-            self._traces.refresh(connection)
-            return self._traces.recent(connection, channels, count)
+        found: dict[str, Samples] = {}
+        with self._visiting(channels) as visits:
+            for connection, traces, names, _ in visits:
+                found |= traces.recent(connection, names, count)
+        return found
 
     def samples(
         self,
@@ -126,13 +160,12 @@ class Reader:
         sample may be given by its lowest and highest samples alone.
         """
         span = NO_TIME if start is None else start, FOREVER if end is None else end
-        with self._lock, self.database.reading() as connection:
-            self._traces.refresh(connection)
-            return self._traces.between(connection, channel, span, by, detail)
+        with self._visiting([channel]) as [(connection, traces, _, _)]:
+            return traces.between(connection, channel, span, by, detail)
 
     def baselines(self, channel: str | None = None) -> list[Baseline]:
         table = schema.baselines
-        query = _select(Baseline, table)
+        query = select(Baseline, table)
         if channel is not None:
             query = query.filter_by(channel=channel)
         return self._records(Baseline, query.order_by(table.c.row, table.c.version))
@@ -158,7 +191,7 @@ class Reader:
         notes = (sa.func.coalesce(note, "") for note in (alarms.cause, alarms.action))
         filed = alarms.priority, alarms.area, alarms.line, *notes, alarms.stored
         same = sa.and_(*(alarms[name] == states[name] for name in schema.ALARM_KEY))
-        query = _select(Alarm, schema.alarms).add_columns(alarms.id, state, states.until, *filed)
+        query = select(Alarm, schema.alarms).add_columns(alarms.id, state, states.until, *filed)
         query = query.join(schema.states, same, isouter=not open_only)
         if open_only:
             query = query.where(states.state != "normal")
@@ -188,7 +221,7 @@ class Reader:
     def states(self, but: Collection[str] = ()) -> list[AlarmState]:
         """Every detector that is neither in its normal state nor in one of those named."""
         other = schema.states.c.state.not_in(["normal", *but])
-        return self._records(AlarmState, _select(AlarmState, schema.states).where(other))
+        return self._records(AlarmState, select(AlarmState, schema.states).where(other))
 
     def annunciations(self, limit: int) -> list[tuple[int, tuple[str, str]]]:
         """When an alarm called for an operator, with its channel and detector, newest first."""
@@ -205,20 +238,22 @@ class Reader:
 
     def audit(self, limit: int | None = None, **where: str | int) -> list[Audit]:
         """The newest lines first. For one alarm's, give its `channel`, `detector` and `row`."""
-        query = _select(Audit, schema.audit).filter_by(**where)
+        query = select(Audit, schema.audit).filter_by(**where)
         return self._records(Audit, query.order_by(schema.audit.c.id.desc()).limit(limit))
 
     def categories(self) -> list[Category]:
-        query = sa.select(schema.categories.c.body).order_by(schema.categories.c.id)
         with self.database.reading() as connection:
-            return [CATEGORY.validate_json(body)[0] for body in connection.scalars(query)]
+            return read_categories(connection)
 
-    def sources(self) -> list[SourceHealth]:
-        rejects = schema.rejects.c
+    def sources(self, shard: int | None = None) -> list[SourceHealth]:
+        """With workers, each partition is one too."""
+        rejects, own = schema.rejects.c, schema.sources.c
         totals = sa.select(rejects.source, rejects.reason, sa.func.max(rejects.total))
-        query = sa.select(schema.sources).order_by(schema.sources.c.name)
+        query = select(SourceHealth, schema.sources).add_columns(UNWATCHED).order_by(own.name)
+        query = query.join(schema.monitor, _monitor.id == own.shard)
         with self.database.reading() as connection:
-            found = {row.name: SourceHealth(*row) for row in connection.execute(query)}
+            rows = connection.execute(query if shard is None else query.where(own.shard == shard))
+            found = {row.name: _health(*row) for row in rows}
             counted = connection.execute(totals.group_by(rejects.source, rejects.reason)).all()
         for source, reason, total in counted:
             if source in found:
@@ -227,7 +262,7 @@ class Reader:
 
     def rejects(self) -> list[Reject]:
         """The last few examples of each source and reason, newest first."""
-        query = _select(Reject, schema.rejects).order_by(schema.rejects.c.time.desc())
+        query = select(Reject, schema.rejects).order_by(schema.rejects.c.time.desc())
         return self._records(Reject, query)
 
     def positions(self, source: str) -> dict[str, Any]:
@@ -240,40 +275,31 @@ class Reader:
         with self.database.reading() as connection:
             return [kind(*row) for row in connection.execute(query)]
 
-    def _refresh(self) -> None:
-        """Reads only the statuses, baselines and approvals that changed since the last time."""
+    def _counted(self) -> Census:
         with self.database.reading() as connection:
-            revision = connection.execute(sa.select(schema.monitor.c.revision)).scalar_one()
-            if revision == self._revision:
-                return
+            self._census.refresh(connection)
+        return self._census
 
-            def changed(query: Query, table: sa.Table) -> Sequence[Any]:
-                return connection.execute(query.where(table.c.revision > self._revision)).all()
+    @contextmanager
+    def _visiting(self, channels: Sequence[str]) -> Iterator[Iterator[_Visit]]:
+        with self._lock, self.database.reading() as connection:
+            self._spread = self._spread or connection.scalar(_PARTITION) is not None
+            yield self._visits(connection, channels)
 
-            position = _last_position(connection, Settings)
-            statuses = changed(_select(Status, schema.statuses), schema.statuses)
-            oldest_first = schema.baselines.c["version", "row"]
-            baselines = changed(
-                _select(Baseline, schema.baselines).order_by(*oldest_first), schema.baselines
-            )
-            approvals = changed(sa.select(schema.approvals), schema.approvals)
-            names = dict.fromkeys(row.channel for row in (*statuses, *baselines, *approvals))
-            if position is not None and position != self._settings[0]:
-                settings = _input_at(connection, position)
-                assert isinstance(settings, Settings)
-                self._settings = position, settings
-                names |= dict.fromkeys(self._statuses)
-        self._statuses.update({row.channel: Status(*row) for row in statuses})
-        self._baselines.update({(row.channel, row.context): Baseline(*row) for row in baselines})
-        self._approvals.update({(a.channel, a.context, a.version): a.who for a in approvals})
-        self._channels.update({n: self._describe(n) for n in names if n in self._statuses})
-        self._revision = revision
-
-    def _describe(self, name: str) -> Channel:
-        status = self._statuses[name]
-        baseline = self._baselines.get((name, status.context))
-        approver = self._approvals.get((name, status.context, baseline.version if baseline else -1))
-        return Channel(name, self._settings[1].of(name), status, baseline, approver)
+    def _visits(self, connection: sa.Connection, channels: Sequence[str]) -> Iterator[_Visit]:
+        """Goes through the journals that hold these channels."""
+        if not (self._spread and channels):
+            self._traces[schema.MAIN].refresh(connection)
+            yield connection, self._traces[schema.MAIN], channels, range(len(channels))
+            return
+        self._census.refresh(connection)
+        places = defaultdict(list)
+        for at, name in enumerate(channels):
+            places[self._census.homes.get(name, schema.MAIN)].append(at)
+        for shard, held in places.items():
+            self.database.turn(connection, shard)
+            self._traces[shard].refresh(connection)
+            yield connection, self._traces[shard], [channels[at] for at in held], held
 
 
 @contextmanager
@@ -287,17 +313,17 @@ def reading(place: str | Path | SecretStr) -> Iterator[Reader]:
             raise InputError(reader.database.name, problem, "try again") from None
 
 
-def _select(kind: type, table: sa.Table) -> Query:
-    """The columns that are named after a record's fields, in their order."""
-    return sa.select(*(table.c[field.name] for field in fields(kind)))
+def _in_order(parts: list[tuple[Sequence[int], Readings]]) -> Readings:
+    order = np.argsort(np.concatenate([held for held, _ in parts]))
+    row, time, value, good = (
+        np.concatenate([getattr(part, column) for _, part in parts])[order]
+        for column in ("row", "time", "value", "good")
+    )
+    words = {held[at]: word for held, part in parts for at, word in part.words.items()}
+    return Readings(row, time, value, good, words)
 
 
-def _last_position(connection: sa.Connection, kind: type) -> int | None:
-    query = sa.select(sa.func.max(schema.inputs.c.position))
-    position: int | None = connection.scalar(query.where(schema.inputs.c.kind == kind.__name__))
-    return position
-
-
-def _input_at(connection: sa.Connection, position: int) -> Entry:
-    query = sa.select(schema.inputs.c.body).filter_by(position=position)
-    return from_json(connection.execute(query).scalar_one())
+def _health(*row: Any) -> SourceHealth:
+    *stored, unwatched = row
+    health = SourceHealth(*stored)
+    return replace(health, connected=False, news="no worker reads it") if unwatched else health

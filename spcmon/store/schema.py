@@ -39,12 +39,6 @@ def _table(name: str, key: str, /, **columns: Any) -> sa.Table:
     )
 
 
-# A `revision` is the number of the commit that last changed a row.
-monitor = _table(
-    "monitor", "id", id=Int, run=Text, running=Boolean, heartbeat=Int, commits=Int, revision=Int,
-    position=Int, vitals=sa.JSON,
-)  # fmt: skip
-
 # The journal. Every input has a position, and so has each sample of a batch.
 inputs = _table("inputs", "position", position=Int, kind=Text, stored=Int, body=Text)
 blocks = _table("blocks", "position", position=Int, end=Int, count=Int, data=LargeBinary)
@@ -59,9 +53,22 @@ snapshots = _table(
     "snapshots", "position", position=Int, stored=Int, kept=Boolean, data=LargeBinary
 )
 snapshot_pages = _table("snapshot_pages", "position page", position=Int, page=Int, data=LargeBinary)
+names = _table("names", "id", id=Int, name=sa.JSON)  # JSON, to give back exactly what was sent
+JOURNAL = tuple(metadata.tables.values())  # each shard has its own; all other tables are shared
+
+# A shard is a journal and its engine. There is the main one, and with workers one a partition.
+# A `revision` is the number of the commit that last changed a row. Shard n numbers its commits
+# from n * COMMITS, so a revision also tells whose the row is.
+MAIN, COMMITS = 0, 1 << 40
+monitor = _table(
+    "monitor", "id", id=Int, run=Text, running=Boolean, heartbeat=Int, commits=Int, revision=Int,
+    position=Int, vitals=sa.JSON, name=Text, worker=Text, tenure=Int, turns=Int,
+)  # fmt: skip
+workers = _table("workers", "id", id=Text, name=Text, seen=Int, config=Text, problem=Text)
+homes = _table("homes", "channel", channel=Text, shard=Int, heard=Boolean, stray=Int)
+bulletins = _table("bulletins", "id", id=Serial, kind=Text, body=Text)
 
 # What came of it.
-names = _table("names", "id", id=Int, name=sa.JSON)  # JSON, to give back exactly what was sent
 statuses = _table(
     "statuses", "channel", channel=Text, mode=Text, context=Text, source=Text, row=Int, time=Int,
     revision=Int,
@@ -103,19 +110,19 @@ audit = _table(
     "audit", "id", id=Serial, time=Int, who=Text, trigger=Text, why=Text, channel=Text,
     detector=Text, row=Int, before=Text, after=Text, until=Int, cause=Text, action=Text, stored=Int,
 )  # fmt: skip
-categories = _table("categories", "id", id=Text, body=Text)
+categories = _table("categories", "id shard", id=Text, shard=Int, body=Text, entry=Text)
 
 # The world outside.
 sources = _table(
     "sources", "name", name=Text, connected=Boolean, news=Text, since=Int, samples=Int,
-    arrival=Int, lag=Int, behind=Boolean,
+    arrival=Int, lag=Int, behind=Boolean, shard=Int,
 )  # fmt: skip
 positions = _table("positions", "source part", source=Text, part=Text, value=sa.JSON)
 rejects = _table(
     "rejects", "source reason slot", source=Text, reason=Text, slot=Int, total=Int, time=Int,
     place=Text, problem=Text, excerpt=Text,
 )  # fmt: skip
-inbox = _table("inbox", "id", id=Serial, body=Text, done=Int, refusal=Text)
+inbox = _table("inbox", "id", id=Serial, channel=Text, body=Text, done=Int, refusal=Text)
 outbox = _table(
     "outbox", "id", id=Serial, route=Text, due=Int, notice=Text, alarm=Text, escalation=Boolean
 )
@@ -134,6 +141,7 @@ Index("plotted_by_age", plotted.c.stored)
 Index("inputs_by_kind", inputs.c.kind, inputs.c.position)
 Index("statuses_by_revision", statuses.c.revision)
 Index("baselines_by_revision", baselines.c.revision)
+Index("homes_by_stray", homes.c.stray)
 Index("inbox_by_done", inbox.c.done)
 Index("outbox_by_route", outbox.c.route, outbox.c.due)
 Index("outbox_by_alarm", outbox.c.alarm)
@@ -143,6 +151,16 @@ def put(connection: sa.Connection, table: sa.Table, rows: Iterable[Mapping[str, 
     """Inserts rows, or changes the given columns of those that are there."""
     if rows := list(rows):
         connection.execute(_upsert(connection.dialect.name, table, tuple(rows[0])), rows)
+
+
+def new_shard(number: int, name: str) -> sa.Insert:
+    counts = dict.fromkeys(("commits", "revision"), number * COMMITS)
+    return monitor.insert().values(id=number, name=name, position=0, tenure=0, turns=0, **counts)
+
+
+def in_backup(table: sa.Table, shard: int) -> str:
+    """SQLite has no schemas, so there a partition's journal is told apart by its tables' names."""
+    return f"shard_{shard}_{table.name}"
 
 
 def key_of(table: sa.Table) -> tuple[str, ...]:

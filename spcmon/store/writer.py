@@ -15,10 +15,11 @@ from spcmon.engine.step import Step
 from spcmon.errors import InputError
 from spcmon.records import Batch, Category, Ints, Tick
 from spcmon.store import charts, schema
+from spcmon.store.categories import CATEGORY
 from spcmon.store.database import Database
 from spcmon.store.entries import Approve, Audit, Channel, Reject, SourceHealth, Vitals
 from spcmon.store.journal import read_names, write_block
-from spcmon.store.reader import CATEGORY, Reader
+from spcmon.store.reader import Reader
 from spcmon.store.samples import Samples
 
 EXAMPLES = 20  # rejected messages kept, for each source and reason
@@ -31,11 +32,12 @@ class Writer:
     def __init__(self, database: Database) -> None:
         database.claim()
         self.database, self.reader = database, Reader(database)
-        pulse = self.reader.pulse()
-        self.position, self._commits, self._revision = pulse.position, pulse.commits, pulse.revision
-        self.sources = {source.name: source for source in self.reader.sources()}
-        self._run = uuid.uuid4().hex
+        self.sources = {source.name: source for source in self.reader.sources(database.shard)}
+        self._run, self._shard = uuid.uuid4().hex, database.shard
         with database.reading() as connection:
+            own = connection.execute(sa.select(schema.monitor).filter_by(id=self._shard)).one()
+            self.position: int = own.position
+            self._commits, self._revision = own.commits, own.revision
             self._ids = {name: id_ for id_, name in enumerate(read_names(connection))}
         self._lookups: dict[str, tuple[tuple[str, ...], Ints]] = {}
         self._slots: dict[tuple[str, str], int] = defaultdict(int)
@@ -43,7 +45,7 @@ class Writer:
 
     @property
     def pending(self) -> bool:
-        return bool(self._rows or self._samples or self._touched)
+        return bool(self._rows or self._samples or self._touched or self._moved)
 
     @property
     def channels(self) -> int:
@@ -83,14 +85,13 @@ class Writer:
         for category in categories:
             self._revision = self._commits + 1
             body = None if category.dropped else CATEGORY.dump_json((category,)).decode()
-            self._put(schema.categories, id=category.id, body=body)
+            key = {"id": category.id, "shard": self._shard}
+            self._put(schema.categories, **key, body=body)
             if category.dropped:
-                self._afterwards.append(
-                    schema.categories.delete().filter_by(id=category.id, body=None)
-                )
+                self._afterwards.append(schema.categories.delete().filter_by(**key, body=None))
 
     def vitals(self, vitals: Vitals) -> None:
-        self._put(schema.monitor, id=0, vitals=asdict(vitals))
+        self._put(schema.monitor, id=self._shard, vitals=asdict(vitals))
 
     def audit(self, line: Audit, now: int) -> None:
         self._put(schema.audit, **vars(line), stored=now)
@@ -120,10 +121,11 @@ class Writer:
 
     def keep_sources(self, names: Iterable[str]) -> None:
         """Forgets the health of all other sources, but not how far they were read."""
-        self.sources = {name: self.source(name) for name in names}
+        before, self.sources = list(self.sources), {name: self.source(name) for name in names}
+        gone = [name for name in before if name not in self.sources]
         self._touched &= self.sources.keys()
         for name in (schema.sources.c.name, schema.rejects.c.source):
-            self._afterwards.append(sa.delete(name.table).where(name.not_in(list(self.sources))))
+            self._afterwards.append(sa.delete(name.table).where(name.in_(gone)))
 
     def disconnect_sources(self, now: int) -> None:
         for health in map(self.source, self.sources):
@@ -163,9 +165,9 @@ class Writer:
         """False if this commit did arrive, and only the server's answer to it was lost."""
         beat = {"run": self._run, "running": running, "heartbeat": now, "position": self.position}
         beat |= {"commits": self._commits + 1, "revision": self._revision, "seen": self._commits}
-        if connection.execute(_BEAT, beat).rowcount:
+        if connection.execute(_BEAT, beat | {"shard": self._shard, "runs": running}).rowcount:
             return True
-        if connection.scalar(sa.select(schema.monitor.c.run)) == self._run:
+        if connection.scalar(sa.select(_monitor.run).filter_by(id=self._shard)) == self._run:
             return False
         problem = "another monitor has written to this store"
         raise InputError(self.database.name, problem, "run only one, and start this one again")
@@ -180,7 +182,7 @@ class Writer:
             schema.put(connection, table, rows.values())
         if self._budgets:
             connection.execute(_RETUNE, self._budgets)
-        health = (vars(self.sources[name]) for name in self._touched)
+        health = (vars(self.sources[name]) | {"shard": self._shard} for name in self._touched)
         columns = schema.sources.c.keys()
         schema.put(connection, schema.sources, ({c: row[c] for c in columns} for row in health))
         moved = [{"source": s, "part": p, "value": at} for (s, p), at in self._moved.items()]
@@ -261,7 +263,13 @@ def _audit_lines(command: Input) -> list[Audit]:
     return []
 
 
-_BEAT = schema.monitor.update().where(schema.monitor.c.commits == sa.bindparam("seen"))
+_monitor = schema.monitor.c
+_TURNED = sa.cast(_monitor.running.is_distinct_from(sa.bindparam("runs")), sa.Integer)
+_BEAT = (
+    schema.monitor.update()
+    .filter_by(id=sa.bindparam("shard"), commits=sa.bindparam("seen"))
+    .values(turns=_monitor.turns + _TURNED)
+)
 _ABOUT = schema.outbox.c.alarm == sa.bindparam("about")
 _WITHDRAW = schema.outbox.delete().where(_ABOUT, schema.outbox.c.escalation)
 _REWRITE = schema.outbox.update().where(_ABOUT)

@@ -15,7 +15,7 @@ REFUSAL = "'the audit trail is append-only'"
 def upgrade() -> None:
     connection = op.get_bind()
     schema.metadata.create_all(connection)
-    op.execute(schema.monitor.insert().values(id=0, commits=0, revision=0, position=0))
+    op.execute(schema.new_shard(schema.MAIN, ""))
     action = f"BEGIN SELECT RAISE(ABORT, {REFUSAL}); END"
     if connection.dialect.name == "postgresql":
         op.execute(

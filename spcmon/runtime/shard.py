@@ -1,0 +1,66 @@
+"""An engine and its journal. A monitor has one, and a worker one for each of its partitions."""
+
+from spcmon.engine.inputs import Entry, NewModel, Resume
+from spcmon.engine.settings import Settings
+from spcmon.records import SECOND, Tick
+from spcmon.runtime.graph import Graph
+from spcmon.runtime.recorder import Recorder
+from spcmon.runtime.recovery import recover
+from spcmon.runtime.setup import NO_MODEL
+from spcmon.runtime.upkeep import Upkeep
+from spcmon.sources.protocol import now
+from spcmon.store.entries import Audit
+from spcmon.store.writer import Writer
+
+ABSENCE = 10 * SECOND  # a longer time between ticks was the monitor's own silence
+
+
+class Shard:
+    """Made by recovery, in the state that its journal ends in."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
+        self.engine = recover(writer.reader.journal())
+        self.recorder = Recorder(Graph(self.engine), writer)
+        self.upkeep = Upkeep(writer, self.engine, now())
+        self._model = writer.reader.last_input(NewModel) or NO_MODEL
+        self._ticked = 0
+
+    def begin(self, trigger: str, why: str = "") -> None:
+        moment = self._ticked = now()
+        self.writer.disconnect_sources(moment)
+        self.writer.audit(Audit(moment, "", trigger, why), moment)
+        self.recorder.feed(Resume(moment), moment)
+
+    def tick(self, moment: int) -> bool:
+        """Tells the engine the time, if a second has passed, and says whether it did."""
+        if 0 <= moment - self._ticked < SECOND:
+            return False
+        if not 0 <= moment - self._ticked < ABSENCE:
+            self.recorder.feed(Resume(moment), moment)
+        self._ticked = moment
+        self.recorder.feed(Tick(moment), moment)
+        return True
+
+    def take_up(self, *entries: Entry) -> None:
+        """Settings and models, unless they are those in force."""
+        for entry in entries:
+            if isinstance(entry, Settings) and _same(entry, self.engine.settings):
+                continue
+            if entry != self._model:
+                self.recorder.feed(entry, now())
+            if isinstance(entry, NewModel):
+                self._model = entry
+        self.writer.categories(self.engine.categories)
+
+    def end(self, trigger: str, why: str = "") -> None:
+        moment = now()
+        self.writer.disconnect_sources(moment)
+        self.writer.audit(Audit(moment, "", trigger, why), moment)
+        self.writer.commit(moment, running=False)
+        self.upkeep.finish(moment)
+
+
+def _same(one: Settings, other: Settings) -> bool:
+    """The first wildcard that fits a channel wins, so their order counts too."""
+    return one == other and list(one.channels) == list(other.channels)

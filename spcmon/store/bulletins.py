@@ -1,0 +1,34 @@
+"""What every shard must hear of, in order: settings, models, and decisions about categories."""
+
+import sqlalchemy as sa
+
+from spcmon.engine.inputs import Entry, from_json, to_json
+from spcmon.engine.settings import Settings
+from spcmon.store.schema import bulletins
+
+CONFIG = "Config"  # the kind whose body is a digest of the config in force, and no input
+_REPLACED = (CONFIG, Settings.__name__)  # only the last of these kinds matters
+
+
+def publish(connection: sa.Connection, entry: Entry | str) -> None:
+    """Adds an input, or a config's digest, unless it is the same as the last of its kind."""
+    kind, body = (
+        (CONFIG, entry) if isinstance(entry, str) else (type(entry).__name__, to_json(entry))
+    )
+    # Ids are then committed in their order, so a reader that has seen one has missed none before.
+    connection.exec_driver_sql("LOCK TABLE bulletins IN EXCLUSIVE MODE")
+    if connection.scalar(last_of(kind)) == body:
+        return
+    if kind in _REPLACED:
+        connection.execute(bulletins.delete().filter_by(kind=kind))
+    connection.execute(bulletins.insert().values(kind=kind, body=body))
+
+
+def last_of(kind: str) -> sa.Select[str]:
+    return sa.select(bulletins.c.body).filter_by(kind=kind).order_by(bulletins.c.id.desc()).limit(1)
+
+
+def since(connection: sa.Connection, seen: int) -> dict[int, Entry]:
+    query = sa.select(bulletins.c.id, bulletins.c.body).order_by(bulletins.c.id)
+    rows = connection.execute(query.where(bulletins.c.id > seen, bulletins.c.kind != CONFIG))
+    return {number: from_json(body) for number, body in rows}

@@ -1,0 +1,104 @@
+"""What is known of every channel, kept up to date by reading only the rows that have changed."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any, TypeAlias
+
+import sqlalchemy as sa
+
+from spcmon.engine.inputs import Entry, from_json
+from spcmon.engine.settings import Settings
+from spcmon.engine.step import Mode, Status
+from spcmon.records import Baseline
+from spcmon.store import schema
+from spcmon.store.entries import Channel
+
+Query: TypeAlias = "sa.Select[*tuple[Any, ...]]"
+
+_monitor, _homes = schema.monitor.c, schema.homes.c
+UNWATCHED = sa.and_(_monitor.tenure > 0, _monitor.running.is_not(True))  # of a workers' shard
+_SHARDS = sa.select(_monitor.id, _monitor.revision, UNWATCHED)
+
+
+class Census:
+    """Workers commit in any order, so each shard's revisions are followed by themselves."""
+
+    def __init__(self) -> None:
+        self.settings = Settings()
+        self.channels: dict[str, Channel] = {}
+        self.homes: dict[str, int] = {}  # each channel's shard
+        self._revisions: dict[int, int] = {}
+        self._settings_at: int | None = None
+        self._unwatched: set[int] = set()
+        self._strayed: set[str] = set()
+        self._statuses: dict[str, Status] = {}
+        self._baselines: dict[tuple[str, str], Baseline] = {}
+        self._approvals: dict[tuple[str, str, int], str] = {}
+
+    def refresh(self, connection: sa.Connection) -> None:
+        """Changes nothing unless it can read everything."""
+        shards = connection.execute(_SHARDS).all()
+        unwatched = {shard for shard, _, unattended in shards if unattended}
+        moved = {shard: at for shard, at, _ in shards if at != self._revisions.get(shard)}
+        if not moved and unwatched == self._unwatched:
+            return
+        spans = [(self._revisions.get(s, s * schema.COMMITS) + 1, at) for s, at in moved.items()]
+
+        def changed(query: Query, table: sa.Table) -> Sequence[Any]:
+            within = sa.or_(sa.false(), *(table.c.revision.between(*span) for span in spans))
+            return connection.execute(query.where(within)).all()
+
+        revised = select(Status, schema.statuses).add_columns(schema.statuses.c.revision)
+        statuses = changed(revised, schema.statuses)
+        oldest_first = schema.baselines.c["version", "row"]
+        baselines = changed(
+            select(Baseline, schema.baselines).order_by(*oldest_first), schema.baselines
+        )
+        approvals = changed(sa.select(schema.approvals), schema.approvals)
+        strayed = set(connection.scalars(sa.select(_homes.channel).where(_homes.stray >= 0)))
+        names = dict.fromkeys(row.channel for row in (*statuses, *baselines, *approvals))
+        if (position := last_position(connection, Settings)) not in (None, self._settings_at):
+            settings = input_at(connection, position)
+            assert isinstance(settings, Settings)
+            self._settings_at, self.settings = position, settings
+            names |= dict.fromkeys(self._statuses)
+        if turned := unwatched ^ self._unwatched:
+            names |= dict.fromkeys(name for name, home in self.homes.items() if home in turned)
+        names |= dict.fromkeys(strayed ^ self._strayed)
+        self._unwatched, self._strayed = unwatched, strayed
+        self._statuses.update({row.channel: Status(*row[:-1]) for row in statuses})
+        self.homes.update({row.channel: row.revision // schema.COMMITS for row in statuses})
+        self._baselines.update({(row.channel, row.context): Baseline(*row) for row in baselines})
+        self._approvals.update({(a.channel, a.context, a.version): a.who for a in approvals})
+        self.channels.update({n: self._describe(n) for n in names if n in self._statuses})
+        self._revisions |= moved
+
+    def _describe(self, name: str) -> Channel:
+        status = self._statuses[name]
+        baseline = self._baselines.get((name, status.context))
+        approver = self._approvals.get((name, status.context, baseline.version if baseline else -1))
+        if status.mode not in ("tag", "ignored") and (mode := self._doubt(name)):
+            status = replace(status, mode=mode)
+        return Channel(name, self.settings.of(name), status, baseline, approver)
+
+    def _doubt(self, name: str) -> Mode | None:
+        """What a channel's own engine cannot know: that it has stopped, or sees only a part."""
+        if self.homes[name] in self._unwatched:
+            return "stale"
+        return "bad" if name in self._strayed else None
+
+
+def select(kind: type, table: sa.Table) -> Query:
+    """The columns that are named after a record's fields, in their order."""
+    return sa.select(*(table.c[field.name] for field in fields(kind) if field.name in table.c))
+
+
+def last_position(connection: sa.Connection, kind: type) -> int | None:
+    query = sa.select(sa.func.max(schema.inputs.c.position))
+    position: int | None = connection.scalar(query.where(schema.inputs.c.kind == kind.__name__))
+    return position
+
+
+def input_at(connection: sa.Connection, position: int | None) -> Entry:
+    query = sa.select(schema.inputs.c.body).filter_by(position=position)
+    return from_json(connection.execute(query).scalar_one())

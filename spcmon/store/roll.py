@@ -1,0 +1,148 @@
+"""The roll of workers, and which of them has which shard. All of it needs PostgreSQL.
+
+Its times are by the server's clock, since those of the workers may differ.
+"""
+
+import os
+import socket
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from spcmon.engine.inputs import Entry
+from spcmon.errors import InputError
+from spcmon.records import SECOND
+from spcmon.store import bulletins, schema
+from spcmon.store.database import Database, OustedError
+from spcmon.store.entries import WorkerHealth
+
+ABSENT_AFTER = 10 * SECOND  # without an answer to the roll call
+MOST_SHARDS = 1024
+_NEW_SHARD_LOCK = int.from_bytes(b"shards")
+
+_monitor, _workers = schema.monitor.c, schema.workers.c
+_sessions = sa.table("pg_stat_activity", *map(sa.column, ("pid", "application_name", "usename"))).c
+
+
+def _microseconds(time: sa.ColumnElement[object]) -> sa.ColumnElement[int]:
+    return sa.cast(sa.extract("epoch", time) * SECOND, sa.BigInteger)
+
+
+_NOW = _microseconds(sa.func.clock_timestamp())
+# When the server has just started, nobody has had the chance to answer.
+_SETTLED = _microseconds(sa.func.pg_postmaster_start_time()) < _NOW - ABSENT_AFTER
+_SILENT = _workers.seen < _NOW - ABSENT_AFTER
+_OWN_SESSION = _sessions.application_name == _workers.id
+_VACANT = ~sa.exists().where(_workers.id == _monitor.worker)
+
+
+def new_worker() -> str:
+    """An id, which is also the name of the worker's connections."""
+    return f"spcmon {uuid.uuid4().hex}"
+
+
+def read_workers(connection: sa.Connection) -> list[WorkerHealth]:
+    current = _workers.config == bulletins.last_of(bulletins.CONFIG).scalar_subquery()
+    query = sa.select(_workers.id, _workers.name, _NOW - _workers.seen, current, _workers.problem)
+    return [WorkerHealth(*row) for row in connection.execute(query.order_by(_workers.name))]
+
+
+class Roll:
+    """One worker's part in it. Any thread may call it."""
+
+    def __init__(self, database: Database, worker: str) -> None:
+        self._database, self.worker = database, worker
+        self.name = f"{socket.gethostname()}:{os.getpid()}"
+        self._config = ""
+
+    def join(self, config: str, entries: Iterable[Entry]) -> None:
+        """The first worker's config comes into force, and a later one's must have its digest."""
+        with self._database.joining() as connection:
+            present = ~_SILENT, sa.exists().where(_OWN_SESSION)
+            other = connection.scalar(sa.select(_workers.name).where(*present).limit(1))
+            if other and connection.scalar(bulletins.last_of(bulletins.CONFIG)) != config:
+                problem = f"this config or its model differs from that of the worker {other}"
+                remedy = "use the same; to change it, save it where a worker runs, or stop them all"
+                raise InputError(self._database.name, problem, remedy)
+            self._publish(connection, config, entries)
+        self._config = config
+
+    def change(self, config: str, entries: Iterable[Entry]) -> None:
+        """Puts a config in force for all. One that was saved unchanged overrules no newer one."""
+        if config != self._config:
+            with self._database.writing() as connection:
+                self._publish(connection, config, entries)
+            self._config = config
+
+    def call(self, problem: str, stalled: bool) -> None:
+        """Answers for this worker, and strikes off those that are dead or do not answer."""
+        others = _workers.id != self.worker, _SETTLED
+        with self._database.writing() as connection:
+            # One that was paused in a transaction would hold its locks for good.
+            mine = _OWN_SESSION, _sessions.usename == sa.func.current_user()
+            cut_off = sa.select(sa.func.pg_terminate_backend(_sessions.pid))
+            connection.execute(cut_off.where(*others, _SILENT, *mine))
+            self._answer(connection, self._config, problem)
+        with self._database.writing() as connection:
+            gone = sa.select(_workers.id).where(*others, _SILENT | ~sa.exists().where(_OWN_SESSION))
+            gone = gone.with_for_update(skip_locked=True)
+            connection.execute(schema.workers.delete().where(_workers.id.in_(gone)))
+            idle = _VACANT | (_monitor.worker == self.worker) if stalled else _VACANT
+            shards = sa.select(_monitor.id).where(_monitor.running, idle)
+            shards = shards.with_for_update(skip_locked=True)
+            connection.execute(_STOP.where(_monitor.id.in_(shards)))
+
+    def take(self, name: str, *, insist: bool) -> Database | None:
+        """Fences the last holder of a shard out. Unless it insists, only one who has gone."""
+        shard = self._number(name)
+        taking = _STOP.where(_monitor.id == shard).returning(_monitor.tenure)
+        taking = taking.values(worker=self.worker, tenure=_monitor.tenure + 1)
+        with self._database.writing() as connection:
+            tenure = connection.scalar(taking if insist else taking.where(_VACANT))
+        return self._database.of_shard(shard, tenure) if tenure else None
+
+    def release(self, shard: Database) -> None:
+        with suppress(OustedError), shard.monitoring() as connection:
+            connection.execute(_STOP.where(_monitor.id == shard.shard).values(worker=None))
+
+    def leave(self) -> None:
+        with self._database.writing() as connection:
+            connection.execute(schema.workers.delete().filter_by(id=self.worker))
+
+    def _publish(self, connection: sa.Connection, config: str, entries: Iterable[Entry]) -> None:
+        for entry in (*entries, config):
+            bulletins.publish(connection, entry)
+        self._answer(connection, config, "")
+
+    def _answer(self, connection: sa.Connection, config: str, problem: str) -> None:
+        row = {"id": self.worker, "name": self.name, "config": config, "problem": problem}
+        schema.put(connection, schema.workers, [row | {"seen": connection.scalar(_NOW)}])
+
+    def _number(self, name: str) -> int:
+        """That of a shard, which is made if it is new."""
+        known = sa.select(_monitor.id).filter_by(name=name)
+        with self._database.reading() as connection:
+            if (shard := connection.scalar(known)) is not None:
+                return int(shard)
+        with self._database.writing() as connection:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_NEW_SHARD_LOCK)))
+            if (shard := connection.scalar(known)) is None:
+                shard = connection.execute(sa.select(sa.func.max(_monitor.id))).scalar_one() + 1
+                self._create(connection, shard, name)
+        return int(shard)
+
+    def _create(self, connection: sa.Connection, shard: int, name: str) -> None:
+        if shard > MOST_SHARDS:
+            problem = f"a store holds at most {MOST_SHARDS:,} partitions"
+            raise InputError(name, problem, "divide the topics among several stores")
+        namespace = self._database.namespace(shard)
+        connection.execute(schema.new_shard(shard, name))
+        connection.execute(sa.DDL(f"CREATE SCHEMA {namespace}"))
+        for table in schema.JOURNAL:
+            like = f"(LIKE {table.name} INCLUDING ALL)"
+            connection.execute(sa.DDL(f"CREATE TABLE {namespace}.{table.name} {like}"))
+
+
+_STOP = schema.monitor.update().values(running=False, turns=_monitor.turns + 1)
