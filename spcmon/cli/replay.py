@@ -9,7 +9,7 @@ import typer
 from spcmon.cli import options
 from spcmon.cli.play import play
 from spcmon.cli.reading import with_reading_options
-from spcmon.cli.startup import head_start, load_kernels
+from spcmon.cli.startup import head_start, import_libraries, load_kernels
 from spcmon.errors import InputError
 
 
@@ -33,6 +33,13 @@ def replay(
             "--fail-on-alarm", help="Exit with 1 on any alarm, or if nothing was watched."
         ),
     ] = False,
+    jobs: Annotated[
+        int | None, typer.Option(help="Share the work among so many processes on this machine.")
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Share it among the workers of a Dask scheduler."),
+    ] = None,
     dashboard: Annotated[
         bool, typer.Option("--dashboard", help="Play the run on the dashboard instead.")
     ] = False,
@@ -41,15 +48,20 @@ def replay(
     **hints: Any,
 ) -> None:
     """Watch a recorded run as if it were live, and report what went wrong in it."""
-    early = context.with_resource(head_start(files, hints))  # before the slow imports
+    alone = jobs is None and scheduler is None
+    early = context.with_resource(head_start(files, hints)) if alone else None  # before the imports
+    import_libraries()
 
     from spcmon.cli.progress import say, stages
     from spcmon.report import folder, summary
-    from spcmon.runtime.choices import Choices, Span
-    from spcmon.runtime.replays import names_a_plant, replays
+    from spcmon.runtime.choices import Choices, Span, Workers
+    from spcmon.runtime.replays import names_a_plant, replays, spread_replay
 
     choices, span = Choices(config, model, baseline, arl0, min_effect), Span(start, end)
+    workers = Workers(jobs, scheduler)
     if dashboard:
+        if early is None:
+            raise InputError(workers.option, "it cannot be used with --dashboard", "leave it out")
         if names_a_plant(files) or span != Span() or out or json or fail_on_alarm:
             problem = "it plays files, and gives no results but its pages"
             remedy = "give it a file, and none of --from, --to, --out, --json and --fail-on-alarm"
@@ -61,9 +73,13 @@ def replay(
     folder.check(out, folder.REPLAYED, files)
     with (
         stages() as begin,
-        closing(replays(files, [choices], hints, span, begin, early.read_run)) as outcomes,
+        closing(
+            replays(files, [choices], hints, span, begin, early.read_run)
+            if early
+            else spread_replay(files, choices, hints, span, begin, workers)
+        ) as outcomes,
     ):
-        if early.is_reading:
+        if early and early.is_reading:
             load_kernels()
         outcome, page = next(outcomes), None
         folder.check(out, folder.REPLAYED, [*outcome.run.files, *outcome.inputs])

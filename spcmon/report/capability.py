@@ -1,7 +1,7 @@
 """The capability of channels that have specification limits, but no classical chart to show it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -60,6 +60,11 @@ class Studies:
             values = np.empty(len(at), VALUE)
             values["row"], values["value"] = step.rows[at], step.samples.value[at]
             tail.add(values)
+
+    def absorb(self, other: "Studies", channels: Collection[str]) -> None:
+        """Takes these channels from one that was given their steps."""
+        for name in self._values.keys() & channels:
+            self._values[name], self._statuses[name] = other._values[name], other._statuses[name]
 
     def worst_first(self, alarms: Sequence[Alarm]) -> list[Study]:
         alarmed = Counter(alarm.channel for alarm in alarms if alarm.detector == "art1")

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from spcmon.engine.linearise import Lineariser
 from spcmon.figures import LIGHT, Figure, Series, control_chart
 from spcmon.figures.theme import tint
-from spcmon.records import Alarm, Ints
+from spcmon.records import Alarm, Batch, Ints
 from spcmon.report.outcome import Outcome
 
 MOST_CHANNELS = 100
@@ -39,6 +40,46 @@ class Chart:
         if len(part):  # twice as fine as what is drawn, as these buckets do not line up with those
             share = -(-2 * buckets * len(part) // len(self.rows))
             self.parts.append(Series.join([part.thin(share)]))
+
+
+class Tracing:
+    """Thins a run's samples into the parts of some charts, batch by batch."""
+
+    def __init__(self, outcome: Outcome, charts: list[Chart], buckets: int) -> None:
+        self.charts = [Chart(chart.channel, chart.rows, []) for chart in charts]
+        self.channels = names = list(dict.fromkeys(chart.channel for chart in charts))
+        self._settings, self._lineariser = outcome.settings, Lineariser(outcome.settings)
+        self._buckets, self._timed = buckets, outcome.is_on_a_time_axis
+        self._numbers = np.full(len(outcome.run.names), len(names), np.uint8)
+        self._numbers[[outcome.run.names.index(name) for name in names]] = range(len(names))
+        self._rows = {name: outcome.first_rows.get(name, 0) for name in names}
+
+    def add(self, raw: Batch) -> None:
+        batch, rows = self._lineariser.apply(raw), self._rows
+        number = self._numbers[batch.channel]
+        ends = np.cumsum(np.bincount(number, minlength=len(self.channels)))
+        groups: list[Ints] = np.split(np.argsort(number, kind="stable"), ends)
+        for name, at in zip(self.channels, groups, strict=False):
+            if not len(at):
+                continue
+            x = batch.time[at] if self._timed else rows[name] + np.arange(len(at))
+            valid, value = self._settings.of(name).valid, batch.value[at]
+            beyond = (value < (-np.inf if valid.low is None else valid.low)) | (
+                value > (np.inf if valid.high is None else valid.high)
+            )
+            samples = Series(x, value, batch.good[at] & ~beyond & ~np.isnan(value))
+            for chart in self.charts:
+                if chart.channel == name:
+                    chart.add(rows[name], samples, self._buckets)
+            rows[name] += len(at)
+
+
+@runtime_checkable
+class Elsewhere(Protocol):
+    """A run whose samples are held by others."""
+
+    def trace(self, tracing: Tracing, progress: Callable[[float], None]) -> list[Tracing]:
+        """Copies, among which each channel's samples have been added to one."""
 
 
 def alarmed_channels(outcome: Outcome) -> dict[str, list[Alarm]]:
@@ -104,24 +145,14 @@ def _collect(
     outcome: Outcome, charts: list[Chart], buckets: int, progress: Callable[[float], None]
 ) -> None:
     run, done = outcome.run, 0
-    names = list(dict.fromkeys(chart.channel for chart in charts))
-    numbers = np.full(len(run.names), len(names), np.uint8)
-    numbers[[run.names.index(name) for name in names]] = range(len(names))
-    rows = {name: outcome.first_rows.get(name, 0) for name in names}
-    for batch in map(Lineariser(outcome.settings).apply, run.batches()):
-        number = numbers[batch.channel]
-        ends = np.cumsum(np.bincount(number, minlength=len(names)))
-        groups: list[Ints] = np.split(np.argsort(number, kind="stable"), ends)
-        for name, at in zip(names, groups, strict=False):
-            x = batch.time[at] if outcome.is_on_a_time_axis else rows[name] + np.arange(len(at))
-            valid, value = outcome.settings.of(name).valid, batch.value[at]
-            beyond = (value < (-np.inf if valid.low is None else valid.low)) | (
-                value > (np.inf if valid.high is None else valid.high)
-            )
-            samples = Series(x, value, batch.good[at] & ~beyond & ~np.isnan(value))
-            for chart in charts:
-                if chart.channel == name:
-                    chart.add(rows[name], samples, buckets)
-            rows[name] += len(at)
-        done += len(batch)
-        progress(done / run.size)
+    tracing = Tracing(outcome, charts, buckets)
+    if isinstance(run, Elsewhere):
+        copies = run.trace(tracing, progress)
+    else:
+        copies = [tracing]
+        for batch in run.batches():
+            tracing.add(batch)
+            done += len(batch)
+            progress(done / run.size)
+    for number, chart in enumerate(charts):
+        chart.parts = [part for copy in copies for part in copy.charts[number].parts]

@@ -1,6 +1,7 @@
 """The classical charts and the groups of a replay, gathered in bounded memory as it goes."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any
@@ -89,6 +90,16 @@ class Gallery:
                 values = np.empty(len(own), VALUE)
                 values["row"], values["value"] = step.rows[own], samples.value[own]
                 tail.add(values)
+
+    def absorb(self, other: "Gallery", channels: Collection[str]) -> None:
+        """Takes these channels' charts, and their groups', from one that was given their steps."""
+        groups = self._settings.groups.items()
+        keys = {*channels, *(group_key(n) for n, group in groups if group.channels[0] in channels)}
+        for key in keys.intersection(self._points):
+            self._points[key], self.limits[key] = other._points[key], other.limits[key]
+            self._statuses[key], self._blamed[key] = other._statuses[key], other._blamed[key]
+            if key in self._values:
+                self._values[key] = other._values[key]
 
     @property
     def checks(self) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ Named: TypeAlias = str | os.PathLike[str]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FOREVER = 2**62
+MOST_JOBS = 256
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,30 @@ class Choices:
         if self.min_effect is not None:
             fields |= {"min_effect": float(self.min_effect), "effect_in_units": False}
         return fields
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Who shares a replay: so many processes on this machine, or the workers of a scheduler."""
+
+    jobs: int | None = None
+    scheduler: Any = None  # an address; from Python, a `distributed.Client` too
+
+    def __post_init__(self) -> None:
+        _check_number("--jobs", self.jobs, Integral, 1, MOST_JOBS)
+        if self.jobs is not None and self.scheduler is not None:
+            remedy = "give --jobs for this machine, or --scheduler for a cluster"
+            raise InputError("--jobs and --scheduler", "they cannot be used together", remedy)
+        if self and not find_spec("distributed"):
+            problem = "it needs Dask, which is not installed"
+            raise InputError(self.option, problem, 'run: pip install "spcmon[dask]"')
+
+    def __bool__(self) -> bool:
+        return self.jobs is not None or self.scheduler is not None
+
+    @property
+    def option(self) -> str:
+        return "--scheduler" if self.jobs is None else "--jobs"
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from spcmon.errors import InputError
 from spcmon.patterns.model import Model
 from spcmon.patterns.settings import Watch
 from spcmon.report.outcome import Gathering, Outcome
-from spcmon.runtime.choices import Choices, Named
+from spcmon.runtime.choices import Choices, Named, Workers
 from spcmon.runtime.graph import Graph
 from spcmon.tables.ahead import one_ahead
 from spcmon.tables.hints import Hints, checked_hints
@@ -47,14 +47,24 @@ def replay(
     min_effect: float | None = None,
     config: Named | None = None,
     model: Named | None = None,
+    jobs: int | None = None,
+    scheduler: Any = None,
     **hints: Any,
 ) -> Outcome:
     """Watches a DataFrame, file, folder or pattern as `spcmon replay` does, and writes nothing.
+
+    `jobs` spreads it over so many processes, and `scheduler` over the workers of a Dask
+    scheduler, given by its address or as a `distributed.Client`. The result is the same.
 
     Other keywords are the fields of `spcmon.tables.Hints`, such as `columns=["bore"]`.
     The result has `alarms` and `channels` as DataFrames, and prints as a summary.
     """
     plan = make_plan(config, model, baseline, arl0, min_effect, hints)
+    if workers := Workers(jobs, scheduler):
+        from spcmon.runtime.spread.replay import replayed  # needs Dask
+
+        with replayed(source, plan, workers, lambda stage: lambda share: None) as outcome:
+            return outcome
     with read_run(source, plan.hints) as run:
         return watch(run, plan)
 
@@ -78,10 +88,7 @@ def make_plan(
 
         plant = load_config(Path(config))
         settings = plant.settings(True, baseline, arl0, min_effect)
-        # The one file that a plant follows is most likely of the kind being replayed.
-        followed = [source.read for source in plant.sources if source.type == "file"]
-        reading = followed[0] if len(followed) == 1 else Hints()
-        given = _stated(plant.hints) | _stated(reading) | given
+        given = plant.hints.model_dump(exclude_defaults=True) | given
         model, causes = model or plant.model, plant.causes
     checked = checked_hints(given)
     checked = checked.model_copy(update={"keep": (*checked.keep, *sorted(settings.tags))})
@@ -89,23 +96,26 @@ def make_plan(
     return Plan(settings, Model.read(Path(model)) if model else None, checked, causes, files)
 
 
-def _stated(hints: Hints) -> dict[str, Any]:
-    return hints.model_dump(exclude_defaults=True)
-
-
 def watch(run: Run, plan: Plan, progress: Callable[[float], None] = lambda share: None) -> Outcome:
-    settings = _with_what_the_file_says(plan.settings, run)
+    settings = settings_for(run, plan)
     graph = Graph(Engine(settings, plan.model))
     gathering, done = Gathering(settings, run.names), 0
     for batch in one_ahead(run.batches()):
         gathering.add(graph.feed(settings.tags_first(batch)))
         done += len(batch)
         progress(done / run.size)
-    return replace(gathering.outcome(run, plan.causes, graph.engine.model), inputs=plan.files)
+    return finished(gathering, run, plan, graph.engine.model)
 
 
-def _with_what_the_file_says(settings: Settings, run: Run) -> Settings:
-    """Its units, specification limits and zone serve where the config gives none."""
+def finished(gathering: Gathering, run: Run, plan: Plan, model: Model) -> Outcome:
+    # How the categories of groups and channels interleave would show where batches were cut.
+    model = Model(categories=tuple(sorted(model.categories, key=lambda entry: entry.group)))
+    return replace(gathering.outcome(run, plan.causes, model), inputs=plan.files)
+
+
+def settings_for(run: Run, plan: Plan) -> Settings:
+    """The run's units, specification limits and zone serve where the config gives none."""
+    settings = plan.settings
     if len(run.names) > settings.max_channels:
         problem = f"it has {len(run.names):,} channels, and the most is {settings.max_channels:,}"
         raise InputError(run.place, problem, "choose some with --columns")

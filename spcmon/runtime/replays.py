@@ -7,13 +7,40 @@ from typing import Any
 
 from spcmon.errors import InputError
 from spcmon.report.outcome import Outcome
-from spcmon.runtime.choices import Choices, Span
+from spcmon.runtime.choices import Choices, Span, Workers
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.tables.run import Run, read_run
+
+_FOR_FILES = "it is for files, not a monitor's history"
 
 
 def names_a_plant(files: Sequence[Path]) -> bool:
     return len(files) == 1 and files[0].suffix.lower() in (".yaml", ".yml")
+
+
+def spread_replay(
+    files: Sequence[Path],
+    choices: Choices,
+    hints: dict[str, Any],
+    span: Span,
+    begin: Callable[[str], Callable[[float], None]],
+    workers: Workers,
+) -> Generator[Outcome]:
+    """Like `replays` with one trial, but on workers."""
+    if names_a_plant(files):
+        raise InputError(workers.option, _FOR_FILES, "leave it out")
+    _refuse_span(span)
+    plan = make_plan(**vars(choices), hints=hints)
+    from spcmon.runtime.spread.replay import replayed  # needs Dask
+
+    with replayed(files, plan, workers, begin) as outcome:
+        yield outcome
+
+
+def _refuse_span(span: Span) -> None:
+    if span != Span():
+        remedy = "give the plant's config in place of the file, or leave them out"
+        raise InputError("--from and --to", "they choose a span of a monitor's history", remedy)
 
 
 def replays(
@@ -36,16 +63,14 @@ def replays(
 
         if hints:
             option = f"--{next(iter(hints)).replace('_', '-')}"
-            raise InputError(option, "it is for files, not a monitor's history", "leave it out")
+            raise InputError(option, _FOR_FILES, "leave it out")
         plant = load_config(files[0])
         with reading(plant.store) as store:
             history = History(store, plant, span)
             for number, choices in enumerate(trials, 1):
                 yield history.watch(choices, watching(number))
         return
-    if span != Span():
-        remedy = "give the plant's config in place of the file, or leave them out"
-        raise InputError("--from and --to", "they choose a span of a monitor's history", remedy)
+    _refuse_span(span)
     plans = [make_plan(**vars(choices), hints=hints) for choices in trials]
     for read, alike in groupby(enumerate(plans, 1), key=lambda numbered: numbered[1].hints):
         with reader(files, read, begin("Reading")) as run:

@@ -1,0 +1,148 @@
+"""The engine of one shard. It does all but name the abnormal windows, which it sends on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spcmon.engine.engine import Engine
+from spcmon.engine.settings import Settings
+from spcmon.engine.work import Work
+from spcmon.patterns.model import Model
+from spcmon.patterns.recogniser import Looks
+from spcmon.records import AlarmEvent, Baseline, Indexes, Ints
+from spcmon.report.capability import Studies
+from spcmon.report.classical import Gallery
+from spcmon.report.results import Tally
+from spcmon.runtime.spread.causes import causes_of
+from spcmon.runtime.spread.shares import Placed
+
+_LAST = np.iinfo(np.int64).max
+
+
+class TiedError(Exception):
+    """A tag is blamed for a channel that cannot be watched. That alarm rests on all of them."""
+
+
+@dataclass
+class Sighting:
+    """What a shard saw in one round.
+
+    A key is a row of numbers. Sorted by their keys, the looks and events of all shards are in
+    the order in which one engine would have had them.
+    """
+
+    looks: list[Looks] = field(default_factory=list)
+    look_keys: list[Ints] = field(default_factory=list)
+    events: list[AlarmEvent] = field(default_factory=list)
+    event_keys: list[Ints] = field(default_factory=list)
+    baselines: list[Baseline] = field(default_factory=list)
+    tracks: list[tuple[str, str]] = field(
+        default_factory=list
+    )  # the channel and product of new ones
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a shard ends with. Only what it says of the channels in `own` counts."""
+
+    own: frozenset[str]
+    tally: Tally
+    gallery: Gallery
+    studies: Studies
+    model: Model
+
+
+class Watcher:
+    def __init__(
+        self,
+        settings: Settings,
+        model: Model | None,
+        names: tuple[str, ...],
+        shards: Sequence[Sequence[str]],
+        shard: Sequence[str],
+    ) -> None:
+        self._engine, self._settings = Engine(settings, model), settings
+        self._alone = len(shards) == 1
+        self._own = frozenset(shard).union(settings.tags if shard == shards[0] else ())
+        self._tally, self._gallery = Tally(names), Gallery(settings, names)
+        self._studies = Studies(settings, names)
+        self._numbers = {name: number for number, name in enumerate(names)}
+        self._is_tag = np.array([name in settings.tags for name in names])
+        self._heard = np.array(
+            [name in settings.tags or not settings.of(name).ignore for name in names]
+        )
+        # What a tag's change does to channels, it does in the order of their names.
+        self._ranks: Ints = np.argsort(sorted(range(len(names)), key=names.__getitem__))
+        self._ranks[self._is_tag] = _LAST
+        self._channels, self._resampled = np.empty(0, np.int32), np.empty(0, np.bool_)  # by track
+
+    def take(self, batches: Iterable[Placed]) -> Sighting:
+        seen = Sighting()
+        for batch in batches:
+            heard = (
+                batch
+                if self._heard.all()
+                else batch.select(np.flatnonzero(self._heard[batch.channel]))
+            )
+            if len(heard):
+                self._take(heard, seen)
+        return seen
+
+    def finish(self) -> Account:
+        return Account(self._own, self._tally, self._gallery, self._studies, self._engine.model)
+
+    def _take(self, batch: Placed, seen: Sighting) -> None:
+        engine = self._engine
+        work = engine.admit(batch)
+        self._note_tracks(seen)
+        of_points, of_events = causes_of(work, self._channels, self._resampled)
+        work = engine.watch(engine.chart(work))
+        if work.looks is not None and len(looks := work.looks.looks):
+            at, channels = looks["position"], self._channels[looks["track"]]
+            seen.look_keys.append(self._keys(batch, of_points[at], channels, 2 * at + 1))
+            bare = replace(
+                work.looks, points=Work(work.step).points, fits=work.looks.fits[:0].copy()
+            )
+            seen.looks.append(bare)
+            work.looks = replace(work.looks, looks=looks[:0])
+        if work.events:
+            self._note_events(batch, work, of_points, of_events, seen)
+        step = engine.alarm(engine.name(work))
+        seen.baselines += step.baselines
+        self._tally.add(step.samples)
+        self._gallery.add(step)
+        self._studies.add(step)
+
+    def _note_tracks(self, seen: Sighting) -> None:
+        tracks = self._engine.tracks
+        if fresh := [tracks[number] for number in range(len(self._channels), len(tracks))]:
+            seen.tracks += [(track.channel, track.context) for track in fresh]
+            numbers = np.array([self._numbers.get(t.channel, -1) for t in fresh], np.int32)
+            self._channels = np.append(self._channels, numbers)
+            periods = [bool(self._settings.of(track.channel).resample) for track in fresh]
+            self._resampled = np.append(self._resampled, periods)
+
+    def _note_events(
+        self, batch: Placed, work: Work, of_points: Indexes, of_events: Ints, seen: Sighting
+    ) -> None:
+        at, events = np.array([at for at, _ in work.events]), [event for _, event in work.events]
+        names = [event.alarm.channel for event in events]
+        blamed = (e.alarm.channel for e in events if e.alarm.pattern == "unknown_tag")
+        if not (self._alone or self._settings.tags.isdisjoint(blamed)):
+            raise TiedError
+        causes = np.append(of_events, of_points[at[len(of_events) :]])  # charts' come of points
+        channels = np.array([self._numbers[name] for name in names])
+        own = [number for number, name in enumerate(names) if name in self._own]
+        seen.event_keys.append(self._keys(batch, causes, channels, 2 * at)[own])
+        seen.events += map(events.__getitem__, own)
+
+    def _keys(
+        self, batch: Placed, causes: NDArray[np.integer], channels: NDArray[np.integer], order: Ints
+    ) -> Ints:
+        """`order` is within this shard, where an event goes before the point at its position."""
+        ranks = np.where(self._is_tag[batch.channel[causes]], self._ranks[channels], 0)
+        return np.column_stack(
+            [np.full(len(order), batch.number), batch.places[causes], ranks, order]
+        )
