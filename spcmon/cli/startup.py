@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 # What these modules import wherever it is installed, for features that spcmon does not use.
 _NEEDLESS = {
-    "streamz": "distributed",
-    "numba.np.arraymath": "scipy.linalg",
-    "numba.core.typing.cffi_utils": "cffi",
+    "streamz": ("dask", "distributed"),
+    "numba.np.arraymath": ("scipy.linalg",),
+    "numba.core.typing.cffi_utils": ("cffi",),
 }
 
 
 def import_libraries() -> None:
-    """Saves 0.4 s. What is hidden from them meanwhile can be imported as usual afterwards."""
+    """What is hidden from them meanwhile can be imported as usual afterwards."""
     with _without_collecting():
         for module, needless in _NEEDLESS.items():
             with _hidden(needless):
@@ -55,13 +55,14 @@ def load_kernels() -> None:
 
 
 @contextmanager
-def _hidden(package: str) -> Iterator[None]:
+def _hidden(packages: Sequence[str]) -> Iterator[None]:
     modules: dict[str, Any] = sys.modules
-    hidden = modules.setdefault(package, None) is None  # which makes importing it fail
+    absent = [package for package in packages if package not in modules]
+    modules.update(dict.fromkeys(absent))  # None there makes an import fail
     try:
         yield
     finally:
-        if hidden:
+        for package in absent:
             del modules[package]
 
 

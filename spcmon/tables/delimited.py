@@ -116,6 +116,8 @@ class Delimited:
         if named > 100:
             check_filled(named * int(np.count_nonzero(_line_ends(data))), len(data), self.place)
         table = None if self.padded else self._regular(data, separator, plain)
+        if table is None and b'"' not in data and 1 < named <= self.width:
+            table = self._regular(self._evened(text, separator), separator, Plain())
         if (
             table is None
             or _swallowed_lines(table, data)
@@ -130,7 +132,8 @@ class Delimited:
     def _regular(self, data: bytes, separator: str, plain: Plain) -> pa.Table | None:
         """None unless every line has the same number of cells."""
         block = max(1 << 20, 4000 * self.width)  # one for each thread at a time
-        for numbers in (set(plain.columns) - self.worded, set()):
+        expected = set(plain.columns) - self.worded
+        for numbers in (expected, set()) if expected else (expected,):
             types = {
                 str(n): pa.float64() if n in numbers else pa.string() for n in range(self.width)
             }
@@ -150,18 +153,29 @@ class Delimited:
                 self.worded.update(map(int, re.findall(r"^In CSV column #(\d+)", str(error))))
         return None
 
+    def _evened(self, text: str, separator: str) -> bytes:
+        """With every line as wide as most are, so that a few odd ones do not slow all the rest."""
+        lines = text.split("\n")
+        for at, line in enumerate(lines):
+            if line.count(separator) != self.width - 1 or line.isspace():
+                row = self._row(line, separator, ended=at < len(lines) - 1)
+                cells = row[: len(self.header.names)] + [""] * self.width
+                lines[at] = separator.join(cells[: self.width]) if line.strip() else ""
+        return "\n".join(lines).encode(errors="replace")
+
     def _ragged(self, text: str, separator: str) -> Iterator[Row]:
-        named = len(self.header.names)
         lines = _rejoined(text.split("\n"), separator)
         for number, line in enumerate(lines, 1):
-            if not line.strip():
-                continue
-            row = split(line, separator)
-            # Without a line end a short row was cut off; between spaces its gaps cannot be placed.
-            unsure = number == len(lines) or self.separator == " "
-            if any(row[named:]) or (unsure and len(row) < min(self.width, named)):
-                row = [DAMAGED if kind_of(cell) == FIGURE else cell for cell in row]
-            yield row
+            if line.strip():
+                yield self._row(line, separator, ended=number < len(lines))
+
+    def _row(self, line: str, separator: str, *, ended: bool) -> Row:
+        row, named = split(line, separator), len(self.header.names)
+        # Without a line end a short row was cut off; between spaces its gaps cannot be placed.
+        unsure = not ended or self.separator == " "
+        if any(row[named:]) or (unsure and len(row) < min(self.width, named)):
+            return [DAMAGED if kind_of(cell) == FIGURE else cell for cell in row]
+        return row
 
 
 def unify(text: str) -> str:

@@ -20,6 +20,7 @@ from spcmon.tables.columns import listed
 from spcmon.tables.dates import UnclearDatesError, settle_order
 from spcmon.tables.files import File, delimited_sheet, find_files
 from spcmon.tables.hints import Hints, matches
+from spcmon.tables.jsonlines import json_sheet
 from spcmon.tables.labview import labview_sheet
 from spcmon.tables.layout import UNTIMED, Layout
 from spcmon.tables.ledger import Ledger
@@ -29,7 +30,7 @@ from spcmon.tables.sheet import Limits, Sheet
 from spcmon.tables.slow import without_pauses
 from spcmon.tables.spool import Sorted, Spool
 from spcmon.tables.spreadsheet import WORKBOOK, workbook_sheet
-from spcmon.tables.typed import frame_sheet, json_sheet, parquet_sheet
+from spcmon.tables.typed import frame_sheet, parquet_sheet
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -48,6 +48,11 @@ def head_rows(width: int) -> int:
     return max(20, min(HEAD_ROWS, HEAD_CELLS // max(width, 1)))
 
 
+def chunk_rows(width: int) -> int:
+    """For cells that are Python objects."""
+    return max(20, CHUNK_CELLS // 4 // width)
+
+
 def check_filled(cells: int, written: int, place: str) -> None:
     """Cells that rows leave out must not make a small file a vast table."""
     if cells > 100 * written + 10 * CHUNK_CELLS:
@@ -55,7 +60,7 @@ def check_filled(cells: int, written: int, place: str) -> None:
         raise InputError(place, "its rows hold under 1% of its columns", remedy)
 
 
-def columns_of(rows: Sequence[Row], width: int) -> list[Row]:
+def columns_of(rows: Sequence[Sequence[Any]], width: int) -> list[list[Any]]:
     columns = [list(column) for column in islice(zip_longest(*rows, fillvalue=""), width)]
     return columns + [[""] * len(rows) for _ in range(width - len(columns))]
 
@@ -67,7 +72,7 @@ def table_of(columns: Sequence[Row]) -> pa.Table:
 
 def tables_of(rows: Iterable[Row], width: int) -> Iterator[pa.Table]:
     remaining = iter(rows)
-    while chunk := list(islice(remaining, max(20, CHUNK_CELLS // 4 // width))):
+    while chunk := list(islice(remaining, chunk_rows(width))):
         yield table_of(columns_of(chunk, width))
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from itertools import islice
 from typing import Any
 
+import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
 from spcmon.errors import InputError
@@ -13,7 +13,7 @@ from spcmon.tables.columns import listed
 from spcmon.tables.files import File
 from spcmon.tables.header import Header, find_header
 from spcmon.tables.numbers import EITHER
-from spcmon.tables.sheet import HEAD_ROWS, Row, Sheet, columns_of, head_rows, tables_of
+from spcmon.tables.sheet import HEAD_ROWS, Plain, Row, Sheet, chunk_rows, columns_of, head_rows
 
 WORKBOOK = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # how the files begin
 
@@ -95,15 +95,21 @@ def workbook_sheet(file: File) -> Sheet | None:
     width = max(len(header.names), len(cells[0]))
     names = header.names + [""] * (width - len(header.names))
 
-    def rows() -> Iterator[Row]:
-        return filter(any, map(texts, islice(cells, header.start, None)))
+    rows = [row for row in cells[header.start :] if any(map(_text, row))]
 
-    head = columns_of(list(islice(rows(), head_rows(width))), width)
-    return Sheet(
-        file.place,
-        f'sheet "{rivals[0]}"',
-        names,
-        head,
-        lambda _: tables_of(rows(), width),
-        header.units,
-    )
+    def tables(plain: Plain) -> Iterator[pa.Table]:
+        numeric, step = set(plain.columns if plain.mark == "." else ()), chunk_rows(width)
+        for start in range(0, len(rows), step):
+            columns = enumerate(columns_of(rows[start : start + step], width))
+            arrays = [_array(column, number in numeric) for number, column in columns]
+            yield pa.table(arrays, list(map(str, range(width))))
+
+    head = columns_of(list(map(texts, rows[: head_rows(width)])), width)
+    return Sheet(file.place, f'sheet "{rivals[0]}"', names, head, tables, header.units)
+
+
+def _array(cells: list[Any], numeric: bool) -> pa.Array:
+    """Numbers need not go by way of text, which takes longer than opening the workbook."""
+    if numeric and all(type(cell) is float or cell == "" for cell in cells):
+        return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
+    return pa.array(texts(cells), pa.string())

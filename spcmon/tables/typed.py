@@ -1,31 +1,16 @@
-"""Tables whose cells have types: DataFrames, Parquet and JSON Lines."""
+"""Tables whose cells have types: DataFrames and Parquet."""
 
-import json
 from collections.abc import Iterator
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from spcmon.errors import InputError
 from spcmon.tables.files import File
-from spcmon.tables.sheet import (
-    CHUNK_CELLS,
-    MOST_COLUMNS,
-    Plain,
-    Row,
-    Sheet,
-    check_filled,
-    columns_of,
-    head_of,
-    head_rows,
-    tables_of,
-)
+from spcmon.tables.sheet import CHUNK_CELLS, Plain, Row, Sheet, head_of
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_DEEPEST = 8
 
 
 def frame_sheet(frame: "pd.DataFrame") -> Sheet | None:
@@ -112,63 +97,3 @@ def _readable(table: pa.Table) -> tuple[Row, pa.Table]:
         names.append(name.strip())
         columns.append(column)
     return names, pa.table(columns, list(map(str, range(len(columns)))))
-
-
-def json_sheet(file: File) -> Sheet | None:
-    """A key may first come on any line, so the file is read once just for its keys."""
-    keys: dict[str, None] = {}
-    written = 0
-    for count, record in enumerate(_records(file), 1):
-        keys.update(dict.fromkeys(record))
-        written += len(record)
-        check_filled(count * len(keys), written, file.place)
-        if len(keys) > MOST_COLUMNS:
-            raise InputError(file.place, f"it has more than {MOST_COLUMNS:,} keys", "split it")
-    names = list(keys)
-
-    def rows() -> Iterator[Row]:
-        return ([record.get(name, "") for name in names] for record in _records(file))
-
-    if not names:
-        return None
-    head = columns_of(list(islice(rows(), head_rows(len(names)))), len(names))
-    return Sheet(
-        file.place,
-        "JSON Lines",
-        names,
-        head,
-        lambda _: tables_of(rows(), len(names)),
-        mark=".",
-        typed=True,
-    )
-
-
-def _records(file: File) -> Iterator[dict[str, str]]:
-    decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
-    for number, line in enumerate(file.lines(), 1):
-        if line.strip():
-            try:
-                record = decode(line)
-            except (ValueError, RecursionError):
-                record = None
-            if not isinstance(record, dict):
-                problem = f'"{line[:40]}" is not a JSON object'
-                raise InputError(
-                    f"{file.place}:{number}", problem, "put one whole object on each line"
-                )
-            yield dict(_flattened(record, "", 0))
-
-
-def _flattened(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, str]]:
-    for key, value in record.items():
-        if isinstance(value, dict) and depth < _DEEPEST:
-            yield from _flattened(value, f"{prefix}{key}.", depth + 1)
-        elif isinstance(value, str | bool):
-            yield _encodable(prefix + key), _encodable(str(value).strip())
-        elif value is None:
-            yield _encodable(prefix + key), ""
-
-
-def _encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair."""
-    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -161,3 +161,30 @@ def test_a_side_table_names_the_column_that_it_lacks(tmp_path):
     (path := tmp_path / "labels.csv").write_text("channel,row\na,5\n")
     with pytest.raises(InputError, match="no column start_row"):
         read_side_table(path, ("channel", "start_row"))
+
+
+@pytest.mark.parametrize(
+    ("written", "value", "word"),
+    [
+        ("7", 7, ""),
+        ('" 2.5"', 2.5, ""),
+        ("null", None, ""),
+        ('"Bad"', None, "Bad"),
+        ("NaN", None, "NaN"),
+        ("true", None, "True"),
+        ("[" * 50 + "]" * 50, None, ""),
+    ],
+)
+def test_a_late_json_value_of_another_type_is_read_as_written(
+    read, small_chunks, written, value, word
+):
+    lines = [f'{{"ts": {1773360000 + n}, "a": {written if n == 300 else 1.5}}}' for n in range(400)]
+    run = read("\n".join(lines))
+    assert run.values == {"a": [1.5] * 300 + [value] + [1.5] * 99}
+    assert run.samples.word[300] == word
+
+
+@pytest.mark.parametrize("line", ["null", '{"a": 1.5}{"a": 2.5}', '{"a":\n1.5}'])
+def test_a_late_line_that_is_not_one_json_object_is_named(read, small_chunks, line):
+    with pytest.raises(InputError, match=r":301: .* is not a JSON object"):
+        read('{"a": 1.5}\n' * 300 + line + '\n{"a": 1.5}' * 99)

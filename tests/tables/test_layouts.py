@@ -301,3 +301,11 @@ class TestPastTheHead:
     def test_a_late_tag_in_latin_1_keeps_its_name(self, read):
         text = "time,tag,value\n" + f"{A},x,1.5\n" * 9000 + f"{B},Öl °C,2.5\n"
         assert read(text.encode("cp1252")).run.names == ("x", "Öl °C")
+
+
+def test_odd_rows_far_down_a_file_change_only_themselves(read, small_chunks):
+    lines = [f"{1773360000 + row},1.5,2.5" for row in range(400)]
+    lines[100], lines[200], lines[300] = lines[100][:-4], f"{lines[200]},3.5", f"{lines[300]},,"
+    run = read("\n".join(["time,a,b", *lines[:350], "  ", *lines[350:], ""]))
+    assert run.values["a"] == [None if row == 200 else 1.5 for row in range(400)]
+    assert run.values["b"] == [None if row in (100, 200) else 2.5 for row in range(400)]
