@@ -1,6 +1,9 @@
 """Turns what a Python program has at hand into an input of the engine."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +11,8 @@ import pandas as pd
 from spcmon.engine.inputs import Input
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, Batch, Ints
+
+_STRAY_TIMES = "the stream", "a column holds times", 'call it "time", or drop it'
 
 
 def as_input(item: object, timezone: str) -> Input:
@@ -19,26 +24,44 @@ def as_input(item: object, timezone: str) -> Input:
     if isinstance(item, int | float | np.number):
         item = {"value": item}
     if isinstance(item, Mapping):
-        item = pd.DataFrame([item])
+        return _of_row(dict(item), timezone)
     if isinstance(item, pd.DataFrame):
-        return _batch(item, timezone)
+        return _of_table(item, timezone)
     if isinstance(item, Input):
         return item
     problem = f"a {type(item).__name__} holds no samples"
     raise InputError("the stream", problem, "give a number, a dict or a DataFrame")
 
 
-def _batch(frame: pd.DataFrame, timezone: str) -> Batch:
-    times = _times(frame, timezone)
+def _of_row(row: dict[Any, Any], timezone: str) -> Batch:
+    """As a table of one row, which would take many times as long to make as to watch."""
+    time = row.pop("time", None)
+    stamp = NO_TIME if pd.isna(time) else _stamps(time, isinstance(time, Real), timezone)
+    if {"channel", "value"} <= row.keys():
+        row = {"" if pd.isna(row["channel"]) else row["channel"]: row["value"]}
+    if any(isinstance(cell, datetime | np.datetime64) for cell in row.values()):
+        raise InputError(*_STRAY_TIMES)
+    cells = np.fromiter(row.values(), object, len(row))
+    return _batch(row, np.arange(len(row)), np.full(len(row), stamp), cells)
+
+
+def _of_table(frame: pd.DataFrame, timezone: str) -> Batch:
+    times = np.full(len(frame), NO_TIME)
+    if "time" in frame or isinstance(frame.index, pd.DatetimeIndex):
+        given = pd.Index(frame.get("time", frame.index))
+        times = _stamps(given, pd.api.types.is_numeric_dtype(given), timezone)
     frame = frame.drop(columns="time", errors="ignore")
     if {"channel", "value"} <= set(frame.columns):
         channels, names = pd.factorize(frame["channel"].astype(str).fillna(""))
-        cells = frame["value"].to_numpy()
-    else:
-        if len(frame.select_dtypes(["datetime", "datetimetz"]).columns):
-            raise InputError("the stream", "a column holds times", 'call it "time", or drop it')
-        names, cells = frame.columns, frame.to_numpy().ravel()
-        channels, times = np.tile(np.arange(len(names)), len(frame)), np.repeat(times, len(names))
+        return _batch(names, channels, times, frame["value"].to_numpy())
+    if len(frame.select_dtypes(["datetime", "datetimetz"]).columns):
+        raise InputError(*_STRAY_TIMES)
+    width = len(frame.columns)
+    channels = np.tile(np.arange(width), len(frame))
+    return _batch(frame.columns, channels, np.repeat(times, width), frame.to_numpy().ravel())
+
+
+def _batch(names: Iterable[object], channels: Ints, times: Ints, cells: Any) -> Batch:
     words = {}
     if cells.dtype == object:
         words = {at: cell for at, cell in enumerate(cells) if isinstance(cell, str)}
@@ -47,19 +70,16 @@ def _batch(frame: pd.DataFrame, timezone: str) -> Batch:
     return Batch(tuple(map(str, names)), channels.astype(np.int32), times, values, good, words)
 
 
-def _times(frame: pd.DataFrame, timezone: str) -> Ints:
-    given = frame.get("time", frame.index)
-    if "time" not in frame and not isinstance(given, pd.DatetimeIndex):
-        return np.full(len(frame), NO_TIME)
+def _stamps(given: Any, in_seconds: bool, timezone: str) -> Any:
+    """Of one time, or of an index of them. An hour that comes twice is taken as summer time."""
     try:
-        if pd.api.types.is_numeric_dtype(given):
-            stamps = pd.DatetimeIndex(pd.to_datetime(given, unit="s", utc=True))
+        if in_seconds:
+            stamps = pd.to_datetime(given, unit="s", utc=True)
         else:
-            stamps = pd.DatetimeIndex(pd.to_datetime(given, format="ISO8601"))
+            stamps = pd.to_datetime(given, format="ISO8601")
         if stamps.tz is None:
-            summer = np.ones(len(stamps), np.bool_)
-            stamps = stamps.tz_localize(timezone, ambiguous=summer, nonexistent="shift_forward")
+            stamps = stamps.tz_localize(timezone, ambiguous=True, nonexistent="shift_forward")
         return stamps.tz_convert(None).as_unit("us").to_numpy().view(np.int64)
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, TypeError):
         remedy = "give datetimes, ISO 8601 text, or seconds since 1970"
         raise InputError("the stream", "a time cannot be read", remedy) from None
