@@ -168,6 +168,16 @@ def test_art1_watches_the_means_and_finds_a_shift_too_small_for_one_value():
     assert alarm.pattern == "shift_up" and alarm.row % 25 == 24 and 3000 < alarm.row < 3300
 
 
+def test_art1_raises_on_subgroups_the_false_alarms_that_it_would_on_their_means():
+    values, watch = np.asarray(noise(20_000)), Watch(100, 100)
+    grouped = Plant(ChannelSettings(watch, chart=Chart("xbar-r", FIVE)))
+    plain = Plant(ChannelSettings(watch))
+    grouped.run("x", values)
+    plain.run("x", values.reshape(-1, 5).mean(axis=1))
+    expected = [(5 * alarm.row + 4, alarm.pattern) for alarm in plain.alarms("art1")]
+    assert [(alarm.row, alarm.pattern) for alarm in grouped.alarms("art1")] == expected != []
+
+
 def test_art1_keeps_its_budget_on_counts_whose_sizes_vary_a_hundredfold():
     rng, rows = np.random.default_rng(0), 20_000
     sizes = np.round(10 ** rng.uniform(2, 4, rows))
