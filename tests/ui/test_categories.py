@@ -1,7 +1,10 @@
+import re
+
 import numpy as np
 import pytest
 
 from spcmon.simulation.faults import FAULTS, Stretch
+from tests.benchmarks.made import write_model
 from tests.ui.rig import order, running_plant, shown
 
 
@@ -64,3 +67,12 @@ def test_a_taught_span_is_recognised_on_another_channel_and_a_healthy_one_is_ref
     assert "no alarm" in refused["text"]
     done(client, "teach", name="Knock", **plant.span("a", 250, 409))
     assert [alarm.pattern for alarm in fault(plant, "b", "ringing")] == ["Knock"]
+
+
+def test_every_one_of_many_categories_is_on_some_page_of_its_gallery(tmp_path):
+    write_model(tmp_path / "model.json", 120)
+    with running_plant(tmp_path, model=tmp_path / "model.json") as plant:
+        pages = [shown(plant.client(), f"/categories?waiting={page}") for page in range(3)]
+    linked = [set(re.findall(r"category\?id=([0-9a-f]{8})", page)) for page in pages]
+    assert len(set.union(*linked)) == 120 and max(map(len, linked)) < 70
+    assert "97 to 104 of 104" in pages[2]

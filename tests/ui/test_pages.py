@@ -7,6 +7,8 @@ import pytest
 
 from spcmon.config.plant import Config
 from spcmon.runtime.monitor import Monitor
+from spcmon.ui.floor import Floor
+from spcmon.ui.view import Site
 from tests.servers import until
 from tests.ui.rig import Plant, look, order, running_plant, shown
 
@@ -148,3 +150,23 @@ def test_the_api_gives_times_in_the_plants_zone_and_names_a_wrong_parameter(plan
         response = client.get(f"/api/alarms?{wrong}")
         assert response.status_code == 400 and wrong.split("=")[0] in response.json["error"]
     assert client.post("/api/alarms").status_code == 405
+
+
+def test_a_floor_that_builds_on_the_one_before_equals_a_fresh_one(plant, client):
+    site, stored = Site(plant.config, plant.reader), plant.shifted("kept")
+    steps = [
+        lambda: order(client, "shelve", alarm=stored.id, minutes="60", reason="new gauge"),
+        lambda: plant.healthy("kept"),
+        lambda: order(client, "unshelve", channel="kept", detector="art1"),
+        lambda: plant.send("kept", plant.noise(30), good=False),
+        lambda: plant.healthy("kept"),
+        lambda: order(client, "acknowledge", alarms=[s.id for s in site.floor().active]),
+    ]
+    seen = {site.floor().conditions["kept"].words}
+    for step in steps:
+        step()
+        floor = site.floor()
+        fresh = Floor(plant.reader, floor.revision)
+        assert list(floor.conditions.items()) == list(fresh.conditions.items())
+        seen.add(floor.conditions["kept"].words)
+    assert {"Shelved", "Bad data", "Normal"} < seen
