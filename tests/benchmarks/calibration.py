@@ -1,36 +1,35 @@
-"""Each fit's error on a type K thermocouple, and what a calibration adds to a sample's cost."""
+"""What a type K thermocouple's calibration adds to a sample's cost, beside numpy and scipy."""
 
-from timeit import repeat
+from functools import partial
 
 import numpy as np
+from numpy.polynomial import Chebyshev
+from scipy.interpolate import CubicSpline
 
 from spcmon.calibration.curve import KINDS
-from spcmon.calibration.fitting import best, cross_validate
+from spcmon.calibration.fitting import fit_curve
 from spcmon.engine.linearise import Lineariser
 from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.records import Batch
+from tests.benchmarks.rows import Row
+from tests.benchmarks.timing import side_by_side
 from tests.calibration.type_k import millivolts
 
-SAMPLES = 200_000
 
-
-def nanoseconds(curve):
-    lineariser, rows = Lineariser(Settings(ChannelSettings(calibration=curve))), np.arange(SAMPLES)
-    raw = np.random.default_rng(0).uniform(*curve.raw_range, SAMPLES)
-    batch = Batch(("oven",), np.zeros(SAMPLES, np.int32), rows, raw, rows >= 0)
-    return min(repeat(lambda: lineariser.apply(batch), number=1, repeat=5)) / SAMPLES * 1e9
-
-
-def main():
-    celsius = np.linspace(-200, 1000, 100)
-    others, trained = celsius[2::5], np.delete(celsius, np.s_[2::5])
-    for table, decimals in (("exact", 12), ("rounded to 1 µV", 3)):
-        fits = [cross_validate(k, millivolts(trained).round(decimals), trained) for k in KINDS]
-        print(f"A table that is {table}; chosen: {best(fits).curve.kind}")
-        for curve in (fit.curve for fit in fits):
-            error = np.abs(curve(millivolts(others)) - others).max()
-            print(f"  {curve.kind:12}{error:.3f} °C {nanoseconds(curve):5.0f} ns a sample")
-
-
-if __name__ == "__main__":
-    main()
+def measure(full):
+    samples, celsius = 2_000_000 if full else 200_000, np.linspace(-200, 1000, 80)
+    table, rows = millivolts(celsius), np.arange(samples)
+    raw = np.random.default_rng(0).uniform(table[0], table[-1], samples)
+    batch = Batch(("oven",), np.zeros(samples, np.int32), rows, raw, rows >= 0)
+    curves = {kind: fit_curve(kind, table, celsius) for kind in KINDS}
+    degree = len(curves["polynomial"].numbers) - 1
+    peers = {
+        "polynomial": ("numpy's Chebyshev", Chebyshev.fit(table, celsius, degree)),
+        "spline": ("scipy's CubicSpline", CubicSpline(table, celsius)),
+    }
+    for kind, curve in curves.items():
+        lineariser = Lineariser(Settings(ChannelSettings(calibration=curve)))
+        name, *peer = peers.get(kind, ("",))
+        spent = side_by_side(partial(lineariser.apply, batch), *(partial(p, raw) for p in peer))
+        ours, *theirs = (samples / seconds for seconds in spent)
+        yield Row(f"The {kind}", ours, "samples/s", name, *theirs)

@@ -1,58 +1,69 @@
-"""I-MR with all eight Nelson rules on a million points, beside the `shewhart` package.
+"""Classical charts of a DataFrame, and the whole engine with charts and groups on."""
 
-`python -m tests.benchmarks.charts [POINTS]`. Times are of the processor, the best of three.
-"""
-
-import sys
-import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import shewhart
 
 import spcmon
-from spcmon.charts.settings import Chart, Subgrouping
+from spcmon.charts.settings import Chart, Group, Subgrouping
 from spcmon.engine.engine import Engine
 from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.patterns.settings import Watch
-from spcmon.records import NO_TIME, Batch
+from spcmon.records import SECOND, Batch
+from tests.benchmarks.rows import Row
+from tests.benchmarks.timing import side_by_side
+
+POINTS = 1_000_000
+BASELINE = 50
+A_GROUP = 10  # sensors
+ROUNDS = 3
+CHARTS = {"an `i` chart": Chart(), "an `xbar-r` chart of 5": Chart("xbar-r", Subgrouping(5))}
 
 
-def seconds(work, tries=3):
-    times = []
-    for _ in range(tries):
-        began = time.process_time()
-        work()
-        times.append(time.process_time() - began)
-    return min(times)
+def settings(names, chart=None, grouped=False):
+    starts = range(0, len(names), A_GROUP) if grouped else ()
+    groups = {f"group {at}": Group(names[at : at + A_GROUP], BASELINE, budget=1e8) for at in starts}
+    return Settings(ChannelSettings(Watch(BASELINE, 1e8), chart=chart), groups=groups)
 
 
-def in_the_engine(chart, values, channels):
-    """Nanoseconds a sample in the chart's stage, once the baselines are full."""
-    engine, size = Engine(Settings(ChannelSettings(Watch(10, 1e8), chart=chart))), 50_000
-    names, spent = tuple(map(str, range(channels))), []
-    for part in values[: len(values) // size * size].reshape(-1, size):
-        columns = np.arange(size, dtype=np.int32) % channels, np.full(size, NO_TIME), part
-        work = engine.admit(Batch(names, *columns, np.ones(size, np.bool_)))
-        spent.append(seconds(lambda work=work: engine.chart(work), tries=1))
-    return 1e9 * min(spent[-5:]) / size
+def warm_feed(names, rows, **kept):
+    """A function that gives an engine five more batches of `rows`, once it has its baselines."""
+    engine, random, row = Engine(settings(names, **kept)), np.random.default_rng(0), 0
+
+    def batch(count):
+        nonlocal row
+        row += count
+        channels = np.tile(np.arange(len(names), dtype=np.int32), count)
+        times = np.arange(row - count, row).repeat(len(names)) * SECOND
+        return Batch(names, channels, times, random.normal(size=len(times)), times >= 0)
+
+    engine.feed(batch(6 * BASELINE))
+    waiting = iter([[batch(rows) for _ in range(5)] for _ in range(ROUNDS)])
+    return lambda: [engine.feed(each) for each in next(waiting)]
 
 
-def main(points=1_000_000):
-    table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=points)})
-    study = spcmon.chart(table, "i", "x")
-    ours = seconds(lambda: spcmon.chart(table, "i", "x"))
-    listed = seconds(lambda: spcmon.chart(table, "i", "x").signals)
-    theirs = seconds(lambda: shewhart.imr(table, value="x", rules="nelson"), tries=1)
-    print(f"{points:,} points, {len(study.signals):,} signals")
-    print(f"shewhart.imr                     {theirs:7.3f} s")
-    print(f"spcmon.chart                     {ours:7.3f} s  {theirs / ours:4.0f} times as fast")
-    print(f"  with its signals as a list     {listed:7.3f} s  {theirs / listed:4.0f} times as fast")
-    charts = {"no chart": None, "i": Chart(), "xbar-r of 5": Chart("xbar-r", Subgrouping(5))}
-    for name, chart in charts.items():
-        costs = [in_the_engine(chart, table.x.to_numpy(), channels) for channels in (1, 10_000)]
-        print(f"engine, {name}: {costs[0]:.0f} ns a sample, {costs[1]:.0f} on 10,000 channels")
+def in_the_engine(channels, rows):
+    names = tuple(f"sensor {at}" for at in range(channels))
+    kinds = {title: {"chart": chart} for title, chart in CHARTS.items()}
+    kinds[f"groups of {A_GROUP}"] = {"grouped": True}
+    feeds = [warm_feed(names, rows, **kept) for kept in ({}, *kinds.values())]
+    plain, *rates = (5 * rows * channels / spent for spent in side_by_side(*feeds, rounds=ROUNDS))
+    for title, rate in zip(kinds, rates, strict=True):
+        work = f"The engine with {title}, {channels:,} channels, {rows:,} of each at a time"
+        yield Row(work, rate, "samples/s", "ART1 alone", plain)
 
 
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+def measure(full):
+    table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=POINTS)})
+    spcmon.chart(table, "i", "x")  # so that no import is timed
+    ours, theirs = side_by_side(
+        lambda: spcmon.chart(table, "i", "x").signals,
+        partial(shewhart.imr, table, value="x", rules="nelson"),
+        rounds=ROUNDS if full else 1,
+    )
+    work = f"I-MR with all eight rules, {POINTS:,} points"
+    yield Row(work, POINTS / ours, "points/s", "shewhart", POINTS / theirs, at_least=50)
+    yield from in_the_engine(A_GROUP, 5000)
+    yield from in_the_engine(10_000 if full else 1000, 1)

@@ -1,9 +1,5 @@
-"""The dashboard as a viewer meets it, in Chromium, on a plant of many channels at 1 Hz.
+"""The dashboard as a viewer meets it, in Chromium, on 1,000 channels at 1 Hz."""
 
-python -m tests.benchmarks.dashboard [--channels 1000] [--minutes 10] [PART ...]
-"""
-
-import argparse
 import itertools
 import json
 import logging
@@ -24,6 +20,8 @@ from playwright.sync_api import sync_playwright
 from spcmon.records import SECOND, Batch
 from spcmon.sources.protocol import now
 from spcmon.ui.process import Dashboard
+from tests.benchmarks import made
+from tests.benchmarks.rows import Row
 from tests.ui.rig import BASELINE, callback_body, running_plant
 
 LONG = 1_000_000
@@ -39,7 +37,7 @@ class Feeder:
 
     def __init__(self, plant, channels):
         self.plant, self.random = plant, np.random.default_rng(0)
-        self.names = tuple(f"line {i // 50}/sensor {i % 50}" for i in range(channels))
+        self.names = made.channel_names(channels)
         self.time = now() - (BASELINE + 100) * SECOND
         times = now() - SECOND * np.arange(LONG, 0, -1)
         self._submit(("long",), np.zeros(LONG, np.int32), times)
@@ -73,8 +71,8 @@ class Feeder:
             thread.join()
 
 
-def report(what, seconds):
-    print(f"{what:<48} median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s")
+def median(work, seconds):
+    return Row(work, statistics.median(seconds), "s")
 
 
 def timed(page, url, condition):
@@ -84,11 +82,11 @@ def timed(page, url, condition):
     return time.perf_counter() - began
 
 
-def speed(page, feeder, url):
+def speed(page, feeder, url, trials):
     plant, delays = feeder.plant, []
     page.goto(url)
     page.locator(".tile").first.wait_for()
-    for trial in range(10):
+    for trial in range(trials):
         name = f"fault {trial}."
         plant.healthy(name)
         time.sleep(0.5 + 0.07 * trial)
@@ -98,19 +96,19 @@ def speed(page, feeder, url):
             "name => document.querySelector('.banner').textContent.includes(name)", arg=name
         )
         delays.append(time.perf_counter() - began)
-    report("From the sample to its alarm on the overview", delays)
+    yield median("From the sample to its alarm on the overview", delays)
 
     chart = "/channel?name=long&window=30+days"
-    report("The first chart, after the overview", [timed(page, chart, X_START)])
+    yield median("The first chart, after the overview", [timed(page, chart, X_START)])
     visitor = page.context.browser.new_page()
     time.sleep(2)
     began = time.perf_counter()
     visitor.goto(urljoin(url, chart))
     visitor.wait_for_function(f"() => {X_START}")
-    report("A chart as the first page, nothing cached", [time.perf_counter() - began])
+    yield median("A chart as the first page, nothing cached", [time.perf_counter() - began])
     visitor.close()
     overviews, charts, zooms = [], [], []
-    for trial in range(5):
+    for trial in range(trials):
         overviews.append(timed(page, f"/?page={trial}", "document.querySelector('.tile')"))
         time.sleep(2)  # or the chart would come from the server's memory
         charts.append(timed(page, chart, X_START))
@@ -121,9 +119,9 @@ def speed(page, feeder, url):
         zooms.append(
             timed(page, f"{chart}&from={start}&to={end}", f"{X_START} >= '{start.astype('M8[s]')}'")
         )
-    report("Opening the overview", overviews)
-    report("Opening a chart of a million points", charts)
-    report("Zooming to nearly all of them", zooms)
+    yield median("Opening the overview", overviews)
+    yield median("Opening a chart of a million points", charts)
+    yield median("Zooming to nearly all of them", zooms)
 
 
 def watch(url, ready, answers):
@@ -150,13 +148,11 @@ def watch(url, ready, answers):
 
 def intake(feeder, url, seconds=4):
     def rate():
-        """Samples in a second of the clock, and in one of the monitor's processor time."""
-        began, used, rows = time.perf_counter(), time.process_time(), 0
+        began, rows = time.perf_counter(), 0
         while time.perf_counter() - began < seconds:
             feeder.rows(20, 1)
             rows += 20
-        spent = time.perf_counter() - began, time.process_time() - used
-        return rows * len(feeder.names) / np.array(spent)
+        return rows * len(feeder.names) / (time.perf_counter() - began)
 
     context, alone, watched, refreshes = multiprocessing.get_context("spawn"), [], [], []
     for _ in range(3):
@@ -169,69 +165,54 @@ def intake(feeder, url, seconds=4):
         refreshes.append(VIEWERS * seconds / answers.value)
         viewers.kill()
         viewers.join()
-    rates, shares = np.median(alone, axis=0), np.median(np.divide(watched, alone), axis=0)
-    for by, usual, share in zip(("the clock", "processor time"), rates, shares, strict=True):
-        print(f"Intake by {by}: {usual:,.0f} samples/s alone, {share:.0%} with {VIEWERS} viewers")
-    report("Between a viewer's refreshes meanwhile", refreshes)
+    work, rates = f"Intake with {VIEWERS} viewers", (np.median(watched), np.median(alone))
+    yield Row(work, rates[0], "samples/s", "With none", rates[1])
+    yield median("Between a viewer's refreshes meanwhile", refreshes)
 
 
-def memory(page, url, minutes):
+def heap_growth(page, url, minutes):
+    """Megabytes a minute in the scripts' values, after the first two minutes."""
     page.goto(f"{url}station?line=Line+0")
     page.locator(".js-plotly-plot").wait_for()
-    tools = page.context.new_cdp_session(page)
-    tools.send("Performance.enable")
-    chunks = []
+    tools, chunks, sizes = page.context.new_cdp_session(page), [], []
     tools.on("HeapProfiler.addHeapSnapshotChunk", lambda event: chunks.append(event["chunk"]))
-    began = time.monotonic()
-    for minute in range(2, minutes + 1, 2):
-        page.wait_for_timeout(1000 * max(0, began + 60 * minute - time.monotonic()))
-        tools.send("HeapProfiler.collectGarbage")
-        seen = {m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]}
+    for wait in (2, minutes):
+        page.wait_for_timeout(60_000 * wait)
         chunks.clear()
         tools.send("HeapProfiler.takeHeapSnapshot")
-        code, data = code_and_data(json.loads("".join(chunks)))
-        print(
-            f"Minute {minute}: heap {seen['JSHeapUsedSize'] / 1e6:.1f} MB; compiled code"
-            f" {code / 1e6:.2f} MB, data {data / 1e6:.2f} MB; {seen['Nodes']:.0f} nodes"
-        )
+        sizes.append(bytes_of_data(json.loads("".join(chunks))))
+    return (sizes[1] - sizes[0]) / 1e6 / minutes
 
 
-def code_and_data(snapshot):
-    """Bytes of compiled code, which grows as functions become hot, and of the scripts' values."""
+def bytes_of_data(snapshot):
+    """Compiled code is left out, as it grows for a while as functions become hot."""
     meta = snapshot["snapshot"]["meta"]
     columns = np.reshape(snapshot["nodes"], (-1, len(meta["node_fields"]))).T
     nodes = dict(zip(meta["node_fields"], columns, strict=True))
-    kinds, sizes = np.array(meta["node_types"][0])[nodes["type"]], nodes["self_size"]
-    return sizes[kinds == "code"].sum(), sizes[~np.isin(kinds, ["code", "native"])].sum()
+    kinds = np.array(meta["node_types"][0])[nodes["type"]]
+    return nodes["self_size"][~np.isin(kinds, ["code", "native"])].sum()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["speed", "intake", "memory"])
-    parser.add_argument("--channels", type=int, default=1000)
-    parser.add_argument("--minutes", type=int, default=10)
-    asked = parser.parse_args()
+@contextmanager
+def served(channels):
     logging.basicConfig(level=logging.ERROR)
-    lines = {f"Line {i}": {"channels": [f"line {i}/*"]} for i in range(-(-asked.channels // 50))}
     with (
         tempfile.TemporaryDirectory() as folder,
-        running_plant(Path(folder), lines=lines) as plant,
+        running_plant(Path(folder), lines=made.lines(channels)) as plant,
         Dashboard(plant.config) as dashboard,
-        sync_playwright() as playwright,
     ):
         dashboard.start(plant.monitor.store)
-        feeder = Feeder(plant, asked.channels)
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1366, "height": 768})
-        with feeder.live():
-            if "speed" in asked.parts:
-                speed(page, feeder, dashboard.url)
-            if "memory" in asked.parts:
-                memory(page, dashboard.url, asked.minutes)
-        browser.close()
-        if "intake" in asked.parts:
-            intake(feeder, dashboard.url)
+        yield Feeder(plant, channels), dashboard.url
 
 
-if __name__ == "__main__":
-    main()
+def measure(full):
+    with served(1000) as (feeder, url):
+        with sync_playwright() as playwright, feeder.live():
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            page = browser.new_page(viewport={"width": 1366, "height": 768})
+            yield from speed(page, feeder, url, trials=9 if full else 3)
+            if full:
+                growth = heap_growth(page, url, minutes=4)
+                yield Row("Growth of the browser's heap on a live chart", growth, "MB a minute")
+        if full:
+            yield from intake(feeder, url)

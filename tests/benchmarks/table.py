@@ -21,12 +21,12 @@ LEADING = ("engine", "art1", "replay", "archives", "live", "sources", "soak", "w
 
 
 def subjects():
-    """The first line of each file that defines `measure`, found without importing its peers."""
+    """The first line of each file with a `measure(full)`, found without importing its peers."""
     found = {}
     for path in FOLDER.glob("*.py"):
-        module = ast.parse(path.read_text(encoding="utf-8"))
-        if any(getattr(statement, "name", "") == "measure" for statement in module.body):
-            found[path.stem] = ast.get_docstring(module).splitlines()[0]
+        source = path.read_text(encoding="utf-8")
+        if "\ndef measure(full" in source:
+            found[path.stem] = ast.get_docstring(ast.parse(source)).splitlines()[0]
     return {name: found[name] for name in _in_order(found)}
 
 

@@ -1,8 +1,8 @@
 """How often a group names each Tennessee Eastman fault, beside a random forest.
 
-`python -m tests.benchmarks.tennessee FOLDER`, where the folder holds the Braatz files d00.dat and
-d00_te.dat to d21_te.dat. Each fault starts on row 160 of 960. It is taught on the next 400 rows
-and named on the last 400, so no window is in both.
+`python -m tests.benchmarks.accuracy.tennessee FOLDER`, where the folder holds the Braatz files
+d00.dat and d00_te.dat to d21_te.dat. Each fault starts on row 160 of 960. It is taught on the next
+400 rows and named on the last 400, so no window is in both.
 """
 
 import sys

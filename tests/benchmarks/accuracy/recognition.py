@@ -1,6 +1,6 @@
 """False alarms, delay, naming and learning on simulated streams.
 
-python -m tests.benchmarks.recognition [SEED]
+python -m tests.benchmarks.accuracy.recognition [SEED]
 """
 
 import sys
