@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from spcmon.sources.protocol import Positions
+
 SAMPLED = 4096
+LATE = "/late"  # after a file's name, the part of the position with the channels found in its rows
 
 
 def checksum(file: BinaryIO, offset: int) -> int:
@@ -30,6 +33,23 @@ class Bookmark:
     unended: bool = False  # the last row was read without its line break
     newest: list[int] | None = None  # in a file that grows at its top: sums of the last rows read
     size: int = 0  # of such a file, when they were
+
+    @classmethod
+    def stored(cls, positions: Positions) -> dict[str, "Bookmark"]:
+        """By the name of the file."""
+        marks = {name: cls(**mark) for name, mark in positions.items() if "/" not in name}
+        for name, mark in marks.items():
+            mark.state = mark.state and mark.state | {"late": positions.get(name + LATE, [])}
+        return marks
+
+    def parts(self, name: str, earlier_state: Any = None) -> Positions:
+        """What to store. The channels may be many and seldom change, so they are kept apart."""
+        parts: dict[str, Any] = {
+            name: vars(self) | {"state": self.state and self.state | {"late": []}}
+        }
+        if self.state and self.state["late"] is not (earlier_state and earlier_state["late"]):
+            parts[name + LATE] = self.state["late"]
+        return parts
 
     @property
     def begun(self) -> bool:

@@ -9,14 +9,14 @@ import os
 import re
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
 from spcmon.errors import InputError
 from spcmon.records import NO_SAMPLES, NO_TIME, SECOND, Batch
 from spcmon.sources import newest_first
-from spcmon.sources.bookmark import Bookmark, checksum
+from spcmon.sources.bookmark import LATE, Bookmark, checksum
 from spcmon.sources.lines import HEAD, LONG_WAIT, LONGEST_LINE, Lines
 from spcmon.sources.link import Link
 from spcmon.sources.pace import Pace
@@ -27,6 +27,7 @@ from spcmon.tables.hints import matches
 TABLES = ("*.csv", "*.tsv", "*.txt", "*.dat", "*.log", "*.prn", "*.asc", "*.jsonl", "*.ndjson")
 NOT_TABLES = (".*", "~*", "readme*", "alarms.csv", "channels.csv")
 CHUNK = 1 << 18
+FEWEST_LINES = 4  # to read at a time, however long they are
 LOOK_EVERY = 0.05
 STILL = 1.0  # seconds without a change, after which a rewrite or a last line is taken as complete
 BEGAN = "/began"  # a part of the position that no file can be named like
@@ -60,10 +61,10 @@ class FileSource:
         self._single = not (path.is_dir() or "*" in path.name or "?" in path.name)
         self._folder = path if path.is_dir() else path.parent
         self._patterns = TABLES if path.is_dir() else (path.name,)
-        positions = dict(self._link.positions())
-        self._began = positions.pop(BEGAN, None) or now()
+        positions = self._link.positions()
+        self._began = positions.get(BEGAN) or now()
         self._collector.positions[BEGAN] = self._began
-        self._files = {name: Followed(Bookmark(**mark)) for name, mark in positions.items()}
+        self._files = {name: Followed(mark) for name, mark in Bookmark.stored(positions).items()}
         if not (self._folder if self._files or not self._single else path).exists():
             raise InputError(path, "it does not exist", "check the path, or wait for its writer")
 
@@ -128,20 +129,25 @@ class FileSource:
                 file.mark.ended |= not matches(moved, self._patterns)
                 files[moved] = Followed(file.mark, None, listing[moved], file.changed)
                 fresh.discard(moved)
-                self._collector.positions.setdefault(name, None)
-                self._collector.positions[moved] = asdict(file.mark)
+                self._forget(name)
+                self._collector.positions |= file.mark.parts(moved)
             elif name in listing and self._has_turned(name, file):
                 files[name] = file
             elif file.mark.begun and time.monotonic() - (file.lost or 0) < STILL:
                 waiting[name] = file  # it may be half way through being saved anew
             else:
-                self._collector.positions.setdefault(name, None)
+                self._forget(name)
                 if file.mark.offset and name in listing and matches(name, self._patterns):
                     self._collector.gap(
                         f"{name} was truncated or replaced, and is read again from its header; "
                         "any rows that were written just before are missing"
                     )
         self._files = waiting | files
+
+    def _forget(self, name: str) -> None:
+        """Unless another bookmark has just moved to that name."""
+        for part in (name, name + LATE):
+            self._collector.positions.setdefault(part, None)
 
     def _has_turned(self, name: str, file: Followed) -> bool:
         """Whether a file that had one row has gained others above it."""
@@ -221,6 +227,8 @@ class FileSource:
         """Learn when a new file's rows begin. Without a data row, it has to wait."""
         with (self._folder / name).open("rb") as stream:
             head = stream.read(HEAD)
+            if len(head) == HEAD and head.count(b"\n") < FEWEST_LINES:
+                head += stream.read(2 * LONGEST_LINE - HEAD)
         try:
             lines = Lines(head, self._settings, name)
         except InputError as error:
@@ -294,16 +302,17 @@ class FileSource:
                 file.lines.reader.state = mark.state
         lines, start = file.lines, mark.offset or file.lines.start
         stream.seek(start)
-        data = stream.read(CHUNK)
-        if len(data) == CHUNK and not lines.whole(data):
-            data += stream.read(LONGEST_LINE - CHUNK)
+        size = min(max(CHUNK, FEWEST_LINES * lines.start), LONGEST_LINE)
+        data = stream.read(size)
+        if len(data) == size and not lines.whole(data):
+            data += stream.read(LONGEST_LINE - size)
         skipping = mark.skipping or (len(data) == LONGEST_LINE and not lines.whole(data))
         end = lines.after_break(data) if skipping else len(data) if finished else lines.whole(data)
         new_checksum = checksum(stream, start + end)
         if checksum(stream, mark.offset) != mark.checksum:  # it changed under our hands
             file.status = (0, 0)
             return None
-        file.exhausted = len(data) < CHUNK and (not skipping or end == len(data))
+        file.exhausted = len(data) < size and (not skipping or end == len(data))
         if not end:
             return None
         if skipping and not mark.skipping:
@@ -321,10 +330,10 @@ class FileSource:
 
     def _moved_on(self, name: str, file: Followed, batch: Batch) -> Batch:
         assert file.lines
-        file.mark.state = file.lines.state
+        earlier, file.mark.state = file.mark.state, file.lines.state
         if len(batch) and batch.time[-1] != NO_TIME:
             file.mark.time = int(batch.time[-1])
-        self._collector.positions[name] = asdict(file.mark)
+        self._collector.positions |= file.mark.parts(name, earlier)
         if file.exhausted and file.status[1] < self._began:
             file.lines = None  # an old file is unlikely to grow, and a folder may hold thousands
         return batch

@@ -19,11 +19,11 @@ class JsonLines:
 
     @property
     def state(self) -> dict[str, Any]:
-        return dict(self._decoder.moments.recent)
+        return {"recent": dict(self._decoder.moments.recent), "offset": None, "late": []}
 
     @state.setter
     def state(self, saved: dict[str, Any]) -> None:
-        self._decoder.moments.recent = dict(saved)
+        self._decoder.moments.recent = dict(saved["recent"])
 
     def batch(self, lines: str) -> Batch:
         for line in lines.encode().splitlines():

@@ -26,6 +26,7 @@ class LineReader:
         self._layout.settle_dates()
         self._plain = self._layout.plain
         self._names: tuple[str, ...] = ()
+        self._known: tuple[int, ...] = ()  # the ledger's sizes when the names were last taken up
         self._slow: dict[str, float] = {}
         self._waited: dict[str, int] = {}
         self.skip = text.skip  # lines above the first data row
@@ -49,11 +50,11 @@ class LineReader:
     def state(self) -> dict[str, Any]:
         """Fit for JSON. Set it on a reader made from the same head to go on in mid-file."""
         offset = self._layout.zone.utcoffset(None) if self._layout.zone else None
-        late = self._ledger.measured - self._ledger.expected
+        self._take_up_names()
         return {
             "clocks": [dict(clock.recent) for clock in self._layout.clocks],
             "offset": None if offset is None else int(offset.total_seconds()),
-            "late": [name for name, number in self._ledger.numbers.items() if number in late],
+            "late": self._late,
             "slow": {name: rows for name, rows in self._slow.items() if np.isfinite(rows)},
             "waited": dict(self._waited),
         }
@@ -71,13 +72,21 @@ class LineReader:
         """The samples in these whole lines, in their order."""
         with _as_settings():
             blocks = list(self._layout.blocks(self._text.table(lines, self._plain)))
-        known = set(self._names)
-        if fresh := [name for name in self._ledger.channels(self._hints) if name not in known]:
-            self._names += tuple(fresh)
-        renumber = self._ledger.renumber(self._names)
-        batch = _joined([block.batch(self._names, renumber) for block in blocks], self._names)
+        self._take_up_names()
+        batch = _joined([block.batch(self._names, self._renumber) for block in blocks], self._names)
         self._slow |= self._ledger.slow(self._hints)
         return without_pauses(batch, self._slow, self._waited)
+
+    def _take_up_names(self) -> None:
+        """Only when there is news, as a file may have far more channels than a batch has rows."""
+        ledger = self._ledger
+        sizes = len(ledger.numbers), len(ledger.measured), len(ledger.expected)
+        if sizes == self._known:
+            return
+        known, late = set(self._names), ledger.measured - ledger.expected
+        self._names += tuple(name for name in ledger.channels(self._hints) if name not in known)
+        self._late = [name for name, number in ledger.numbers.items() if number in late]
+        self._renumber, self._known = ledger.renumber(self._names), sizes
 
 
 def _joined(batches: list[Batch], names: tuple[str, ...]) -> Batch:

@@ -275,3 +275,34 @@ def test_following_gives_replays_samples_wherever_the_writes_end(
         replayed = [sample for batch in run.batches() for sample in samples_of(batch)]
     assert len(replayed) == 16
     assert sorted(followed) == sorted(replayed)
+
+
+def test_tags_are_stored_once_and_after_a_restart_text_is_still_a_bad_reading(tmp_path, intake):
+    path = tmp_path / "long.csv"
+    path.write_text(
+        "time,tag,value\n" + "".join(f"2026-01-01 00:00:0{n},a,{n}\n" for n in range(3))
+    )
+    monitor = intake(type="file", path=path).start()
+    monitor.through(2)
+
+    def append(line, last):
+        with path.open("a") as file:
+            file.write(f"2026-01-01 00:01:{line}\n")
+        monitor.through(last)
+
+    append("00,b,7", 7)
+    tags = monitor.positions["long.csv/late"]
+    append("01,b,8", 8)
+    assert "b" in tags and monitor.positions["long.csv/late"] is tags
+    monitor.restart()
+    append("02,b,ERR", "ERR")
+
+
+def test_a_header_longer_than_the_usual_head_is_read(tmp_path, intake, monkeypatch):
+    monkeypatch.setattr("spcmon.sources.file.HEAD", 1000)
+    names = [f"sensor{n}" for n in range(200)]
+    path = tmp_path / "wide.csv"
+    path.write_text(f"time,{','.join(names)}\n2026-01-01 00:00:00{',1.5' * 199},2.5\n")
+    monitor = intake(type="file", path=path).start()
+    monitor.through(2.5)
+    assert [name for name, _ in monitor.readings] == names
