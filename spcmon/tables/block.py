@@ -1,11 +1,14 @@
 """Rows of samples, which take less than half the room that they would in a `Batch`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spcmon.records import Batch, Flags, Floats, Indexes, Ints
+
+MOST_SAMPLES = 600_000  # in one batch
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class Block:
             self.word[kept],
             self.vocabulary,
         )
+
+    def parts(self) -> Iterator["Block"]:
+        """The engine takes 150 bytes for each sample of a batch, and a wide block has millions."""
+        count = -(-self.value.size // MOST_SAMPLES)
+        if count <= 1:
+            return iter([self])
+        return map(self.rows, np.array_split(np.arange(len(self.time)), count))
 
     def batch(self, names: tuple[str, ...], renumber: Indexes) -> Batch:
         """A channel that is renumbered -1 is left out."""

@@ -15,7 +15,16 @@ from spcmon.errors import InputError
 from spcmon.records import Flags
 from spcmon.tables.header import FIGURE, TIME, WORD, Header, find_header, kind_of
 from spcmon.tables.hints import SEPARATORS, Hints, Mark
-from spcmon.tables.sheet import HEAD_ROWS, Plain, Row, Sheet, check_filled, columns_of, table_of
+from spcmon.tables.sheet import (
+    HEAD_ROWS,
+    Plain,
+    Row,
+    Sheet,
+    check_filled,
+    columns_of,
+    numbered,
+    table_of,
+)
 
 HEAD_CHARACTERS = 1 << 18
 LONGEST_LINE = 1 << 24
@@ -127,7 +136,7 @@ class Delimited:
         if named == self.width:
             return table
         blank = [pa.repeat("", len(table))] * (named - self.width)
-        return pa.table(table.columns[:named] + blank, list(map(str, range(named))))
+        return numbered(table.columns[:named] + blank)
 
     def _regular(self, data: bytes, separator: str, plain: Plain) -> pa.Table | None:
         """None unless every line has the same number of cells."""

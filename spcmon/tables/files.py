@@ -26,31 +26,11 @@ CHUNK_CHARACTERS = 1 << 22
 STRETCH_BYTES = 1 << 25
 MOST_QUOTED_LINES = 50  # in one cell
 SUFFIXES = {
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".dat",
-    ".log",
-    ".prn",
-    ".asc",
-    ".lvm",
-    ".dfq",
-    ".parquet",
-    ".pq",
-}
-SUFFIXES |= {
-    ".jsonl",
-    ".ndjson",
-    ".xlsx",
-    ".xlsm",
-    ".xlsb",
-    ".xls",
-    ".ods",
-    ".gz",
-    ".bz2",
-    ".xz",
-    ".zip",
-}
+    ".csv", ".tsv", ".txt", ".dat", ".log", ".prn", ".asc", ".lvm", ".dfq", ".parquet", ".pq",
+    ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".gz", ".bz2", ".xz", ".zip",
+}  # fmt: skip
+_NO_RUN = re.compile(r"(?i:[.~]|readme|source\.txt)|(alarms|channels)\.csv$")  # how names begin
+_UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError)
 _UNPACK: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -63,14 +43,7 @@ def find_files(given: Path) -> list[Path]:
     try:
         if given.is_dir():
             found = [path for path in given.iterdir() if path.suffix.lower() in SUFFIXES]
-            ours = {"alarms.csv", "channels.csv"}
-            found = [
-                p
-                for p in found
-                if p.is_file()
-                and not re.match(r"(?i)[.~]|readme|source\.txt", p.name)
-                and p.name not in ours
-            ]
+            found = [path for path in found if path.is_file() and not _NO_RUN.match(path.name)]
             if not found:
                 raise InputError(
                     given, "this folder holds no table", "give a CSV or Excel file, or its folder"
@@ -143,14 +116,7 @@ class File:
                 elif magic == b"PK\3\4" and self.path.suffix.lower() == ".zip":
                     stream = stack.enter_context(self._only_member(zipfile.ZipFile(raw)))
                 yield raw, stream
-        except (
-            OSError,
-            EOFError,
-            zlib.error,
-            lzma.LZMAError,
-            zipfile.BadZipFile,
-            UnicodeError,
-        ) as error:
+        except _UNREADABLE as error:
             reason = getattr(error, "strerror", None) or error
             remedy = "check that it is complete, and that no other program holds it open"
             raise InputError(self.place, f"it cannot be read ({reason})", remedy) from None
@@ -158,11 +124,8 @@ class File:
     def _only_member(self, archive: zipfile.ZipFile) -> Any:
         members = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
         if len(members) != 1 or members[0].flag_bits & 1:
-            raise InputError(
-                self.place,
-                "it is not an open archive of one file",
-                "unpack it, and give the folder",
-            )
+            remedy = "unpack it, and give the folder"
+            raise InputError(self.place, "it is not an open archive of one file", remedy)
         return archive.open(members[0])
 
     def start(self) -> bytes:
@@ -196,16 +159,11 @@ class File:
 
     @contextmanager
     def _text(self, stretch: range = range(0)) -> Iterator[tuple[IO[bytes], TextIO]]:
-        encoding = self.encoding()
+        encoding = "utf-8-sig" if self.encoding() == "utf_8" else self.encoding()
         with self._opened() as (raw, stream):
             if stretch:
                 stream = io.BufferedReader(_Stretch(raw, stretch))
-            yield (
-                raw,
-                io.TextIOWrapper(
-                    stream, "utf-8-sig" if encoding == "utf_8" else encoding, "replace"
-                ),
-            )
+            yield raw, io.TextIOWrapper(stream, encoding, "replace")
 
     def _line(self, text: TextIO) -> str:
         line = text.readline(LONGEST_LINE)

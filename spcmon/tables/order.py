@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spcmon.records import NO_TIME, Flags, Ints
+from spcmon.records import NO_TIME, Ints
 from spcmon.tables.dates import DAY, HOUR
 
 
@@ -32,8 +32,8 @@ class Order:
         self.rises += int(rising.sum())
         self.falls += int(falling.sum())
         if self.wall_clock and self.rises and self.falls:
-            self.autumn_falls += int(_is_clock_change(before[falling], time[falling]).sum())
-            self.autumn_rises += int(_is_clock_change(time[rising], before[rising]).sum())
+            self.autumn_falls += _clock_changes(before, time)
+            self.autumn_rises += _clock_changes(time, before)
         self.last = int(time[-1])
 
     def absorb(self, later: "Order") -> None:
@@ -61,10 +61,11 @@ class Order:
         return self.autumn_falls if self.rises >= self.falls else self.autumn_rises
 
 
-def _is_clock_change(before: Ints, after: Ints) -> Flags:
-    """From late in an hour to early in it, in the small hours of a Sunday in autumn."""
+def _clock_changes(before: Ints, after: Ints) -> int:
+    """Steps from late in an hour to early in it, in the small hours of a Sunday in autumn."""
+    far_back = before - after >= HOUR // 2
+    before, after = before[far_back], after[far_back]
     month = after.astype("M8[us]").astype("M8[M]").astype(int) % 12 + 1
     sunday = (after // DAY) % 7 == 3
     same_hour = (before - 1) // HOUR == after // HOUR
-    found: Flags = sunday & same_hour & (before - after >= HOUR // 2) & (after % DAY < 4 * HOUR)
-    return found & np.isin(month, (4, 10, 11))
+    return int(np.sum(sunday & same_hour & (after % DAY < 4 * HOUR) & np.isin(month, (4, 10, 11))))

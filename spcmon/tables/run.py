@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow as pa
 
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, Batch
@@ -109,6 +110,8 @@ class Run:
     span: tuple[int, int]  # the earliest and the latest time
     repeats_an_hour: bool  # times as written step back where the clock did
     size: int  # samples, at most
+    _needs_sorting: bool
+    _sorted: Sorted | None
 
     def __init__(self, source: Recorded, hints: Hints, progress: Callable[[float], None]) -> None:
         self._source, self._progress, self._spool = source, progress, Spool()
@@ -203,6 +206,7 @@ class Run:
             self.left_out |= stored.left_out
             self.limits |= stored.limits
             self.zone = self.zone or stored.zone
+        pa.default_memory_pool().release_unused()
         self._check_times(ledger)
         self._choose_channels(ledger, hints)
         self.notes += ledger.notes
@@ -251,8 +255,7 @@ class Run:
         self.zone = self.zone if self.timed else None
 
     def _put_in_order(self) -> None:
-        self._sorted: Sorted | None = None
-        self._needs_sorting = False
+        self._sorted, self._needs_sorting = None, False
         if len(self.files) > 1:
             self.understood = f"{len(self._stored)} files of {self.understood}"
         self._stored.sort(key=lambda stored: stored.order.earliest)
@@ -284,9 +287,8 @@ class Run:
                 block = self._spool.get_block(slots)
                 if stored.backwards:
                     block = block.rows(np.arange(len(block.time))[::-1])
-                batch = block.batch(self.names, self._renumber)
-                if len(batch):
-                    yield file, batch
+                batches = (part.batch(self.names, self._renumber) for part in block.parts())
+                yield from ((file, batch) for batch in batches if len(batch))
 
 
 def read_run(

@@ -65,9 +65,13 @@ def columns_of(rows: Sequence[Sequence[Any]], width: int) -> list[list[Any]]:
     return columns + [[""] * len(rows) for _ in range(width - len(columns))]
 
 
+def numbered(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Table:
+    """Columns go by their places, as the names in a file may repeat or be missing."""
+    return pa.table(columns, list(map(str, range(len(columns)))))
+
+
 def table_of(columns: Sequence[Row]) -> pa.Table:
-    arrays = [pa.array(column, pa.string()) for column in columns]
-    return pa.Table.from_arrays(arrays, [str(number) for number in range(len(arrays))])
+    return numbered([pa.array(column, pa.string()) for column in columns])
 
 
 def tables_of(rows: Iterable[Row], width: int) -> Iterator[pa.Table]:

@@ -27,12 +27,9 @@ def read_side_table(
         lines = list(islice(file.lines(), MOST_ROWS + 1))
         if len(lines) > MOST_ROWS:
             raise InputError(path, f"it has more than {MOST_ROWS:,} rows", "split it")
-        mark = max(
-            SEPARATORS.values(),
-            key=lambda mark: _header([split(line, mark) for line in lines[:_TITLE_ROWS]], required)[
-                0
-            ],
-        )
+        top = lines[:_TITLE_ROWS]
+        tried = {mark: [split(line, mark) for line in top] for mark in SEPARATORS.values()}
+        mark = max(tried, key=lambda mark: _header(tried[mark], required)[0])
         tables = [[split(line, mark) for line in lines]]
     rows = max(tables, key=lambda rows: _header(rows, required)[0], default=[])
     at = _header(rows, required)[1]

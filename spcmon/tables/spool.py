@@ -24,7 +24,8 @@ _SAMPLE = np.dtype(
         ("word", "i4"),
         ("file", "i4"),
         ("good", "?"),
-    ]
+    ],
+    align=True,
 )
 
 
@@ -81,7 +82,7 @@ class Sorted:
             samples["file"], samples["word"] = file, -1
             codes = [self._words.setdefault(w, len(self._words)) for w in batch.words.values()]
             samples["word"][list(batch.words)] = codes
-            samples = samples.take(np.argsort(batch.time, kind="stable"))
+            samples = _by_time(samples)
             self._runs.append(spool.put(samples))
             fences.append(samples["time"][::_FENCE_EVERY].copy())
         step = max(1, WINDOW // _FENCE_EVERY)
@@ -102,8 +103,9 @@ class Sorted:
                 if span
             ]
             if parts:
-                samples = np.concatenate(parts)
-                samples = self._once(samples.take(np.argsort(samples["time"], kind="stable")))
+                # As bytes, because numpy would join records field by field.
+                joined = np.concatenate([part.view(np.uint8) for part in parts])
+                samples = self._once(_by_time(joined.view(_SAMPLE)))
                 at = np.flatnonzero(samples["word"] >= 0)
                 said = {
                     int(n): words[code] for n, code in zip(at, samples["word"][at], strict=True)
@@ -128,3 +130,8 @@ class Sorted:
         repeated = order[files != first_file]
         self.repeats += len(repeated)
         return np.delete(samples, repeated)
+
+
+def _by_time(samples: NDArray[Any]) -> NDArray[Any]:
+    time = samples["time"].copy()
+    return samples if np.all(time[:-1] <= time[1:]) else samples.take(time.argsort(kind="stable"))

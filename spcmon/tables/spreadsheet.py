@@ -13,7 +13,16 @@ from spcmon.tables.columns import listed
 from spcmon.tables.files import File
 from spcmon.tables.header import Header, find_header
 from spcmon.tables.numbers import EITHER
-from spcmon.tables.sheet import HEAD_ROWS, Plain, Row, Sheet, chunk_rows, columns_of, head_rows
+from spcmon.tables.sheet import (
+    HEAD_ROWS,
+    Plain,
+    Row,
+    Sheet,
+    chunk_rows,
+    columns_of,
+    head_rows,
+    numbered,
+)
 
 WORKBOOK = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # how the files begin
 
@@ -29,10 +38,9 @@ def workbook_rows(file: File) -> dict[str, list[list[object]]]:
                 if "Hidden" not in str(s.visible) and "WorkSheet" in str(s.typ)
             ]
             if wanted := file.hints.sheet:
-                numbered = book.sheet_names[int(wanted[:9]) - 1 :][:1] if wanted.isdecimal() else []
-                shown = [
-                    n for n in book.sheet_names if n.casefold() == wanted.casefold()
-                ] or numbered
+                named = [name for name in book.sheet_names if name.casefold() == wanted.casefold()]
+                placed = book.sheet_names[int(wanted[:9]) - 1 :][:1] if wanted.isdecimal() else []
+                shown = named or placed
                 if not shown:
                     remedy = f"give --sheet one of {listed(book.sheet_names, 12)}"
                     raise InputError(file.place, f'it has no sheet "{wanted}"', remedy)
@@ -101,8 +109,7 @@ def workbook_sheet(file: File) -> Sheet | None:
         numeric, step = set(plain.columns if plain.mark == "." else ()), chunk_rows(width)
         for start in range(0, len(rows), step):
             columns = enumerate(columns_of(rows[start : start + step], width))
-            arrays = [_array(column, number in numeric) for number, column in columns]
-            yield pa.table(arrays, list(map(str, range(width))))
+            yield numbered([_array(column, number in numeric) for number, column in columns])
 
     head = columns_of(list(map(texts, rows[: head_rows(width)])), width)
     return Sheet(file.place, f'sheet "{rivals[0]}"', names, head, tables, header.units)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from spcmon.errors import InputError
 from spcmon.tables.files import File
-from spcmon.tables.sheet import CHUNK_CELLS, Plain, Row, Sheet, head_of
+from spcmon.tables.sheet import CHUNK_CELLS, Plain, Row, Sheet, head_of, numbered
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,17 +63,12 @@ def parquet_sheet(file: File) -> Sheet | None:
                 file.place, f"it is damaged Parquet ({error})", "export it again"
             ) from None
 
+    def tables(_: Plain) -> Iterator[pa.Table]:
+        return (table for _, table in parts())
+
     for names, first in parts():
         names = ["" if name.startswith("__index_level_") else name for name in names]
-        return Sheet(
-            file.place,
-            "Parquet",
-            names,
-            head_of(first),
-            lambda _: (table for _, table in parts()),
-            mark=".",
-            typed=True,
-        )
+        return Sheet(file.place, "Parquet", names, head_of(first), tables, mark=".", typed=True)
     return None
 
 
@@ -96,4 +91,4 @@ def _readable(table: pa.Table) -> tuple[Row, pa.Table]:
             column = column.cast(pa.string())
         names.append(name.strip())
         columns.append(column)
-    return names, pa.table(columns, list(map(str, range(len(columns)))))
+    return names, numbered(columns)

@@ -86,7 +86,7 @@ SUMMARY = re.compile(
 MARKER = re.compile(r"\$RT_\w+\$")  # WinCC notes that its runtime stopped, as if that were a tag
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 15)
 def key(name: str) -> str:
     """A name without case, punctuation or anything in brackets: "Time_Stamp (UTC)" is timestamp."""
     return re.sub(

@@ -55,4 +55,5 @@ def small_chunks(monkeypatch):
     """Makes a few hundred rows reach past the head, and span chunks and sorting windows."""
     monkeypatch.setattr("spcmon.tables.files.CHUNK_CHARACTERS", 700)
     monkeypatch.setattr("spcmon.tables.delimited.HEAD_ROWS", 40)
+    monkeypatch.setattr("spcmon.tables.block.MOST_SAMPLES", 50)
     monkeypatch.setattr("spcmon.tables.spool.WINDOW", 256)
