@@ -35,10 +35,15 @@ class TimeAxis:
 
     @property
     def look(self) -> dict[str, Any]:
-        """Few labels, since Plotly remembers each one's size at every place that it has been."""
+        """With nothing that makes Plotly measure the labels.
+
+        It remembers each one's size at every place that it has been, and on a live chart they
+        never stop moving.
+        """
         words = f"The clocks changed in this span. The whole axis is in {self.last.tzname()}."
-        title = {"text": words} if self.changes else {}
-        return {"type": "date", "title": title, "automargin": False, "tickangle": 0, "nticks": 8}
+        title = {"text": words} if self.changes else {"standoff": None}
+        unmeasured = {"automargin": False, "tickangle": 0, "ticklabeloverflow": "allow"}
+        return {"type": "date", "title": title, "nticks": 8, **unmeasured}
 
     @property
     def room(self) -> int:

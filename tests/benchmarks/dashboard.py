@@ -213,6 +213,7 @@ def measure(full):
             yield from speed(page, feeder, url, trials=9 if full else 3)
             if full:
                 growth = heap_growth(page, url, minutes=4)
-                yield Row("Growth of the browser's heap on a live chart", growth, "MB a minute")
+                work = "Growth of the browser's heap on a live chart"
+                yield Row(work, growth, "MB a minute")
         if full:
             yield from intake(feeder, url)
