@@ -2,15 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from spcmon.records import Floats
 
-Distribution: TypeAlias = Literal["normal", "lognormal", "weibull", "gamma", "johnson", "empirical"]
-DISTRIBUTIONS: tuple[Distribution, ...] = get_args(Distribution)
 _FAMILIES = {
     "lognormal": stats.lognorm,
     "weibull": stats.weibull_min,
@@ -71,12 +69,13 @@ def capability(
     target: float | None = None,
     *,
     confidence: float = 0.95,
-    distribution: Distribution | None = None,
+    distribution: str | None = None,
     unstable: str | None = None,
 ) -> Capability:
     """Needs two different values and one limit. `unstable` says why the process is not stable.
 
-    With no `distribution`, the percentile method is added where the values are not normal.
+    `distribution` is "normal", "empirical" or one of the fitted families. With none, the percentile
+    method is added where the values are not normal.
     """
     count, mean, overall = len(values), float(values.mean()), float(values.std(ddof=1))
     if target is None and lsl is not None and usl is not None:

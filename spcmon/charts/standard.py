@@ -112,14 +112,24 @@ def _sigma_of_rate(chart: Chart, rate: float) -> float:
     return math.sqrt(variance)
 
 
+def dispersion(standard: Standard, subgroups: Records) -> float:
+    """How many times as much counts vary as their limits assume."""
+    scores = _z_scores(subgroups, standard.centre, standard.sigma)
+    return float(np.abs(np.diff(scores)).mean() / MEAN_MOVING_RANGE)
+
+
+def _z_scores(subgroups: Records, rate: float, sigma: float) -> Floats:
+    totals, sizes = subgroups["mean"], subgroups["size"]
+    return np.asarray((totals / sizes - rate) * np.sqrt(sizes) / sigma)
+
+
 def _of_counts(chart: Chart, subgroups: Records, kept: Flags, adjacent: Flags) -> Standard:
     totals, sizes = subgroups["mean"], subgroups["size"]
     rate = float(totals[kept].sum() / sizes[kept].sum())
     sigma = _sigma_of_rate(chart, rate)
     if not chart.type.startswith("laney"):
         return Standard(rate, sigma, "binomial" if chart.type in OF_ITEMS else "poisson")
-    scores = (totals / sizes - rate) * np.sqrt(sizes) / sigma
-    sigma_z = _from_moving_ranges(scores, adjacent, "moving-range")
+    sigma_z = _from_moving_ranges(_z_scores(subgroups, rate, sigma), adjacent, "moving-range")
     if sigma_z < 1e-9:
         raise UnchartableError(f"every rate is {rate:.10g}, so there is no spread")
     return Standard(rate, sigma * sigma_z, "laney", sigma_z)

@@ -39,7 +39,9 @@ def chart_alarm(
         down = rules.direction(rule, int(plot["downward"])) == "down"
         pattern = "spread_" * panel + _PATTERNS[_AS_NELSON.get(rule, rule)][down]
         value = float(plot["lower" if down and chart.type == "cusum" else "value"])
-        error = float(plot["ucl"] - plot["centre"]) / chart.sigmas
+        # A limit is cut short where counts end, at none or at all of the items.
+        reach = max(plot["ucl"] - plot["centre"], plot["centre"] - plot["lcl"])
+        error = float(reach) / chart.sigmas
         size = None if chart.type == "cusum" else abs(value - float(plot["centre"])) / error
         unit = "" if chart.counts or chart.type == "cusum" else settings.of(channel).watch.unit
         shown, low, high = (

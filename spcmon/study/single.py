@@ -9,7 +9,7 @@ from spcmon.charts import wording
 from spcmon.charts.chance import instability
 from spcmon.charts.panels import plot_run
 from spcmon.charts.settings import Chart
-from spcmon.charts.standard import MEAN_MOVING_RANGE, Standard, UnchartableError, estimate, given
+from spcmon.charts.standard import Standard, UnchartableError, dispersion, estimate, given
 from spcmon.charts.subgroups import POINT, Records, fault_of, gather_run
 from spcmon.errors import InputError
 from spcmon.records import Flags, Floats
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 FEW_POINTS = 20
 _MOST_FAULTS = 10
+_OVERDISPERSED = 1.5
 
 
 def study_of(request: Request, chart: Chart, columns: Columns) -> Study:
@@ -48,11 +49,8 @@ def study_of(request: Request, chart: Chart, columns: Columns) -> Study:
         notes.append(f"the baseline is not stable: {unstable}; find the causes and --exclude them")
     if learned and baseline < FEW_POINTS:
         notes.append(f"limits from only {baseline} points are provisional")
-    if chart.counts and not standard.sigma_z and (ratio := _dispersion(plots[0][own], chart)) > 1.5:
-        better = "laney-u" if chart.type in ("c", "u") else "laney-p"
-        notes.append(
-            f"the counts vary {ratio:.1f} times as much as the limits assume; try {better}"
-        )
+    if chart.counts and not standard.sigma_z:
+        _note_dispersion(chart, standard, subgroups[own], notes)
     sigma = standard.sigma * (float(sizes[own].mean()) ** 0.5 if chart.type == "np" else 1)
     study = Study(
         type=chart.type,
@@ -194,14 +192,12 @@ def _defined(chart: Chart, panel: int) -> dict[str, str]:
     return {rule: chart.definition(rule) for rule in chart.rules_of(panel)}
 
 
-def _dispersion(plots: Records, chart: Chart) -> float:
-    """Laney's sigma of the z scores, where there are enough to tell."""
-    scores = (plots["value"] - plots["centre"]) / (plots["ucl"] - plots["centre"]) * chart.sigmas
-    return (
-        float(np.abs(np.diff(scores)).mean() / MEAN_MOVING_RANGE)
-        if len(scores) >= FEW_POINTS
-        else 1.0
-    )
+def _note_dispersion(chart: Chart, standard: Standard, baseline: Records, notes: list[str]) -> None:
+    if len(baseline) >= FEW_POINTS and (ratio := dispersion(standard, baseline)) > _OVERDISPERSED:
+        better = "laney-u" if chart.type in ("c", "u") else "laney-p"
+        notes.append(
+            f"the counts vary {ratio:.1f} times as much as the limits assume; try {better}"
+        )
 
 
 def _particulars(chart: Chart, standard: Standard) -> dict[str, Any]:
@@ -222,11 +218,11 @@ def _capability(request: Request, study: Study, values: Floats) -> "Capability |
     if len(values) < 2 or not (np.ptp(values) and values.std() and study.sigma):
         study.notes.append("the values have no spread, so their capability cannot be told")
         return None
-    from spcmon.charts.capability import DISTRIBUTIONS, capability  # slow to import
+    from spcmon.charts.capability import capability  # slow to import
 
     return capability(
         *(values, study.sigma, lsl, usl, request.target),
         confidence=request.confidence or 0.95,
-        distribution=next((d for d in DISTRIBUTIONS if d == request.distribution), None),
+        distribution=request.distribution,
         unstable=study.unstable,
     )

@@ -160,6 +160,12 @@ def test_an_impossible_count_raises_an_alarm_and_is_not_plotted():
     assert main(plant, "value").tolist() == [0.04, 0.25]
 
 
+def test_an_alarms_size_is_right_where_the_upper_limit_is_cut_short_at_all_items():
+    plant = charted(Chart("p", size=25.0, alarm_on=LIMITS), Given(0.9, 0.3))
+    plant.run("x", [23, 15])
+    assert plant.alarms("p")[0].size == pytest.approx((0.9 - 0.6) / (0.3 / 5))
+
+
 def test_art1_watches_the_means_and_finds_a_shift_too_small_for_one_value():
     plant = charted(Chart("xbar-r", Subgrouping(25)), 100)
     plant.run("x", [*noise(3000), *noise(500, 0.7, seed=1)])

@@ -235,3 +235,11 @@ def test_t2_and_q_keep_their_stated_risk():
 def test_a_singular_covariance_names_the_rows_and_the_sensors(change, words):
     with pytest.raises(InputError, match=f"data rows 1 to 300: .*singular, as {words}"):
         spcmon.chart(sensors().assign(**change), "t2", list("abcde"))
+
+
+@pytest.mark.parametrize("kind", ["p", "np"])
+def test_binomial_counts_near_their_size_are_not_called_overdispersed(kind):
+    passed = pd.DataFrame({"passed": np.random.default_rng(0).binomial(20, 0.93, 200)})
+    study = spcmon.chart(passed, kind, "passed", size=20)
+    assert study.ucl.max() == (1 if kind == "p" else 20)
+    assert not [note for note in study.notes if "laney" in note]
