@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.signal import lfilter
 
-from spcmon.records import Flags, Floats
+from spcmon.charts import settings
+from spcmon.charts.panels import plot_run
+from spcmon.charts.standard import Standard
+from spcmon.charts.subgroups import gather_run
+from spcmon.records import Floats
 
 WEIGHT, SLACK = 0.2, 0.5
 _SIMULATED, _BLOCK = 2_000_000, 200  # points
@@ -29,18 +32,9 @@ def cusum(z: Floats) -> Floats:
 
 def nelson(z: Floats) -> Floats:
     """1 where any of the eight rules is broken."""
-
-    def some(marks: Flags, count: int, of: int) -> Flags:
-        recent = sliding_window_view(np.pad(marks, (of - 1, 0)), of)
-        return np.asarray(marks & (recent.sum(axis=1) >= count))
-
-    steps = np.sign(np.diff(z, prepend=z[0]))
-    turns = steps * np.roll(steps, 1) < 0
-    broken = [some(turns, 12, 12), some(np.abs(z) <= 1, 15, 15), some(np.abs(z) > 1, 8, 8)]
-    for side in (1, -1):
-        broken += [side * z > 3, some(side * z > 0, 9, 9), some(side * steps > 0, 5, 5)]
-        broken += [some(side * z > 2, 2, 3), some(side * z > 1, 4, 5)]
-    return np.asarray(np.any(broken, axis=0), np.float64)
+    individuals = settings.Chart("i")
+    plots = plot_run(individuals, Standard(0, 1), gather_run(individuals, z))
+    return np.asarray(plots[0]["signals"] > 0, np.float64)
 
 
 @dataclass(frozen=True)

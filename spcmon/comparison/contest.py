@@ -72,6 +72,7 @@ class _Contest:
             z = case.channel.standardised(np.concatenate([case.lead_in, case.values]))
             return chart.score(z)[len(case.lead_in) :]
 
+        score(self._course.episodes[0])  # so that compiling is not timed
         began = process_time()
         scores = {case: score(case) for case in self._course.episodes}
         each = 1000 * (process_time() - began) / len(scores)
