@@ -2,18 +2,40 @@
 
 import hashlib
 import inspect
+import logging
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
+from numba.core import event
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ALWAYS = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Says why a first run is slow. With no logging set up, that goes to standard error."""
+
+    said = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("spcmon."):
+            self.said = True
+            logging.getLogger("spcmon").warning(
+                "Compiling spcmon for this machine. It takes up to half a minute, once."
+            )
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 @cache
@@ -43,6 +65,11 @@ def kernel(function: Function) -> Function:
     return _compile(function, nogil=True, _nrt=True)
 
 
+def summing(function: Function) -> Function:
+    """Like `kernel`, and a sum may be taken in any order, so several terms at a time."""
+    return _compile(function, nogil=True, _nrt=True, fastmath={"reassoc", "contract"})
+
+
 def loop(function: Function) -> Function:
     """Compiles a loop over points, which makes no arrays itself and so need count no references."""
     return _compile(function, nogil=True, _nrt=False)
@@ -51,6 +78,17 @@ def loop(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compiles a step of such a loop, to be merged into the kernels that call it."""
     return _compile(function, forceinline=True, _nrt=False)
+
+
+def fused(function: Function) -> Function:
+    """Like `inline`, and a product that is added to something is rounded once, not twice."""
+    return _compile(function, forceinline=True, _nrt=False, fastmath={"contract"})
+
+
+@inline
+def unsigned(index: Any) -> Any:
+    """An index that is known not to count from the end, which spares each use a test."""
+    return np.uint64(index)
 
 
 def _prefetch(_typing: Any, record: Any, offset: Any) -> Any:

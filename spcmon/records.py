@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,8 +70,7 @@ class Tick:
     time: int
 
 
-@dataclass(frozen=True)
-class Alarm:
+class Alarm(NamedTuple):
     """One episode on one channel. Rows count the channel's samples from 0, bad ones too."""
 
     channel: str
@@ -98,8 +97,7 @@ class Alarm:
         return self.channel, self.detector, self.row
 
 
-@dataclass(frozen=True)
-class AlarmEvent:
+class AlarmEvent(NamedTuple):
     """A change to an alarm, with the whole alarm as it stands afterwards."""
 
     change: Literal["raised", "revised", "cleared"]

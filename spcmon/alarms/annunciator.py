@@ -5,7 +5,7 @@ from the last. So a shelf covers episodes to come, and nothing piles up unacknow
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from spcmon.alarms.lifecycle import TABLE, AlarmCommand, Priority, State, Transition, Trigger
 from spcmon.records import SECOND, AlarmEvent
@@ -93,7 +93,7 @@ class Annunciator:
             lamp.until = command.until
         moved = self._move(lamp, command.verb, command.time, command.why, command)
         if command.verb == "record" and command.row is not None:
-            return replace(moved, row=command.row)
+            return moved._replace(row=command.row)
         return moved
 
     def _lamp(self, channel: str, detector: str, priority: Priority) -> Lamp:

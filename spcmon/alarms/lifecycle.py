@@ -1,7 +1,7 @@
 """The ISA-18.2 states of an alarm, and the one table of moves between them."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 Priority: TypeAlias = Literal["low", "medium", "high", "critical"]
 State: TypeAlias = Literal[
@@ -64,8 +64,7 @@ class AlarmCommand:
     action: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Transition:
+class Transition(NamedTuple):
     """One move, and a line of the audit trail. The last for a channel and detector is its state."""
 
     channel: str

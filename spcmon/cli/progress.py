@@ -1,4 +1,4 @@
-"""A progress bar on standard error, which also says when numba stops to compile."""
+"""A progress bar on standard error."""
 
 import io
 import sys
@@ -6,24 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from numba.core import event
 from rich.console import Console
 from rich.progress import Progress
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    def __init__(self, console: Console) -> None:
-        self._console: Console | None = console
-
-    def on_start(self, _: object) -> None:
-        if self._console:
-            self._console.print(
-                "Compiling the engine for this machine. It takes up to a minute, once."
-            )
-            self._console = None
-
-    def on_end(self, _: object) -> None:
-        pass
 
 
 @contextmanager
@@ -57,7 +41,7 @@ def stages() -> Iterator[Callable[[str], Callable[[float], None]]]:
         bar.reset(task, description=name)
         return lambda share: bar.update(task, completed=share)
 
-    with _interruptible(), bar, event.install_listener("numba:compile", _Announcer(console)):
+    with _interruptible(), bar:
         yield begin
 
 

@@ -12,7 +12,7 @@ from spcmon.comparison.learners import Family, Setting, Task
 from spcmon.engine.engine import Engine
 from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.patterns import code
-from spcmon.patterns.lookout import Lookout, Points
+from spcmon.patterns.lookout import rehearse
 from spcmon.patterns.model import NEW, NORMAL, Model
 from spcmon.patterns.settings import Earlier, Watch
 from spcmon.patterns.teaching import Example, teach
@@ -157,17 +157,11 @@ class Features:
     name, width = "features", code.WORDS
 
     def __init__(self, episodes: Sequence[Case], arl0: float) -> None:
-        lookout, began = Lookout(), process_time()
-        track = lookout.add()
+        began = process_time()
         self._levels: dict[Case, Floats] = {}
         for case in episodes:
-            lookout.start(track, _watch(case.channel, arl0))
-            values = np.concatenate([case.lead_in, case.values])
-            rows = np.arange(len(values)) - len(case.lead_in)
-            tracks, times = np.full(len(rows), track, np.int32), np.full_like(rows, NO_TIME)
-            looks = lookout.watch(Points(tracks, rows, times, values), closely=False).looks
-            looks = looks[~looks["ends"] & looks["grown"] & (looks["row"] >= 0)]
-            self._levels[case] = code.levels(looks["bits"]).astype(np.float64)
+            looks = rehearse(_watch(case.channel, arl0), case.lead_in, case.values)
+            self._levels[case] = code.levels(looks["bits"][looks["grown"]]).astype(np.float64)
         self.seconds = (process_time() - began) / len(episodes)
 
     def lessons(self, cases: Sequence[Case]) -> Iterator[tuple[str, Floats]]:

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from spcmon.compiled import inline, kernel, loop
+from spcmon.compiled import inline, kernel, loop, unsigned
+from spcmon.patterns.recogniser import Points
 from spcmon.records import NO_TIME, SECOND, Flags, Floats, Indexes, Ints
 
 # Its size is a multiple of 8: padding would be saved with whatever it happened to hold.
@@ -59,7 +60,7 @@ ROW = np.dtype(
         ("stopped", "?"),
         ("settling", "?"),
         ("fed", "?"),  # the track has had a point since its last break
-        ("changed", "?"),  # since it was last saved
+        ("spare", "?"),
     ],
     align=True,
 )
@@ -131,11 +132,11 @@ def _follows_gap(row: Row, time: int) -> bool:
     """Learns the channel's pace, and says whether this step is far beyond it."""
     if time == NO_TIME or time == row.time:
         return False
-    step = float(time) - float(row.time)
     if row.time == NO_TIME:
         row.before_leap, row.doubt = NO_TIME, 1
         return False
-    if step < 0:
+    step = float(time - row.time)
+    if time < row.time:
         row.doubt, row.longest = 0, 0.0
         if row.rows <= 2:  # all that it knew of the pace was wrong
             row.interval = 0.0
@@ -144,7 +145,7 @@ def _follows_gap(row: Row, time: int) -> bool:
         row.before_leap, row.doubt = row.time, NEW_CLOCK
     elif row.doubt > 0:
         row.doubt -= 1
-    gap = row.interval > 0 and step > max(LEAST_GAP, 50 * row.interval, 2 * row.longest)
+    gap = step > LEAST_GAP and row.interval > 0 and step > max(50 * row.interval, 2 * row.longest)
     if row.interval > 0:
         row.interval += (min(step, 8 * row.interval) - row.interval) / 16
     else:
@@ -238,10 +239,7 @@ def admit(
     goods: Flags,
     rows: Ints,
     usable: Flags,
-    point_tracks: Indexes,
-    point_rows: Ints,
-    point_times: Ints,
-    point_values: Floats,
+    points: Points,
     start: int,
     end: int,
     count: int,
@@ -255,17 +253,17 @@ def admit(
     Returns why it handed back, at which sample, and the new count. After REVIEW that sample is
     done; after NEW_CHANNEL and FULL it is not.
     """
-    for at in range(start, end):
-        index = lookup[channels[at]]
+    for position in range(start, end):
+        at = unsigned(position)
+        index = lookup[unsigned(channels[at])]
         if index == UNSEEN:
-            return NEW_CHANNEL, at, count
+            return NEW_CHANNEL, position, count
         if index < 0:
             rows[at] = index
             continue
-        if count + 2 > len(point_values):
-            return FULL, at, count
-        row, time, value = table[index], times[at], values[at]
-        row.changed = True
+        if count + 2 > len(points.value):
+            return FULL, position, count
+        row, time, value = table[unsigned(index)], times[at], values[at]
         if checks != AS_RECORDED and time != NO_TIME:
             refusal = _refusal(row, time, value, clock, checks)
             if refusal != 0:
@@ -273,9 +271,7 @@ def admit(
                 continue
 
         if _follows_gap(row, time) and row.fed:
-            point_tracks[count], point_rows[count] = row.track, row.rows - 1
-            point_times[count], point_values[count] = row.time, np.nan
-            count += 1
+            count = _add(points, count, row.track, row.rows - 1, row.time, np.nan)
             row.fed, row.bucket_size = False, 0
         _hear(row, clock, listening_since)
         review = row.stale != 0 or row.source != source
@@ -299,12 +295,10 @@ def admit(
             if row.period > 0 and time != NO_TIME:
                 ready, number, time, value = _resample(row, number, time, value)
             if ready:
-                point_tracks[count], point_rows[count] = row.track, number
-                point_times[count], point_values[count] = time, value
-                count += 1
+                count = _add(points, count, row.track, number, time, value)
                 row.fed = True
         if review:
-            return REVIEW, at, count
+            return REVIEW, position, count
     return FINISHED, end, count
 
 
@@ -320,3 +314,10 @@ def _resample(row: Row, number: int, time: int, value: float) -> tuple[bool, int
     row.bucket_size += 1
     row.bucket_row, row.bucket_time = number, time
     return closed
+
+
+@inline
+def _add(points: Points, count: int, track: int, row: int, time: int, value: float) -> int:
+    at = unsigned(count)
+    points.track[at], points.row[at], points.time[at], points.value[at] = track, row, time, value
+    return count + 1

@@ -127,7 +127,6 @@ class Channels:
     ) -> None:
         """Reports what has changed in a channel's own alarms and its mode."""
         row, facts = self.row(channel), channel.facts
-        row["changed"] = True
         latest = max(int(row["rows"]) - 1, 0)
         for latch in facts.latches.values():
             # An alarm that a sample did not end still stood on the latest row.
@@ -275,7 +274,7 @@ class Channels:
         row = self.row(channel)
         if row["fed"]:
             work.add_break(row["track"], row["rows"] - 1, row["time"])
-        row["fed"], row["bucket_size"], row["changed"] = False, 0, True
+        row["fed"], row["bucket_size"] = False, 0
 
     def _forget_faults(self, channel: Channel) -> None:
         row = self.row(channel)

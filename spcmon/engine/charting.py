@@ -1,6 +1,5 @@
 """Keeps the classical chart of each track that has one, and hands ART1 its plotted statistic."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -158,7 +157,6 @@ class Charting:
     def _use(self, track: int, fit: Fit, work: Work, position: int | None = None) -> None:
         book = self._books[track]
         self._panels[track], self._collecting[track] = fit.panels, book.notes.wanted > 0
-        self._channels.row(self._channels.by_name[book.channel])["changed"] = True
         work.limits.append((work.count if position is None else position, fit.baseline))
 
     def _plot(self, work: Work) -> None:
@@ -235,7 +233,7 @@ class Charting:
                 event = AlarmEvent("raised", notes.alarm)
             else:
                 row = max(int(subgroup["row"]) - int(subgroup["kind"] != BREAK), notes.alarm.row)
-                ended = replace(notes.alarm, end_row=row, end_time=time_or_none(subgroup["time"]))
+                ended = notes.alarm._replace(end_row=row, end_time=time_or_none(subgroup["time"]))
                 event, notes.alarm = AlarmEvent("cleared", ended), None
             work.events.append((int(subgroup["position"]), event))
 

@@ -137,15 +137,13 @@ class Engine:
         categories = sorted([*work.formed, *work.findings.categories], key=itemgetter(0))
         step.categories = [category for _, category in categories]
         step.limits = [limits for _, limits in sorted(work.limits, key=itemgetter(0))]
+        channels = self._channels.by_name
         for event in step.alarms:
             if event.change != "revised":
                 name = event.alarm.channel
-                cause = self.settings.of(name).suppressed_by
+                settings = channels[name].settings if name in channels else self.settings.of(name)
+                cause = settings.suppressed_by
                 step.transitions += self._annunciator.follow(event, self.priority(name), cause)
-        touched = {event.alarm.channel for event in step.alarms}
-        for name in touched.union(transition.channel for transition in step.transitions):
-            if channel := self._channels.by_name.get(name):
-                self._channels.table["changed"][channel.index] = True
         return step
 
     def priority(self, name: str) -> Priority:
@@ -176,7 +174,6 @@ class Engine:
                 self._reload(item, work)
             case NewModel() | ReviewCategory() | Teach():
                 work.findings = self._change_categories(item)
-                self._channels.table["changed"] = True  # any standing alarm may be renamed
             case _:
                 raise TypeError(f"the engine takes no {type(item).__name__}")
 
@@ -261,9 +258,8 @@ class Engine:
                 numbers.append(number)
         rows = self._channels.table[channels[0].index : channels[-1].index + 1]
         charts = pack(map(self._charting.save, numbers))
-        return pack(
-            [PAGE_HEAD.dump_json(head), rows.tobytes(), charts, *self._tracks.save(numbers)]
-        )
+        tracks = self._tracks.recogniser.save_tracks(numbers)
+        return pack([PAGE_HEAD.dump_json(head), rows.tobytes(), charts, tracks])
 
     @classmethod
     def restore(cls, snapshot: Snapshot) -> "Engine":
@@ -290,7 +286,7 @@ class Engine:
             self._annunciator.keep(lamp)
 
     def _restore_page(self, blob: bytes) -> None:
-        head_json, row_bytes, charts, *saved = unpack(blob)
+        head_json, row_bytes, charts, saved = unpack(blob)
         head, first = PAGE_HEAD.validate_json(head_json), len(self._channels.all)
         columns = head.names, head.facts, np.frombuffer(row_bytes, ROW)
         channels = [self._channels.add(*each) for each in zip(*columns, strict=True)]

@@ -87,7 +87,7 @@ class GroupWatch:
         entry = site.entries.get(notes.category)
         head = site.head(entry) if entry else None
         pattern, category = (head.name or NEW, head.id) if head else (NEW, None)
-        named = replace(notes.alarm, pattern=pattern, category=category)
+        named = notes.alarm._replace(pattern=pattern, category=category)
         if named != notes.alarm:
             notes.alarm = named
             work.events.append((position, AlarmEvent("revised", named)))
@@ -214,7 +214,7 @@ class GroupWatch:
         entry, match, changed = known.place(steps, alarm.channel, alarm.row, alarm.time, shape)
         work.formed += [(position, category) for category in changed]
         notes.category = entry.id
-        notes.alarm = replace(alarm, match=match, judged_row=int(found.rows[at, leader]))
+        notes.alarm = alarm._replace(match=match, judged_row=int(found.rows[at, leader]))
         self.rename(position, time_or_none(found.time[at]), work, found.rows[at])
 
     def _look_again(
@@ -235,6 +235,6 @@ class GroupWatch:
     def _clear(self, position: int, rows: Any, time: int | None, work: Work) -> None:
         if alarm := self.notes.alarm:
             row = max(int(rows[self.notes.group.channels.index(alarm.channel)]), alarm.row)
-            ended = replace(alarm, end_row=row, end_time=time or alarm.time)
+            ended = alarm._replace(end_row=row, end_time=time or alarm.time)
             work.events.append((position, AlarmEvent("cleared", ended)))
             self.notes.alarm = None

@@ -49,10 +49,8 @@ class Intake:
         while at < size:
             # A silent source is revived by its first accepted sample, so step up to that.
             end = at + 1 if source.silent else size
-            points = work.buffer
             why, at, work.count = admit.admit(
-                *(channels.table, lookup, indexes, times, values, goods, rows, usable),
-                *(points.track, points.row, points.time, points.value),
+                *(channels.table, lookup, indexes, times, values, goods, rows, usable, work.buffer),
                 *(at, end, work.count, source.number, checks, channels.clock, source.since),
             )
             if why == admit.NEW_CHANNEL:
@@ -144,7 +142,7 @@ class Intake:
         reached = explain.amount(worst, channel.settings)
         if latch.alarm and not latch.alarm.explanation.startswith(f"{reached},"):
             explanation = f"{latch.alarm.explanation}; it reached {reached}"
-            latch.alarm = replace(latch.alarm, explanation=explanation)
+            latch.alarm = latch.alarm._replace(explanation=explanation)
 
     def _report(self, batch: Batch, rows: Ints, usable: Flags, work: Work) -> None:
         step = work.step

@@ -1,6 +1,6 @@
 """One alarm an episode, for the faults that the engine finds without the recogniser."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from spcmon.records import Alarm, AlarmEvent
 
@@ -31,11 +31,11 @@ class Latch:
             return AlarmEvent("raised", self.alarm)
         if pattern == alarm.pattern:
             return None
-        self.alarm = replace(alarm, pattern=pattern, explanation=explanation)
+        self.alarm = alarm._replace(pattern=pattern, explanation=explanation)
         return AlarmEvent("revised", self.alarm)
 
 
 def _ended(alarm: Alarm, row: int, time: int | None) -> Alarm:
     if alarm.time is not None:
         time = alarm.time if time is None else max(time, alarm.time)
-    return replace(alarm, end_row=max(row, alarm.row), end_time=time)
+    return alarm._replace(end_row=max(row, alarm.row), end_time=time)

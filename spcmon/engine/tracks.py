@@ -34,11 +34,10 @@ class Tracks:
     """Changes wait for `catch_up`, so that the breaks which go with them are seen first."""
 
     def __init__(self, model: Model | None, timezone: str, saved: bytes | None = None) -> None:
-        self._timezone = timezone
         self.recogniser = Recogniser(model, ZoneInfo(timezone), saved)
         self._tracks: dict[int, Track] = {}
         self.restarts: list[int] = []
-        self._outdated = False
+        self._retuned: list[int] = []
 
     def __len__(self) -> int:
         return len(self._tracks)
@@ -46,17 +45,17 @@ class Tracks:
     def __getitem__(self, number: int) -> Track:
         return self._tracks[number]
 
-    def open(self, track: Track, saved: bytes | None = None) -> int:
-        number = self.recogniser.open(track.channel, track.context, track.for_art1, saved)
+    def open(self, track: Track) -> int:
+        number = self.recogniser.open(track.channel, track.context, track.for_art1)
         self._tracks[number] = track
         return number
 
-    def save(self, numbers: Sequence[int]) -> list[bytes]:
-        return [*map(self.recogniser.save_track, numbers)]
-
-    def restore(self, tracks: Sequence[Track], saved: Sequence[bytes]) -> list[int]:
-        """Returns their numbers."""
-        return [self.open(track, state) for track, state in zip(tracks, saved, strict=True)]
+    def restore(self, tracks: Sequence[Track], saved: bytes) -> range:
+        """Takes what the recogniser saved of these tracks, and returns their numbers."""
+        labels = [(track.channel, track.context, track.watch.unit) for track in tracks]
+        numbers = self.recogniser.restore_tracks(labels, saved)
+        self._tracks.update(zip(numbers, tracks, strict=True))
+        return numbers
 
     def restart(self, number: int, watch: Watch, chart: Chart | None) -> None:
         """Starts the track's next baseline."""
@@ -65,12 +64,12 @@ class Tracks:
 
     def retune(self, number: int, watch: Watch, chart: Chart | None) -> None:
         """Changes settings that leave the baseline as it is."""
-        self._outdated |= watch != self._tracks[number].watch
+        if watch != self._tracks[number].watch:
+            self._retuned.append(number)
         self._tracks[number] = replace(self._tracks[number], watch=watch, chart=chart)
 
     def move_to(self, timezone: str) -> None:
-        self._outdated |= timezone != self._timezone
-        self._timezone = timezone
+        self.recogniser.move_to(ZoneInfo(timezone))
 
     def catch_up(self) -> list[Budget]:
         """Returns the budgets that have changed."""
@@ -78,11 +77,10 @@ class Tracks:
         for number in self.restarts:
             self.recogniser.restart(number, self._tracks[number].for_art1)
         self.restarts.clear()
-        if self._outdated:
-            old, self._outdated = self.recogniser, False
-            self.recogniser = Recogniser(None, ZoneInfo(self._timezone), old.save_shared())
-            for number, track in list(self._tracks.items()):
-                self.open(track, old.save_track(number))
-                if (budget := self.recogniser.budget(number)) and budget != old.budget(number):
-                    budgets.append(Budget(track.channel, track.context, *budget))
+        for number in self._retuned:
+            track, before = self._tracks[number], self.recogniser.budget(number)
+            self.recogniser.retune(number, track.for_art1)
+            if (budget := self.recogniser.budget(number)) and budget != before:
+                budgets.append(Budget(track.channel, track.context, *budget))
+        self._retuned.clear()
         return sorted(budgets, key=lambda budget: (budget.channel, budget.context))

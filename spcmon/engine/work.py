@@ -1,5 +1,7 @@
 """One input on its way through the stages."""
 
+from operator import itemgetter
+
 import numpy as np
 
 from spcmon.charts.history import ChartBaseline
@@ -23,12 +25,12 @@ class Work:
 
     @property
     def points(self) -> Points:
-        return Points(*(column[: self.count] for column in vars(self.buffer).values()))
+        return Points._make([column[: self.count] for column in self.buffer])
 
     def grow(self) -> None:
         points, self.buffer = self.points, _room_for(2 * len(self.buffer.value) + 16)
-        for name, column in vars(points).items():
-            getattr(self.buffer, name)[: self.count] = column
+        for name in Points._fields:
+            getattr(self.buffer, name)[: self.count] = getattr(points, name)
 
     def add_break(self, track: int, row: int, time: int) -> None:
         if self.count == len(self.buffer.value):
@@ -45,7 +47,7 @@ class Work:
     def ordered_events(self) -> list[AlarmEvent]:
         """The engine's and the recogniser's, as if the samples had come one at a time."""
         # The sort is stable, so an event that came before a point stays before that point's.
-        both = sorted([*self.events, *self.findings.alarms], key=lambda placed: placed[0])
+        both = sorted([*self.events, *self.findings.alarms], key=itemgetter(0))
         return [event for _, event in both]
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, kernel, loop
 from spcmon.patterns import budget, gauge, noise, statistics
 from spcmon.patterns.tracks import (
     FEWEST,
@@ -12,11 +12,11 @@ from spcmon.patterns.tracks import (
     GIVEN,
     GROWING,
     MAX_ORDER,
-    RECENT,
     SPAN,
     Pool,
     Recent,
     Track,
+    slot,
 )
 from spcmon.records import NO_TIME, Floats
 
@@ -24,6 +24,7 @@ GROWTH = 1.67  # from each version of it to the next
 FEWEST_IN_SPAN = 10  # a span with fewer points gives way to a growing baseline
 YOUNG = 100  # a growing baseline below this may prove to be a warm-up, and be replaced
 DRIFTING = 3.5  # the t statistic of a slope
+LONG_WAIT = 50  # times the baseline's interval
 GIVEN_READINGS = 2000.0  # a given baseline is trusted as much as one of so many
 GIVEN_RUN_SCALE = 3.0  # nothing is known of the gauge
 
@@ -203,7 +204,7 @@ def _accept_given(track: Track) -> None:
 
 
 @kernel
-def fit(track: Track, index: int, pool: Pool, recent: Recent, position: int, report: Any) -> bool:
+def fit(track: Track, pool: Pool, recent: Recent, report: Any) -> bool:
     """Makes the baseline from the pooled points. Tells whether it has filled in `report`."""
     values = pool.value[track.pool_start : track.pool_start + track.pooled]
     varies = track.origin != GIVEN and noise.moments(values)[1] > 0
@@ -211,8 +212,7 @@ def fit(track: Track, index: int, pool: Pool, recent: Recent, position: int, rep
         return False
     stretch = slice(track.pool_start, track.pool_start + track.pooled)
     values = pool.value[stretch]
-    report.position, report.track, report.points = position, index, len(values)
-    report.drifts = False
+    report.points, report.drifts = len(values), False
     if track.origin == GIVEN:
         track.interval = _interval(pool.wait[stretch])
         _accept_given(track)
@@ -229,13 +229,40 @@ def fit(track: Track, index: int, pool: Pool, recent: Recent, position: int, rep
         if not track.watched:
             for lag in range(1, MAX_ORDER + 1):
                 past = centred[-min(lag, len(centred))]
-                recent.value[(track.count - lag) % RECENT, index] = track.centre + past
+                recent[slot(track.count - lag)].value = track.centre + past
             statistics.forget(track)
     if track.sigma:
         track.watched = True
         track.collecting = track.origin in (GROWING, GIVEN) and track.pooled < track.wanted
+    _publish(track, report)
+    return True
+
+
+@inline
+def _publish(track: Track, report: Any) -> None:
+    timed = track.watched and track.interval > 0
+    track.long_wait = min(LONG_WAIT * track.interval, gauge.NEVER) if timed else gauge.NEVER
     track.version += 1
     report.version, report.centre, report.sigma = track.version, track.centre, track.plain_sigma
     report.frozen, report.outliers = not track.collecting, track.outliers
     report.arl0 = budget.points_per_alarm(track)
+
+
+@loop
+def count_long_wait(track: Track, time: int, report: Any) -> bool:
+    """Learns the pace again if the baseline's was that of a backlog, whose arrival times bunch.
+
+    Tells whether it has filled in `report`.
+    """
+    if not track.budget_time or time == NO_TIME or track.last_time == NO_TIME:
+        return False
+    if track.long_waits == 0:
+        track.long_waits_from = track.last_time
+    track.long_waits += 1
+    if track.long_waits < FEWEST:
+        return False
+    track.interval, track.long_waits = (time - track.long_waits_from) / FEWEST, 0
+    budget.set_cut(track)
+    report.points, report.drifts = track.fitted or track.pooled, False
+    _publish(track, report)
     return True

@@ -145,21 +145,23 @@ def admit_baseline(track: Track, scores: Floats) -> None:
 
     That covers what the noise model lacks, such as a season or bursts of noise.
     """
-    values, peaks = np.zeros(DISTANCE, np.float32), np.zeros(DISTANCE, np.float32)
-    totals = np.zeros(DISTANCE, np.float32)
+    peaks, totals = np.zeros(DISTANCE, np.float32), np.zeros(TONES, np.float32)
     track.wander, track.widening[:] = _wander(scores), 0
     set_cut(track)
     statistics.forget(track)
     for at, score in enumerate(scores):
-        statistics.advance(track, score, 1 - 2 * (at & 1), values)
-        for k in range(DISTANCE):
-            peaks[k] = values[k] if values[k] > peaks[k] else peaks[k]
-            totals[k] += values[k]
+        statistics.advance(track, score, 1 - 2 * (at & 1))
+        for k in range(SUMS):
+            peaks[k] = track.sums[k] if track.sums[k] > peaks[k] else peaks[k]
+        for k in range(TONES):
+            power, peak = statistics.power(track, k), peaks[SUMS + k]
+            peaks[SUMS + k] = power if power > peak else peak
+            totals[k] += power
     n = len(scores) + 1
     for k in range(DISTANCE):
         by_chance = np.log(n) + 1.3 + HANDICAP[k]
         track.widening[k] = 3 * max(peaks[k] * track.scale[k] / by_chance - 1, 0.0)
     for k in range(TONES):
-        excess = totals[SUMS + k] * TONE_SCALE[k] / n - 1 - 1.5 * np.sqrt(MEMORY[k] / n)
+        excess = totals[k] * TONE_SCALE[k] / n - 1 - 1.5 * np.sqrt(MEMORY[k] / n)
         track.widening[SUMS + k] = max(track.widening[SUMS + k], excess)
     set_cut(track)

@@ -40,27 +40,25 @@ def templates() -> Words:
     return code.union_box(spans[..., 0], spans[..., 1])
 
 
+@cache
+def template_bytes() -> list[bytes]:
+    return [template.tobytes() for template in templates()]
+
+
 @kernel
-def _search_all(codes: Words, templates: Words, vigilance: Floats, namings: Any) -> None:
+def _search_all(looks: Any, templates: Words, vigilance: Floats, namings: Any) -> None:
     eligible, sizes = np.ones(KINDS, np.bool_), np.empty(KINDS, np.int64)
     for pattern in range(KINDS):
         sizes[pattern] = norm(templates[pattern])
     matches, choices = np.empty((KINDS, len(FIELD_ENDS))), np.empty(KINDS)
-    for at in range(len(codes)):
-        naming = namings[at]
-        search(
-            codes[at],
-            templates,
-            sizes,
-            FIELD_ENDS,
-            vigilance,
-            eligible,
-            GAIN,
-            matches,
-            choices,
-        )
+    for at in range(len(looks)):
+        look, naming = looks[at], namings[at]
+        if look.ends:
+            continue
+        bits = look.bits
+        search(bits, templates, sizes, FIELD_ENDS, vigilance, eligible, GAIN, matches, choices)
         naming.winner = take_best(choices)
-        naming.second = take_best(choices)
+        naming.second = take_best(choices) if look.span >= YOUNG else NO_CATEGORY
         if naming.winner != NO_CATEGORY:
             naming.match = min(matches[naming.winner, 0], matches[naming.winner, 1])
 
@@ -68,6 +66,5 @@ def _search_all(codes: Words, templates: Words, vigilance: Floats, namings: Any)
 def name(looks: Any) -> Any:
     """A NAMING for each look: the first and second pattern that resonate, or NO_CATEGORY."""
     namings = np.zeros(len(looks), NAMING)
-    _search_all(looks["bits"].copy(), templates(), VIGILANCE, namings)
-    namings["second"][looks["span"] < YOUNG] = NO_CATEGORY
+    _search_all(looks, templates(), VIGILANCE, namings)
     return namings

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from spcmon.art import search as art
 from spcmon.art.bits import Words
 from spcmon.patterns import boxes, code
+from spcmon.patterns.look import Look
 from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, Template, new_id
 from spcmon.patterns.shape import SIZE
 from spcmon.records import Category, time_or_none
@@ -212,27 +212,23 @@ class Catalogue:
         kept = entry.name or entry.frozen or entry.harmless_on or entry.merged_into
         return not kept and all(other.merged_into != entry.id for other in self.entries.values())
 
-    def commit(self, look: Any, channel: str) -> None:
+    def commit(self, look: Look, channel: str) -> None:
         """Commits a new category to a window."""
-        bits, age = look["bits"].copy(), int(look["age"])
-        bits[code.EVIDENCE_FIELD], time = 0, time_or_none(look["time"])
+        bits, age = look.words, look.age
+        bits[code.EVIDENCE_FIELD], time = 0, time_or_none(look.time)
         box = boxes.box_of(bits) | {"misfit": (code.SOME_MISFIT, code.STEPS)}
         template = _forming(box, age, from_age=min(age, MATURE) // 2)
-        category = new_id(channel, int(look["row"]), time, bits.tobytes())
+        category = new_id(channel, look.row, time, bits.tobytes())
         while category in self.entries:
             category = new_id(category)
         entry = Entry(
-            id=category, origin="formed", first_time=time, shape=sketch(look), templates=(template,)
+            id=category, origin="formed", first_time=time, shape=look.shape, templates=(template,)
         )
         self.put(entry)
 
     @property
     def model(self) -> Model:
         return Model(categories=tuple(self.entries.values()))
-
-
-def sketch(look: Any) -> tuple[float, ...]:
-    return tuple(round(value, 2) for value in look["sketch"][: look["age"]].tolist())
 
 
 def record(entry: Entry, dropped: bool = False) -> Category:

@@ -12,7 +12,7 @@ import numpy as np
 from spcmon.art.bits import Words
 from spcmon.compiled import inline, kernel
 from spcmon.patterns.shape import SHAPE, SIZE, describe_shape, describe_size
-from spcmon.patterns.window import KINDS, PATTERNS
+from spcmon.patterns.window import FAR_BEHIND, KINDS, PATTERNS
 from spcmon.records import Floats
 
 STEPS = 32
@@ -27,13 +27,15 @@ _SHAPE_FROM, _SIZE_FROM = KINDS + 2, int(FIELD_ENDS[2])
 PLAIN_MISFIT = STEPS // 2  # the step beyond which no built-in pattern resonates
 SOME_MISFIT = PLAIN_MISFIT - 3  # the step from which a window may be an unfamiliar shape
 PLAIN_SHARE = 0.1  # of a departure, unexplained, from which its structure counts in full
+_ROUNDING = 1e-9  # a feature that lies exactly on a step gets it on every processor
 _HALF = np.uint64(STEPS)
 _FULL = np.uint64((1 << STEPS) - 1)
 
 
 @inline
 def _word(feature: float) -> np.uint64:
-    steps = np.uint64(np.ceil(min(max(feature, 0.0), 1.0) * STEPS) if feature == feature else 0)
+    within = min(max(feature, 0.0), 1.0) if feature == feature else 0.0
+    steps = np.uint64(int(np.ceil(within * STEPS - _ROUNDING)))
     thermometer = (np.uint64(1) << steps) - np.uint64(1)
     return np.uint64(thermometer | (_FULL ^ thermometer) << _HALF)
 
@@ -46,7 +48,7 @@ def encode(
     features = np.empty(WORDS)
     for pattern in range(KINDS):
         behind = accounts[leader].evidence - accounts[pattern].evidence
-        features[pattern] = behind / 16
+        features[pattern] = behind / FAR_BEHIND
     features[MISFIT] = min(structure, share / PLAIN_SHARE) / 2
     features[UNEXPLAINED] = 0.7 * np.sqrt(share) * min(structure, 1.0)
     describe_shape(z, features[_SHAPE_FROM:_SIZE_FROM])

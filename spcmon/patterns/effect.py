@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from spcmon.compiled import inline
-from spcmon.patterns.tracks import RECENT, Recent, Track
+from spcmon.compiled import inline, loop
+from spcmon.patterns.tracks import RECENT, Recent, Track, slot
 
 LONGEST_SPAN = RECENT // 2
 
@@ -14,8 +14,8 @@ def least(track: Track) -> float:
     return float(track.min_effect / (track.sigma if track.effect_in_units else 1.0))
 
 
-@inline
-def matters(track: Track, index: int, recent: Recent) -> bool:
+@loop
+def matters(track: Track, recent: Recent) -> bool:
     """Whether the latest readings, over any of several spans, show a change of `min_effect`.
 
     The effect is the root mean square that the fault adds, which for a shift is its distance
@@ -28,7 +28,7 @@ def matters(track: Track, index: int, recent: Recent) -> bool:
     longest, span = min(track.count - since, LONGEST_SPAN), 1
     total = squares = 0.0
     for points in range(1, longest + 1):
-        z = (recent.value[(track.count - points) % RECENT, index] - track.centre) / track.sigma
+        z = (recent[slot(track.count - points)].value - track.centre) / track.sigma
         total, squares = total + z, squares + z * z
         if points == min(span, longest):
             span += 1 + span // 2

@@ -1,17 +1,15 @@
 """One alarm an episode: raised at the first look that is not harmless, renamed by later ones."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from spcmon.art.search import NO_CATEGORY
 from spcmon.patterns import built_in, membership
 from spcmon.patterns.built_in import Naming
 from spcmon.patterns.catalogue import MATURE, Catalogue
-from spcmon.patterns.explanation import explain, first_words, moment
-from spcmon.patterns.looks import LOOK
+from spcmon.patterns.explanation import explain, explain_shape, first_words, moment
+from spcmon.patterns.look import Look
 from spcmon.patterns.membership import Membership
 from spcmon.patterns.model import NEW, NORMAL
 from spcmon.patterns.window import PATTERNS, STUCK
@@ -22,7 +20,7 @@ _NAMES = {NO_CATEGORY: None} | dict(enumerate(PATTERNS))
 _OVER = 1 << 60  # the span of an episode that has ended
 
 
-@dataclass(frozen=True)
+@dataclass
 class Findings:
     """Events in order, each with the position in `Points` that caused it."""
 
@@ -36,19 +34,10 @@ class Episode:
     channel: str
     unit: str
     alarm: Alarm | None = None  # None while the episode passes for a harmless pattern
-    look: bytes = b""  # the last one that counted
+    last: tuple[Look, Naming] | None = None  # that counted, while it may be judged again
     trusted: bool = False  # that look was of a harmless pattern
     member: Membership = field(default_factory=Membership)
     retell_at: int = 0  # the span at which the alarm's size and explanation are brought up to date
-
-
-class Now(NamedTuple):
-    """The point at which a look was taken, or an episode ended."""
-
-    position: int
-    row: int
-    time: int
-    span: int  # readings since the episode began
 
 
 class _Verdict(NamedTuple):
@@ -63,7 +52,7 @@ class _Verdict(NamedTuple):
 class Episodes:
     def __init__(self, site: Catalogue, zone: tzinfo) -> None:
         self.open: dict[int, Episode] = {}
-        self._site, self._zone = site, zone
+        self._site, self.zone = site, zone
 
     def may_change(self, episode: Episode, naming: Naming, span: int) -> bool:
         """False where a look plainly repeats the built-in names that the alarm has."""
@@ -73,18 +62,19 @@ class Episodes:
         names = _NAMES[winner], _NAMES[second]
         return winner == NO_CATEGORY or (alarm.category, alarm.second_pattern) != names
 
-    def take(self, episode: Episode, look: Any, naming: Naming, now: Now, found: Findings) -> None:
+    def take(self, episode: Episode, look: Look, naming: Naming, found: Findings) -> None:
         """Takes a look at an open episode, with what the built-in categories made of it."""
-        if look["grown"] or (episode.alarm is None and look["relapsed"]):
-            episode.look = look.tobytes()
-            self._judge(episode, look, naming, now, found)
-        elif episode.alarm is None:
-            self._judge_again(episode, now, found)
+        if look.grown or (episode.alarm is None and look.relapsed):
+            self._judge(episode, look, naming, look, found)
+            named = episode.alarm and episode.alarm.category
+            episode.last = None if named else (look, naming)
+        elif episode.alarm is None and episode.last:
+            self._judge(episode, *episode.last, look, found)
 
-    def end(self, episode: Episode, now: Now, found: Findings) -> None:
+    def end(self, episode: Episode, now: Look, found: Findings) -> None:
         """A last judgement, in which a new pattern may found a category however brief it was."""
-        if episode.alarm is None or episode.alarm.category is None:
-            self._judge_again(episode, now._replace(span=_OVER), found)
+        if episode.last and not (episode.alarm and episode.alarm.category):
+            self._judge(episode, *episode.last, now._replace(span=_OVER), found)
         self._clear(episode, now, found)
 
     def rename(self, found: Findings) -> None:
@@ -98,22 +88,20 @@ class Episodes:
                     told = first_words(name) + alarm.explanation.removeprefix(
                         first_words(alarm.pattern)
                     )
-                    episode.alarm = replace(alarm, pattern=name, category=head.id, explanation=told)
+                    episode.alarm = alarm._replace(pattern=name, category=head.id, explanation=told)
                     found.alarms.append((0, AlarmEvent("revised", episode.alarm)))
 
-    def _judge_again(self, episode: Episode, now: Now, found: Findings) -> None:
-        looks = np.frombuffer(episode.look, LOOK)
-        self._judge(episode, looks[0], built_in.name(looks)[0].item(), now, found)
-
     def _judge(
-        self, episode: Episode, look: Any, naming: Naming, now: Now, found: Findings
+        self, episode: Episode, look: Look, naming: Naming, now: Look, found: Findings
     ) -> None:
+        """`now` is the present point, which may be later than the look."""
         if self._site.harmless_channels and self._is_harmless(episode, look, now.span):
             self._clear(episode, now, found)
             return
         changed: list[Category] = []
         verdict = self._search(episode, look, naming, now.span == _OVER, changed)
-        found.categories.extend((now.position, category) for category in changed)
+        for category in changed:
+            found.categories.append((now.position, category))
         alarm = episode.alarm
         if alarm and verdict.category is None and episode.member.category:
             return
@@ -121,8 +109,8 @@ class Episodes:
         if told != verdict[:3] or now.span >= episode.retell_at:
             self._tell(episode, verdict, look, now, found)
 
-    def _is_harmless(self, episode: Episode, look: Any, span: int) -> bool:
-        bits, age = look["bits"], int(look["age"])
+    def _is_harmless(self, episode: Episode, look: Look, span: int) -> bool:
+        bits, age = look.words, look.age
         if self._site.search("harmless", bits, age, episode.channel):
             episode.trusted = True
             return True
@@ -133,19 +121,20 @@ class Episodes:
         return trusted or bool(self._site.search("opening", bits, max(age, span), episode.channel))
 
     def _search(
-        self, episode: Episode, look: Any, naming: Naming, last: bool, changed: list[Category]
+        self, episode: Episode, look: Look, naming: Naming, last: bool, changed: list[Category]
     ) -> _Verdict:
         """A site's named categories go first, then the built-in ones, then the unnamed."""
         site, member, channel = self._site, episode.member, episode.channel
-        (winner, second, match), age = naming, int(look["age"])
-        resonance = site.search("named", look["bits"], age) if site.has_names else None
+        (winner, second, match), age = naming, look.age
+        resonance = site.search("named", look.words, age) if site.has_names else None
         if resonance is None and winner != NO_CATEGORY:
-            membership.leave(site, member, channel, changed)
-            name, template = PATTERNS[winner], built_in.templates()[winner].tobytes()
+            if member.category:
+                membership.leave(site, member, channel, changed)
+            name, template = PATTERNS[winner], built_in.template_bytes()[winner]
             return _Verdict(name, name, _NAMES[second], match, template, winner)
         if resonance is None and (last or age >= MATURE):
             others = (other.member for other in self.open.values())
-            resonance = site.search("unnamed", look["bits"], age)
+            resonance = site.search("unnamed", look.words, age)
             resonance = resonance or membership.form(site, member, others, look, channel, changed)
         if resonance is None:
             return _Verdict()
@@ -155,43 +144,47 @@ class Episodes:
         return _Verdict(name, resonance.entry.id, also, resonance.match, resonance.template)
 
     def _tell(
-        self, episode: Episode, verdict: _Verdict, look: Any, now: Now, found: Findings
+        self, episode: Episode, verdict: _Verdict, look: Look, now: Look, found: Findings
     ) -> None:
-        before, clock = episode.alarm, time_or_none(now.time)
+        before, clock, pattern = episode.alarm, time_or_none(now.time), verdict.pattern
         row, time = (before.row, before.time) if before else (now.row, clock)
-        account = look["leader"] if verdict.pattern is None else verdict.pattern
-        onset = int(look["onset_row"][account]), time_or_none(look["onset_time"][account])
-        if onset[0] < 0:
+        account = look.account(look.leader if pattern is None else pattern)
+        _, _, size, detail, onset_row, onset_time = account
+        onset = onset_row, time_or_none(onset_time)
+        if onset_row < 0:
             onset = (before.onset_row, before.onset_time) if before else (row, time)
         stuck_since, onset = onset, (onset if onset[0] <= row else (row, time))
-        since = moment(*(stuck_since if verdict.pattern == STUCK else onset), clock, self._zone)
-        if verdict.pattern is None:
-            size = max(look["lowest"], look["highest"], key=abs)
+        since_row, since_time = stuck_since if pattern == STUCK else onset
+        since = moment(since_row, since_time, clock, self.zone)
+        if pattern is None:
+            size = max(look.lowest, look.highest, key=abs)
+            explanation = explain_shape(look, verdict.name, since, episode.unit)
         else:
-            size = look["accounts"][account]["size"]
+            explanation = explain(look, pattern, size, detail, since, episode.unit)
         episode.retell_at = now.span + min(now.span + 12, 2000)
         episode.alarm = Alarm(
             episode.channel,
             DETECTOR,
             row,
             time,
-            *onset,
+            onset_row=onset[0],
+            onset_time=onset[1],
             pattern=verdict.name,
-            explanation=explain(look, verdict.pattern, verdict.name, since, episode.unit),
+            explanation=explanation,
             category=verdict.category,
             second_pattern=verdict.second,
-            size=round(float(size), 3),
+            size=round(size, 3),
             match=verdict.match and round(verdict.match, 3),
-            judged_row=int(look["row"]),
-            bits=look["bits"].tobytes(),
+            judged_row=look.row,
+            bits=look.bits,
             template=verdict.template,
         )
         event = AlarmEvent("revised" if before else "raised", episode.alarm)
         found.alarms.append((now.position, event))
 
     @staticmethod
-    def _clear(episode: Episode, now: Now, found: Findings) -> None:
+    def _clear(episode: Episode, now: Look, found: Findings) -> None:
         if episode.alarm:
-            ended = replace(episode.alarm, end_row=now.row, end_time=time_or_none(now.time))
+            ended = episode.alarm._replace(end_row=now.row, end_time=time_or_none(now.time))
             found.alarms.append((now.position, AlarmEvent("cleared", ended)))
             episode.alarm = None

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, kernel, unsigned
 from spcmon.patterns import cycles, gauge, noise
 from spcmon.patterns.tracks import MAX_ORDER, Track
 from spcmon.patterns.window import (
     CYCLE,
+    FAR_BEHIND,
     INSTABILITY,
     KINDS,
     LOGS,
     MIXTURE,
+    NEGLIGIBLE,
     NO_EVIDENCE,
     SHIFT_DOWN,
     SHIFT_UP,
@@ -52,15 +54,17 @@ def _fit_shape(
     `shape` is what it leaves in the residuals, and `products` their inner product at each onset.
     """
     n, squares, energy, most = len(shape), 0.0, 0.0, 0.0
-    sizes, energies, evidences = np.empty(n), np.empty(n), np.full((2, n), NO_EVIDENCE)
-    for onset in range(n - 1, -1, -1):
-        energies[onset] = energy = energy + shape[n - 1 - onset] ** 2
+    room = np.full((4, n), NO_EVIDENCE)
+    evidences, sizes, energies = room[:2], room[2], room[3]
+    for age in range(n):
+        onset = unsigned(n - 1 - age)
+        energies[onset] = energy = energy + shape[age] ** 2
         sizes[onset] = products[onset] / energy
         most = max(most, sizes[onset] * products[onset])
-    for onset in range(n - 1, -1, -1):
-        squares, points = squares + window.residual[onset] ** 2, n - onset
-        explained = sizes[onset] * products[onset]
-        variance = max((squares - explained) / points, 1.0)
+    for points in range(1, n + 1):
+        onset = unsigned(n - points)
+        squares, explained = squares + window.residual[onset] ** 2, sizes[onset] * products[onset]
+        variance = (squares - explained) / points if squares - explained > points else 1.0
         if explained > most - 20 * variance and explained > 2 * variance:
             evidence = gain_over_noise(squares, squares - explained, points)
             evidence -= price_of_size(sizes[onset], variance, energies[onset], smallest)
@@ -73,17 +77,22 @@ def _fit_shape(
 def _fit_shapes(window: Window, order: int, accounts: Any) -> None:
     """Weighs a step, a ramp and an alternation. Each is a running sum of single impulses."""
     n = len(window.z)
-    impulse, ramp, swing = window.step.copy(), window.step.copy(), window.step.copy()
-    for age in range(1, n):
-        impulse[age] = window.step[age] - window.step[age - 1]
-        ramp[age], swing[age] = ramp[age - 1] + window.step[age], impulse[age] - swing[age - 1]
-    steps, ramps, swings = np.zeros(n + 1), np.zeros(n + 1), np.zeros(n + 1)
-    for onset in range(n - 1, -1, -1):
-        product = 0.0
-        for age in range(min(order + 1, n - onset)):
-            product += impulse[age] * window.residual[onset + age]
-        steps[onset], swings[onset] = product + steps[onset + 1], product - swings[onset + 1]
-        ramps[onset] = steps[onset] + ramps[onset + 1]
+    room = np.zeros((6, n))
+    ramp, swing = room[0], room[1]
+    impulses, steps, ramps, swings = room[2], room[3], room[4], room[5]  # inner products
+    before = risen = swung = 0.0
+    for age in range(n):
+        impulse, before = window.step[age] - before, window.step[age]
+        risen, swung = risen + before, impulse - swung
+        ramp[age], swing[age] = risen, swung
+        for onset in range(n - age if age <= order else 0):
+            impulses[onset] += impulse * window.residual[unsigned(onset + age)]
+    stepped = risen = swung = 0.0
+    for points in range(1, n + 1):
+        onset = unsigned(n - points)
+        stepped, swung = impulses[onset] + stepped, impulses[onset] - swung
+        risen += stepped
+        steps[onset], ramps[onset], swings[onset] = stepped, risen, swung
     _fit_shape(window, window.step, steps, 1.0, accounts[SHIFT_UP], accounts[SHIFT_DOWN])
     _fit_shape(window, ramp, ramps, 0.045, accounts[TREND_UP], accounts[TREND_DOWN])
     _fit_shape(window, swing, swings, 0.8, accounts[SYSTEMATIC], accounts[SYSTEMATIC])
@@ -96,9 +105,7 @@ def _fit_shapes(window: Window, order: int, accounts: Any) -> None:
 @kernel
 def _fit_old_trend(window: Window, accounts: Any) -> None:
     """Weighs a trend that began before the window, and still leads away from the centre."""
-    n, squares = len(window.z), 0.0
-    for residual in window.residual:
-        squares += residual**2
+    n, squares = len(window.z), noise.dot(window.residual, window.residual)
     level, slope = noise.line(window.residual)
     left = squares - n * level**2 - slope**2 * n * (n * n - 1) / 12
     evidence = gain_over_noise(squares, left, n) - OLD_TREND_PRICE
@@ -110,17 +117,26 @@ def _fit_old_trend(window: Window, accounts: Any) -> None:
 
 
 @kernel
-def _fit_spreads(window: Window, wider: Any, narrower: Any, mixed: Any) -> None:
-    """Weighs more spread, less spread, and two levels either side of the centre."""
+def _fit_spreads(window: Window, floor: float, wider: Any, narrower: Any, mixed: Any) -> None:
+    """Weighs more spread, less spread, and two levels either side of the centre.
+
+    An onset whose evidence is surely below `floor` is passed over, which saves its logarithm.
+    """
     n, log_noise = len(window.z), np.log(window.noise)
-    spreads, offsets, evidences = np.empty(n), np.empty(n), np.full((3, n), NO_EVIDENCE)
+    room = np.full((5, n), NO_EVIDENCE)
+    evidences, spreads, offsets = room[:3], room[3], room[4]
     squares = z_squares = distance = 0.0
-    for onset in range(n - 1, -1, -1):
-        points, squares = n - onset, squares + window.residual[onset] ** 2
+    known, log_known = 1.0, 0.0  # log(variance) is at least log(known) + 1 - known / variance
+    for points in range(1, n + 1):
+        onset = unsigned(n - points)
+        squares += window.residual[onset] ** 2
         seen = squares / points
         variance = max(seen, 2.0) if seen > 1 else min(max(seen, 0.003), 0.5)
-        evidence = squares - squares / variance - points * np.log(variance) - LOGS[points]
-        spreads[onset], evidences[int(seen > 1), onset] = np.sqrt(seen), evidence / 2
+        most = squares - (squares - points * known) / variance - points * (log_known + 1)
+        if most > 2 * floor:
+            known, log_known = variance, np.log(variance)
+            evidence = (squares - squares / variance - points * log_known - LOGS[points]) / 2
+            spreads[onset], evidences[int(seen > 1), onset] = np.sqrt(seen), evidence
 
         z_squares, distance = z_squares + window.z[onset] ** 2, distance + abs(window.z[onset])
         offsets[onset] = distance / points
@@ -135,35 +151,30 @@ def _fit_spreads(window: Window, wider: Any, narrower: Any, mixed: Any) -> None:
 
 
 @kernel
-def _fit_spike(window: Window, spike: Any) -> None:
+def _fit_spike(window: Window, order: int, spike: Any) -> None:
     """Weighs a few wild readings around the largest residual, with all else normal."""
     residual, step, n = window.residual, window.step, len(window.z)
-    peak = 0
-    for at in range(n):
-        if abs(residual[at]) > abs(residual[peak]):
-            peak = at
+    peak, largest = 0, 0.0
+    for at, value in enumerate(residual):
+        if abs(value) > largest:
+            peak, largest = at, abs(value)
+    rest = np.empty(WIDEST_SPIKE + MAX_ORDER)
     for width in range(1, WIDEST_SPIKE + 1):
         for onset in range(max(peak - width, 0), min(peak, n - width) + 1):
-            rest, evidence, height = (
-                residual[onset : onset + width + MAX_ORDER].copy(),
-                3.0 - 3.0 * width,
-                0.0,
-            )
+            reach, evidence, height = min(width + order, n - onset), 3.0 - 3.0 * width, 0.0
+            for at in range(reach):
+                rest[at] = residual[onset + at]
             for at in range(width):
                 size = rest[at] / step[0]
-                for later in range(len(rest) - at):
+                for later in range(reach - at):
                     rest[at + later] -= size * (step[later] - (step[later - 1] if later else 0))
                 evidence -= price_of_size(size, 1.0, step[0] ** 2, 3.0 / step[0]) - 0.5
                 height = size if abs(size) > abs(height) else height
-            for at in range(len(rest)):
+            for at in range(reach):
                 evidence += (residual[onset + at] ** 2 - rest[at] ** 2) / 2
             if evidence > spike.evidence:
-                spike.evidence, spike.onset, spike.size, spike.detail = (
-                    evidence,
-                    onset,
-                    height,
-                    width,
-                )
+                spike.evidence, spike.onset = evidence, onset
+                spike.size, spike.detail = height, width
 
 
 @inline
@@ -184,9 +195,8 @@ def _explained(window: Window, account: Any) -> float:
 @inline
 def _is_plain_level(window: Window, accounts: Any) -> bool:
     """Whether a strong shift or trend leaves only noise, so that no wave can come near it."""
-    leader, squares, n = _leader(accounts), 0.0, len(window.z)
-    for residual in window.residual:
-        squares += residual**2
+    leader, n = _leader(accounts), len(window.z)
+    squares = noise.dot(window.residual, window.residual)
     evidence = accounts[leader].evidence
     return bool(leader <= TREND_DOWN and evidence > 30 and squares - 2 * evidence < 1.2 * n + 20)
 
@@ -204,8 +214,9 @@ def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     if outgrown:
         _fit_old_trend(window, accounts)
     ceiling = _explained(window, accounts[_leader(accounts)])
-    _fit_spreads(window, accounts[INSTABILITY], accounts[STRATIFICATION], accounts[MIXTURE])
-    _fit_spike(window, accounts[SPIKE])
+    floor = accounts[_leader(accounts)].evidence - FAR_BEHIND - NEGLIGIBLE - LOGS[n]
+    _fit_spreads(window, floor, accounts[INSTABILITY], accounts[STRATIFICATION], accounts[MIXTURE])
+    _fit_spike(window, track.order, accounts[SPIKE])
     if not _is_plain_level(window, accounts):
         cycles.fit_cycle(window, ceiling, accounts[CYCLE])
     leader = _leader(accounts)

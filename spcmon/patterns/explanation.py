@@ -1,9 +1,10 @@
 """What an alarm saw, in the plant's words and units."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any
+from functools import lru_cache
 
 from spcmon.patterns import window
+from spcmon.patterns.look import Look
 from spcmon.patterns.model import NEW
 from spcmon.records import SECOND
 
@@ -11,9 +12,10 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPANS = (("second", 1), ("minute", 60), ("hour", 3600), ("day", 86400))
 
 
-def _number(value: float, digits: int = 2) -> str:
-    rounded = float(f"{value:.{digits}g}")
-    return f"{rounded:,.10g}" if 1e-5 <= abs(rounded) < 1e10 else f"{rounded:g}"
+def _number(value: float) -> str:
+    """To two digits, and with an exponent only where it is very large or small."""
+    text = f"{value:.2g}"
+    return f"{float(text):,.10g}" if "e" in text and 1e-5 <= abs(float(text)) < 1e10 else text
 
 
 def _duration(seconds: float) -> str:
@@ -21,6 +23,7 @@ def _duration(seconds: float) -> str:
     return f"{_number(seconds / length)} {name}s"
 
 
+@lru_cache(maxsize=4096)
 def local_time(time: int | None, zone: tzinfo) -> datetime | None:
     """None without a time, or for one that lies outside the calendar."""
     try:
@@ -34,7 +37,7 @@ def moment(row: int, time: int | None, now: int | None, zone: tzinfo) -> str:
     then, today = local_time(time, zone), local_time(now, zone)
     if then is None or today is None:
         return f"row {row}"
-    clock = then.time().isoformat("seconds" if then.second else "minutes")
+    clock = f"{then.hour:02}:{then.minute:02}" + (f":{then.second:02}" if then.second else "")
     return clock if then.date() == today.date() else f"{then.day} {then:%b} {clock}"
 
 
@@ -43,43 +46,50 @@ def first_words(name: str) -> str:
     return "An unfamiliar pattern" if name == NEW else f"Looks like {name}"
 
 
-def explain(look: Any, pattern: int | None, name: str, since: str, unit: str) -> str:
-    """`pattern` is the built-in one whose account is told; None tells of a shape called `name`."""
-    sigma = float(look["sigma"])
-    seconds = float(look["interval"] * look["rows_a_reading"]) / SECOND
+def _amount(sigmas: float, look: Look, unit: str) -> str:
+    number = _number(abs(sigmas) * look.sigma)
+    return f"{number} {unit}" if unit else number
 
-    def amount(sigmas: float) -> str:
-        return f"{_number(abs(sigmas) * sigma)} {unit}".rstrip()
 
-    def distance(sigmas: float) -> str:
-        return f"{amount(sigmas)} {'above' if sigmas >= 0 else 'below'} baseline"
+def _distance(sigmas: float, look: Look, unit: str) -> str:
+    return f"{_amount(sigmas, look, unit)} {'above' if sigmas >= 0 else 'below'} baseline"
 
-    if pattern is None:
-        reach = f"from {distance(look['lowest'])} to {distance(look['highest'])}"
-        return f"{first_words(name)} since {since}, {reach}"
 
-    *_, size, detail = look["accounts"][pattern].item()
+def explain_shape(look: Look, name: str, since: str, unit: str) -> str:
+    """Tells of a pattern that is not built in."""
+    lowest, highest = _distance(look.lowest, look, unit), _distance(look.highest, look, unit)
+    return f"{first_words(name)} since {since}, from {lowest} to {highest}"
+
+
+def explain(look: Look, pattern: int, size: float, detail: float, since: str, unit: str) -> str:
+    """Tells a built-in pattern's account."""
+    seconds = look.interval * look.rows_a_reading / SECOND
     match pattern:
         case window.SHIFT_UP | window.SHIFT_DOWN:
-            return f"Running {distance(size)} since {since} ({_number(abs(size))} sigma)"
+            level = _distance(size, look, unit)
+            return f"Running {level} since {since} ({_number(abs(size))} sigma)"
         case window.TREND_UP | window.TREND_DOWN:
             span, length = next((s for s in _SPANS if s[1] >= 5 * seconds), _SPANS[-1])
-            rate = detail * length / seconds if seconds else detail / look["rows_a_reading"]
+            rate = detail * length / seconds if seconds else detail / look.rows_a_reading
             each = f"{'an' if span == 'hour' else 'a'} {span}" if seconds else "a point"
             verb = "Rising" if size > 0 else "Falling"
-            return f"{verb} {amount(rate)} {each} since {since}, now {distance(size)}"
+            now = _distance(size, look, unit)
+            return f"{verb} {_amount(rate, look, unit)} {each} since {since}, now {now}"
         case window.CYCLE:
-            points = f"{_number(detail * look['rows_a_reading'])} points"
+            points = f"{_number(detail * look.rows_a_reading)} points"
             period = _duration(detail * seconds) if seconds else points
-            return f"Swinging ±{amount(size)} every {period} since {since}"
+            return f"Swinging ±{_amount(size, look, unit)} every {period} since {since}"
         case window.SYSTEMATIC:
-            return f"Alternating ±{amount(size)} from one reading to the next since {since}"
+            swing = _amount(size, look, unit)
+            return f"Alternating ±{swing} from one reading to the next since {since}"
         case window.INSTABILITY:
             return f"Scattering {_number(size)} times as much as usual since {since}"
         case window.STRATIFICATION:
             return f"Scattering only {size:.0%} as much as usual since {since}"
         case window.MIXTURE:
-            return f"Jumping between two levels, {amount(2 * size)} apart, since {since}"
+            gap = _amount(2 * size, look, unit)
+            return f"Jumping between two levels, {gap} apart, since {since}"
         case window.SPIKE:
-            return f"A brief jump of {amount(size)} {'up' if size > 0 else 'down'} at {since}"
-    return f"Stuck at {look['value']:.10g} {unit}".rstrip() + f" since {since}"
+            height = _amount(size, look, unit)
+            return f"A brief jump of {height} {'up' if size > 0 else 'down'} at {since}"
+    return f"Stuck at {look.value:.10g} {unit}".rstrip() + f" since {since}"

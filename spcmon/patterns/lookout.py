@@ -1,50 +1,27 @@
-"""Holds every track's state, and runs the compiled loop over it."""
+"""Starts tracks from their settings, and runs the compiled loop over them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from spcmon.patterns import baselines, watching
 from spcmon.patterns.budget import MOST_POINTS, points_per_alarm, set_cut
-from spcmon.patterns.looks import LOOK
+from spcmon.patterns.gauge import NEVER
+from spcmon.patterns.look import LOOK
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
-from spcmon.patterns.statistics import STATISTICS
-from spcmon.patterns.tracks import (
-    FEWEST,
-    FIRST,
-    FULL,
-    GIVEN,
-    GROWING,
-    LOOK_BACK,
-    MAX_ORDER,
-    RECENT,
-    SPAN,
-    TRACK,
-    Pool,
-    Recent,
-)
-from spcmon.records import NO_TIME, SECOND, Floats, Indexes, Ints
+from spcmon.patterns.state import State
+from spcmon.patterns.tracks import FEWEST, FIRST, FULL, GIVEN, GROWING, SPAN, TRACK
+from spcmon.patterns.watching import Points
+from spcmon.records import NO_TIME, SECOND, Floats
 
 WEEK = 7 * 24 * 3600
 LEAST_DEFAULT_BUDGET = 1000
 LEAST_BUDGET = 20
 LARGEST_SPAN = 1_000_000  # points
-_AT_A_TIME = 1024
-
-
-@dataclass(frozen=True)
-class Points:
-    """Good values in the journal's order.
-
-    A NaN value is a break (a stop, a changeover, a long gap): the track's alarm ends on the row
-    given, and no window spans it. A point whose track is negative is passed over.
-    """
-
-    track: Indexes
-    row: Ints
-    time: Ints
-    value: Floats
+_AT_A_TIME = 128
 
 
 @dataclass(frozen=True)
@@ -56,13 +33,15 @@ class Looks:
     fits: Any
 
 
-def _new_pool(size: int) -> Pool:
-    return Pool(np.zeros(size), np.zeros(size, np.float32), np.zeros(1, np.int64))
+def _copy(records: Any) -> Any:
+    """numpy copies records field by field, and bytes many times faster."""
+    return records.view(np.uint8).copy().view(records.dtype) if len(records) else records
 
 
 def _joined(parts: list[Any]) -> Any:
-    """Joining records is slow even for one part, which is all that most batches have."""
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
 
 
 def _tuning(watch: Watch) -> dict[str, Any]:
@@ -82,58 +61,54 @@ def _tuning(watch: Watch) -> dict[str, Any]:
     }
 
 
+@lru_cache(maxsize=256)
+def _first_state(watch: Watch) -> bytes:
+    fields = _tuning(watch) | {
+        "collecting": True,
+        "hold": 1,
+        "last_value": np.nan,
+        "last_time": NO_TIME,
+        "long_wait": NEVER,
+        "readings_a_point": 1,
+    }
+    match watch.baseline:
+        case None:
+            fields |= {"origin": GROWING, "wanted": FULL}
+        case Span(start, end):
+            fields |= {"origin": SPAN, "wanted": LARGEST_SPAN, "span_start": start, "span_end": end}
+        case Given(centre, sigma):
+            # Points are still collected, if a budget in time must learn the sampling rate.
+            fields |= {"origin": GIVEN, "centre": centre, "sigma": sigma}
+            fields["wanted"] = FEWEST if fields["budget_time"] else 0
+        case Earlier(values, interval):
+            fields |= {"origin": FIRST, "wanted": len(values), "interval": interval or 0}
+        case points:
+            fields |= {"origin": FIRST, "wanted": points}
+    track = np.zeros((), TRACK)
+    for name, value in fields.items():
+        track[name] = value
+    return track.tobytes()
+
+
 class Lookout:
     def __init__(self) -> None:
-        self._tracks = np.zeros(1, TRACK)
-        self._recent = Recent(*(np.zeros((RECENT, 1), kind) for kind in ("f8", "u4", "i8")))
-        self._pool = _new_pool(0)
-        self._count = 0
-        self._values = np.zeros(STATISTICS, np.float32)
+        self._state = State()
         self._looks, self._fits = np.zeros(_AT_A_TIME, LOOK), np.zeros(_AT_A_TIME, baselines.FIT)
 
-    def add(self) -> int:
-        if self._count == len(self._tracks):
-            more = max(self._count // 4, 8)
-            self._tracks = np.concatenate([self._tracks, np.zeros(more, TRACK)])
-            self._recent = Recent._make(np.pad(part, ((0, 0), (0, more))) for part in self._recent)
-        self._count += 1
-        return self._count - 1
+    def add(self, count: int) -> range:
+        return self._state.add(count)
 
     def start(self, index: int, watch: Watch) -> None:
         """Forgets all that a track has seen, and begins its next baseline."""
-        version = self._tracks["version"][index]
-        self._tracks[index] = np.zeros((), TRACK)
-        track = self._tracks[index]
-        fields = _tuning(watch) | {
-            "version": version,
-            "collecting": True,
-            "hold": 1,
-            "last_value": np.nan,
-            "last_time": NO_TIME,
-            "readings_a_point": 1,
-        }
-        match watch.baseline:
-            case None:
-                fields |= {"origin": GROWING, "wanted": FULL}
-            case Span(start, end):
-                fields |= {"origin": SPAN, "wanted": LARGEST_SPAN}
-                fields |= {"span_start": start, "span_end": end}
-            case Given(centre, sigma):
-                # Points are still collected, if a budget in time must learn the sampling rate.
-                fields |= {"origin": GIVEN, "centre": centre, "sigma": sigma}
-                fields["wanted"] = FEWEST if fields["budget_time"] else 0
-            case Earlier(values, interval):
-                fields |= {"origin": FIRST, "wanted": len(values), "interval": interval or 0}
-            case points:
-                fields |= {"origin": FIRST, "wanted": points}
-        for name, value in fields.items():
-            track[name] = value
+        self._state.reset(index, _first_state(watch))
         if isinstance(watch.baseline, Earlier):
-            self._fill_pool(index, np.array(watch.baseline.values), np.nan)
+            values = np.array(watch.baseline.values)
+            self._state.tracks["pooled"][index] = len(values)
+            self._state.fill_pool(slice(index, index + 1), values, np.nan)
 
     def retune(self, index: int, watch: Watch) -> None:
         """Changes the budget and the like, and keeps the baseline."""
-        track = self._tracks[index]
+        track = self._state.tracks[index]
         changes = {name: value for name, value in _tuning(watch).items() if track[name] != value}
         for name, value in changes.items():
             track[name] = value
@@ -142,92 +117,36 @@ class Lookout:
 
     def budget(self, index: int) -> tuple[int, float] | None:
         """The version of the baseline in use, and its points per false alarm."""
-        track = self._tracks[index]
+        track = self._state.tracks[index]
         return (int(track["version"]), points_per_alarm(track)) if track["watched"] else None
 
     def watch(self, points: Points, closely: bool) -> Looks:
-        position, looks, fits = 0, [], []
-        columns = watching.Columns(*map(np.ascontiguousarray, vars(points).values()))
+        state, position, looks, fits = self._state, 0, [], []
         while True:
             position, looked, fitted = watching.watch(
-                self._tracks, self._recent, self._pool, columns, position, closely,
-                self._values, self._looks, self._fits,
+                state.tracks, state.recent, state.pool, points, position, closely,
+                self._looks, self._fits,
             )  # fmt: skip
-            looks.append(self._looks[:looked].copy())
-            fits.append(self._fits[:fitted].copy())
+            looks.append(_copy(self._looks[:looked]))
+            fits.append(_copy(self._fits[:fitted]))
+            state.count_fits(fitted)
             if position == len(points.track):
-                break
-            if max(looked, fitted + 1) < _AT_A_TIME:
-                self._repack(self._room_wanted())
-        if any(map(len, fits)) and 4 * self._room_in_use() < len(self._pool.value):
-            self._repack(0)
-        return Looks(points, _joined(looks), _joined(fits))
+                return Looks(points, _joined(looks), _joined(fits))
+            if max(looked, fitted + watching.FITS_A_POINT - 1) < _AT_A_TIME:
+                state.grow_pool()
 
-    def _room_in_use(self) -> int:
-        return int(self._tracks["pool_room"].sum(where=self._tracks["collecting"]))
+    def save(self, indexes: Sequence[int]) -> bytes:
+        return self._state.save(indexes)
 
-    def _room_wanted(self) -> int:
-        """Enough for every track that may soon outgrow its stretch, and for a few more tracks."""
-        tracks = self._tracks
-        rooms, wanted = tracks["pool_room"], tracks["wanted"]
-        growing = tracks["collecting"] & (rooms < wanted)
-        next_rooms = np.minimum(np.maximum(2 * rooms, FULL), wanted)
-        return int(next_rooms.sum(where=growing)) + self._room_in_use() // 8
+    def restore(self, count: int, saved: bytes) -> range:
+        return self._state.restore(count, saved)
 
-    def _repack(self, spare: int) -> None:
-        """Moves the stretches that are still in use to a new pool, with room to grow."""
-        tracks, old = self._tracks, self._pool
-        tracks["pool_room"][~tracks["collecting"]] = 0
-        rooms = tracks["pool_room"]
-        starts = np.cumsum(rooms) - rooms
-        self._pool = _new_pool(rooms.sum() + spare)
-        self._pool.used[0] = rooms.sum()
-        for index in np.flatnonzero(rooms):
-            was, now, length = tracks["pool_start"][index], starts[index], tracks["pooled"][index]
-            self._pool.value[now : now + length] = old.value[was : was + length]
-            self._pool.wait[now : now + length] = old.wait[was : was + length]
-        tracks["pool_start"] = starts
 
-    def _fill_pool(self, index: int, values: Any, waits: Any) -> None:
-        self._tracks["pool_room"][index] = 0
-        if self._pool.used[0] + len(values) > len(self._pool.value):
-            self._repack(len(values) + self._room_in_use() // 2)
-        track, start = self._tracks[index], int(self._pool.used[0])
-        track["pool_start"], track["pool_room"], track["pooled"] = start, len(values), len(values)
-        self._pool.used[0] += len(values)
-        self._pool.value[start : start + len(values)] = values
-        self._pool.wait[start : start + len(values)] = waits
-
-    @staticmethod
-    def _slots(track: Any) -> Any:
-        """Those of the recent readings that a later window can reach."""
-        reach = (
-            RECENT if track["in_episode"] or track["min_effect"] else 2 * LOOK_BACK + MAX_ORDER + 1
-        )
-        kept = min(reach, track["count"] + MAX_ORDER) if track["watched"] else 0
-        return np.arange(track["count"] - kept, track["count"]) % RECENT
-
-    def save(self, index: int) -> bytes:
-        record = self._tracks[index : index + 1].copy()
-        track, slots = record[0], self._slots(record[0])
-        pooled = slice(
-            track["pool_start"], track["pool_start"] + track["pooled"] * track["collecting"]
-        )
-        parts = [
-            record,
-            *(part[slots, index] for part in self._recent),
-            self._pool.value[pooled],
-            self._pool.wait[pooled],
-        ]
-        return b"".join(part.tobytes() for part in parts)
-
-    def restore(self, index: int, saved: bytes) -> None:
-        self._tracks[index] = np.frombuffer(saved, TRACK, 1)[0]
-        track, at = self._tracks[index], TRACK.itemsize
-        slots = self._slots(track)
-        for part in self._recent:
-            part[slots, index] = np.frombuffer(saved, part.dtype, len(slots), at)
-            at += part.itemsize * len(slots)
-        pooled = int(track["pooled"] * track["collecting"])
-        values = np.frombuffer(saved, np.float64, pooled, at)
-        self._fill_pool(index, values, np.frombuffer(saved, np.float32, pooled, at + values.nbytes))
+def rehearse(watch: Watch, lead_in: Floats, values: Floats, closely: bool = False) -> Any:
+    """The looks that a new track takes at `values`, whose rows count from 0."""
+    lookout = Lookout()
+    lookout.start(lookout.add(1)[0], watch)
+    rows = np.arange(-len(lead_in), len(values))
+    tracks, times = np.zeros(len(rows), np.int32), np.full_like(rows, NO_TIME)
+    looks = lookout.watch(Points(tracks, rows, times, np.concatenate([lead_in, values])), closely)
+    return looks.looks[~looks.looks["ends"] & (looks.looks["row"] >= 0)]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from spcmon.patterns.catalogue import Catalogue, Resonance, record
+from spcmon.patterns.look import Look
 from spcmon.records import Category
 
 MOST_FORMED = 256  # unnamed categories
@@ -21,7 +21,7 @@ def form(
     site: Catalogue,
     member: Membership,
     others: Iterable[Membership],
-    look: Any,
+    look: Look,
     channel: str,
     changed: list[Category],
 ) -> Resonance | None:
@@ -30,7 +30,7 @@ def form(
     At the cap, the category with the fewest episodes gives way, and among those the one that has
     gone longest without. None gives way that has been reviewed or has an episode standing.
     """
-    age = int(look["age"])
+    age = look.age
     if member.category and age < RIPENING * member.age:
         return None
     unnamed = [entry for entry in site.of_channels() if not entry.name]
@@ -42,7 +42,7 @@ def form(
             return None
         changed += site.change({rarest.id: None})
     site.commit(look, channel)
-    return site.search("unnamed", look["bits"], age)
+    return site.search("unnamed", look.words, age)
 
 
 def leave(site: Catalogue, member: Membership, channel: str, changed: list[Category]) -> None:
@@ -58,13 +58,13 @@ def join(
     site: Catalogue,
     member: Membership,
     resonance: Resonance,
-    look: Any,
+    look: Look,
     channel: str,
     changed: list[Category],
 ) -> None:
     """Moves an episode to the category that it has resonated with, which learns from it once."""
     if resonance.owner != member.category:
         leave(site, member, channel, changed)
-        member.category, member.age = resonance.owner, int(look["age"])
-        site.learn(resonance, look["bits"], member.age)
+        member.category, member.age = resonance.owner, look.age
+        site.learn(resonance, look.words, member.age)
         changed.append(record(site.tally(resonance.owner, channel, 1)))

@@ -82,9 +82,7 @@ def misfit(track: Track, z: Floats, pattern: int, account: Any) -> tuple[float, 
         return 0.0, 0.0
     rest = _remainder(z, pattern, account)
     spread_only = pattern in (INSTABILITY, STRATIFICATION, MIXTURE)
-    whole = left = 0.0
-    for at in range(len(z)):
-        whole, left = whole + z[at] ** 2 - 1, left + rest[at] ** 2 - 1
+    whole, left = noise.dot(z, z) - len(z), noise.dot(rest, rest) - len(z)
     by_chance = np.sqrt(2 * len(z) * (1 + track.order))
     share = 1.0 if spread_only else min(max(left - by_chance, 0.0) / max(whole, 0.5 * len(z)), 1.0)
     if share == 0:

@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, kernel, summing, unsigned
 from spcmon.patterns.gauge import ordered
 from spcmon.patterns.tracks import KNOTS, MAX_ORDER, Track
 from spcmon.records import Floats
@@ -30,42 +30,64 @@ def normal_score(track: Track, residual: float) -> float:
         return float(score if side else -score)
     if not track.bent:
         return residual
-    knots = 0.0
+    passed = np.int32(0)
     for k in range(KNOTS - 1):
-        width = track.knots[k + 1] - track.knots[k]
-        knots += min(max(residual - track.knots[k], 0.0), width) / width
-    return knots * 2 * EDGE / (KNOTS - 1) - EDGE
+        passed = np.int32(passed + (np.float32(residual) >= track.knots[k]))
+    k = unsigned(passed - 1)
+    return float(SCORES[k] + (residual - track.knots[k]) * track.slopes[k])
 
 
-@kernel
+@summing
 def moments(values: Floats) -> tuple[float, float, float, float]:
     """Mean, standard deviation, skewness and kurtosis (3 if normal)."""
-    n = len(values)
-    mean = second = third = fourth = 0.0
-    for value in values:
-        mean += value - values[0]
-    mean = values[0] + mean / n
-    for value in values:
-        second += (value - mean) ** 2
+    n, first = len(values), values[0]
+    total = second = third = fourth = 0.0
+    for at in range(n):
+        total += _less(values[at], first)
+    mean = first + total / n
+    for at in range(n):
+        second += _less(values[at], mean) ** 2
     sd = np.sqrt(second / n)
     if sd == 0:
         return mean, 0.0, 0.0, 3.0
     inverse = 1 / sd
-    for value in values:
-        z = (value - mean) * inverse
+    for at in range(n):
+        z = _less(values[at], mean) * inverse
         third += z * z * z
         fourth += (z * z) ** 2
     return mean, sd * np.sqrt(n / (n - 1)), third / n, fourth / n
 
 
-@kernel
+@inline
+def _less(value: float, origin: float) -> float:
+    """A difference that a sum may not take apart, which would lose a small one's digits."""
+    return value - origin
+
+
+@inline
+def extremes(values: Floats) -> tuple[float, float]:
+    lowest = highest = values[0]
+    for value in values:
+        lowest, highest = min(lowest, value), max(highest, value)
+    return lowest, highest
+
+
+@summing
 def line(values: Floats) -> tuple[float, float]:
     """The mean, and the slope by least squares."""
-    n, mean, slope = len(values), 0.0, 0.0
+    n, total, slope = len(values), 0.0, 0.0
     for at in range(n):
-        mean += (values[at] - values[0]) / n
-        slope += (at - (n - 1) / 2) * (values[at] - values[0])
-    return values[0] + mean, slope * 12 / (n * (n * n - 1))
+        total += _less(values[at], values[0])
+        slope += (np.int32(at) - (n - 1) / 2) * _less(values[at], values[0])
+    return values[0] + total / n, slope * 12 / (n * (n * n - 1))
+
+
+@summing
+def dot(these: Floats, those: Floats) -> float:
+    total = 0.0
+    for at in range(len(these)):
+        total += these[at] * those[at]
+    return total
 
 
 @kernel
@@ -76,7 +98,7 @@ def without_outliers(values: Floats) -> Floats:
     distance = np.empty(n)
     for at in range(n):
         distance[at] = abs(values[at] - mean)
-    if n < 12 or distance.max() < min(0.55 * np.sqrt(n), 3.9) * sd:
+    if n < 12 or extremes(distance)[1] < min(0.55 * np.sqrt(n), 3.9) * sd:
         return values
     middle = ordered(values)[n // 2]
     for at in range(n):
@@ -109,16 +131,14 @@ def fit_filter(track: Track, centred: Floats) -> None:
     penalty, score, best = 5.5, 0.0, 0.0
     track.order = 0
     for lag in range(1, min(MAX_ORDER, 1 + n // 12) + 1):
-        cross = power = 0.0
-        for t in range(lag, n):
-            cross += forward[t] * backward[t - lag]
-            power += forward[t] ** 2 + backward[t - lag] ** 2
+        later, earlier = forward[lag:], backward[: n - lag]
+        cross, power = dot(later, earlier), dot(later, later) + dot(earlier, earlier)
         if power == 0:
             break
         reflection = reflections[lag - 1] = min(max(2 * cross / power, -0.9999), 0.9999)
-        for t in range(lag, n):
-            ahead, behind = forward[t], backward[t - lag]
-            forward[t], backward[t - lag] = ahead - reflection * behind, behind - reflection * ahead
+        for at in range(len(later)):
+            ahead, behind = later[at], earlier[at]
+            later[at], earlier[at] = ahead - reflection * behind, behind - reflection * ahead
         score += n * np.log(1 - reflection**2) + (
             penalty if lag > 1 else min(np.log(n) - 1.5, penalty)
         )
@@ -141,13 +161,11 @@ def fit_filter(track: Track, centred: Floats) -> None:
 @kernel
 def whiten(track: Track, centred: Floats) -> Floats:
     """What the filter does not predict. The first `track.order` values serve only as its past."""
-    residuals = np.empty(len(centred) - track.order)
-    for at in range(len(residuals)):
-        now = at + track.order
-        residual = centred[now]
-        for lag in range(track.order):
-            residual -= track.ar[lag] * centred[now - 1 - lag]
-        residuals[at] = residual
+    residuals = centred[track.order :].copy()
+    for lag in range(track.order):
+        weight, past = track.ar[lag], centred[track.order - 1 - lag :]
+        for at in range(len(residuals)):
+            residuals[at] -= weight * past[at]
     return residuals
 
 
@@ -181,6 +199,8 @@ def fit_scores(track: Track, residuals: Floats) -> None:
     for k in range(KNOTS):
         knot = SCORES[k] + belief * (rising[int(SHARES[k] * n)] / track.noise - SCORES[k])
         track.knots[k] = max(knot, track.knots[k - 1] + 0.02) if k else knot
+    for k in range(KNOTS - 1):
+        track.slopes[k] = (SCORES[k + 1] - SCORES[k]) / (track.knots[k + 1] - track.knots[k])
     outside = max(int(SHARES[0] * n), 1)
     for side in range(2):
         excess = 0.0

@@ -1,5 +1,6 @@
 """Watches tracks and raises pattern alarms. A track is one channel while it makes one product."""
 
+from collections.abc import Sequence
 from datetime import UTC, tzinfo
 from typing import Any
 
@@ -8,20 +9,24 @@ from pydantic import ConfigDict, TypeAdapter
 from spcmon.errors import InputError
 from spcmon.patterns import built_in, catalogue
 from spcmon.patterns.catalogue import Catalogue
-from spcmon.patterns.episodes import Episode, Episodes, Findings, Now
-from spcmon.patterns.lookout import Lookout, Looks, Points
+from spcmon.patterns.episodes import Episode, Episodes, Findings
+from spcmon.patterns.look import read
+from spcmon.patterns.lookout import Lookout, Looks
 from spcmon.patterns.model import Entry, Model
 from spcmon.patterns.review import Review, decide, find, undo
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.teaching import Example, teach
+from spcmon.patterns.watching import Points
 from spcmon.patterns.window import PATTERNS
 from spcmon.records import Baseline, Category, time_or_none
 
 __all__ = ["Findings", "Looks", "Points", "Recogniser"]
 
-_BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-_EPISODE: TypeAdapter[Episode | None] = TypeAdapter(Episode | None, config=_BYTES)
-_SHARED = TypeAdapter(tuple[Model, Model, dict[str, list[list[Entry]]]])
+_BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", defer_build=True)
+_EPISODES = TypeAdapter(list[Episode | None], config=_BYTES)
+_SHARED = TypeAdapter(
+    tuple[Model, Model, dict[str, list[list[Entry]]]], config=ConfigDict(defer_build=True)
+)
 UNDOS = 10  # for each category
 
 
@@ -37,20 +42,22 @@ class Recogniser:
         self._lookout, self._episodes = Lookout(), Episodes(self.site, zone)
         self._labels: list[tuple[str, str, str]] = []  # each track's channel, context and unit
 
-    def open(self, channel: str, context: str, watch: Watch, saved: bytes | None = None) -> int:
-        """Adds a track, and returns its number. `saved` comes from `save_track`."""
-        track = self._lookout.add()
+    def open(self, channel: str, context: str, watch: Watch) -> int:
+        """Adds a track, and returns its number."""
+        [track] = self._lookout.add(1)
         self._labels.append((channel, context, watch.unit))
-        if saved is None:
-            self._lookout.start(track, watch)
-        else:
-            episode_json, _, state = saved.partition(b"\n")
-            self._lookout.restore(track, state)
-            self._lookout.retune(track, watch)
-            if episode := _EPISODE.validate_json(episode_json):
-                episode.unit = watch.unit
-                self._episodes.open[track] = episode
+        self._lookout.start(track, watch)
         return track
+
+    def retune(self, track: int, watch: Watch) -> None:
+        """Changes the budget and the like, and keeps the baseline."""
+        self._labels[track] = (*self._labels[track][:2], watch.unit)
+        self._lookout.retune(track, watch)
+        if episode := self._episodes.open.get(track):
+            episode.unit = watch.unit
+
+    def move_to(self, zone: tzinfo) -> None:
+        self._episodes.zone = zone
 
     def restart(self, track: int, watch: Watch) -> None:
         """Starts a track's next baseline. Send it a break first, to end a standing alarm."""
@@ -68,21 +75,20 @@ class Recogniser:
     def name(self, looks: Looks) -> Findings:
         """Searches the categories for each abnormal window, and keeps one alarm an episode."""
         found, episodes = Findings(), self._episodes
-        found.baselines.extend(self._baseline(fit, looks.points) for fit in looks.fits.tolist())
+        if len(looks.fits):
+            found.baselines = [self._baseline(fit, looks.points) for fit in looks.fits.tolist()]
         if not len(looks.looks):
             return found
         namings = built_in.name(looks.looks).tolist()
-        marks = looks.looks[["track", "ends", *Now._fields]].tolist()
-        for at, ((track, ends, *point), naming) in enumerate(zip(marks, namings, strict=True)):
-            episode, now = episodes.open.get(track), Now(*point)
+        for look, naming in zip(read(looks.looks), namings, strict=True):
+            episode = episodes.open.get(look.track)
             if episode is None:
-                channel, _, unit = self._labels[track]
-                episode = episodes.open[track] = Episode(channel, unit)
-            if ends:
-                episodes.end(episode, now, found)
-                del episodes.open[track]
-            elif episodes.may_change(episode, naming, now.span):
-                episodes.take(episode, looks.looks[at], naming, now, found)
+                channel, _, unit = self._labels[look.track]
+                episode = episodes.open[look.track] = Episode(channel, unit)
+            if look.ends:
+                episodes.end(episodes.open.pop(look.track), look, found)
+            elif episodes.may_change(episode, naming, look.span):
+                episodes.take(episode, look, naming, found)
         return found
 
     def _baseline(self, fit: Any, points: Points) -> tuple[int, Baseline]:
@@ -107,7 +113,7 @@ class Recogniser:
         after = {entry.id: entry for entry in model.categories}
         self._given, self._undoing = model, {}
         changes: dict[str, Entry | None] = dict.fromkeys(before.keys() - after.keys())
-        return self._change(changes | {k: e for k, e in after.items() if e != before.get(k)})
+        return self.change(changes | {k: e for k, e in after.items() if e != before.get(k)})
 
     def review(self, review: Review) -> Findings:
         """Carries out a decision about a category. Standing alarms follow at once."""
@@ -118,19 +124,19 @@ class Recogniser:
             if review.action != "delete":
                 earlier = self._undoing.get(category, [])[-UNDOS:]
                 self._undoing[category] = [*earlier, [site.entries[k] for k in changes]]
-            return self._change(changes)
+            return self.change(changes)
         if not self._undoing.get(category):
             raise InputError(category, "there is nothing to undo", "change it directly")
-        return self._change(undo(site, self._undoing[category].pop()))
+        return self.change(undo(site, self._undoing[category].pop()))
 
     def teach(self, example: Example) -> Findings:
         model, [lesson] = teach(self.model, [example])
         if lesson != "learned":
             problem = {"quiet": "would raise no alarm", "known": "is called that already"}[lesson]
             raise InputError(example.channel, f"the span {problem}", "there is nothing to teach")
-        return self._change({e.id: e for e in model.categories if e != self.site.entries.get(e.id)})
+        return self.change({e.id: e for e in model.categories if e != self.site.entries.get(e.id)})
 
-    def _change(self, changes: dict[str, Entry | None]) -> Findings:
+    def change(self, changes: dict[str, Entry | None]) -> Findings:
         found = Findings()
         found.categories.extend((0, category) for category in self.site.change(changes))
         self._undoing = {k: v for k, v in self._undoing.items() if k in self.site.entries}
@@ -146,14 +152,24 @@ class Recogniser:
     def categories(self) -> list[Category]:
         """Built-in, taught and formed."""
         shipped = [
-            Category(name, name, "built_in", frozen=True, template=template.tobytes())
-            for name, template in zip(PATTERNS, built_in.templates(), strict=True)
+            Category(name, name, "built_in", frozen=True, template=template)
+            for name, template in zip(PATTERNS, built_in.template_bytes(), strict=True)
         ]
         return shipped + [catalogue.record(entry) for entry in self.site.entries.values()]
 
-    def save_track(self, track: int) -> bytes:
-        episode = _EPISODE.dump_json(self._episodes.open.get(track))
-        return episode + b"\n" + self._lookout.save(track)
+    def save_tracks(self, tracks: Sequence[int]) -> bytes:
+        episodes = _EPISODES.dump_json([self._episodes.open.get(track) for track in tracks])
+        return b"\n".join([episodes, self._lookout.save(tracks)])
+
+    def restore_tracks(self, labels: Sequence[tuple[str, str, str]], saved: bytes) -> range:
+        """Adds saved tracks, each given by channel, context and unit. Returns their numbers."""
+        episodes, _, state = saved.partition(b"\n")
+        numbers = self._lookout.restore(len(labels), state)
+        self._labels += labels
+        for track, episode in zip(numbers, _EPISODES.validate_json(episodes), strict=True):
+            if episode:
+                self._episodes.open[track] = episode
+        return numbers
 
     def save_shared(self) -> bytes:
         return _SHARED.dump_json((self._given, self.model, self._undoing))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from spcmon.compiled import kernel
-from spcmon.patterns.noise import moments
+from spcmon.compiled import kernel, summing, unsigned
+from spcmon.patterns.noise import extremes, moments
 from spcmon.records import Floats
 
 SHAPE = (
@@ -24,19 +24,21 @@ REPETITION = SHAPE.index("repetition")
 SIZE = ("highest", "lowest", "recent level", "recent spread")
 LATELY = 32
 LONGEST_PERIOD = 200
+_ROUND = 16  # terms that the processor sums at a time; zeros fill the last round
 
 
-@kernel
+@summing
 def autocorrelations(values: Floats, lags: int) -> Floats:
     """At lags 0 to `lags`, each summed over the pairs that there are and divided as for lag 0."""
     n, mean = len(values), moments(values)[0]
-    centred, sums = np.zeros(n + lags), np.zeros(lags + 1)
+    centred, sums = np.zeros(n + _ROUND), np.empty(lags + 1)
     for at in range(n):
         centred[at] = values[at] - mean
-    for at in range(n):
-        value, later = centred[at], centred[at:]
-        for lag in range(lags + 1):
-            sums[lag] += value * later[lag]
+    for lag in range(lags + 1):
+        total = 0.0
+        for at in range((n - lag + _ROUND) // _ROUND * _ROUND):
+            total += centred[at] * centred[unsigned(at + lag)]
+        sums[lag] = total
     squares = sums[0] + 1e-300
     for lag in range(lags + 1):
         sums[lag] /= squares
@@ -71,6 +73,16 @@ def repeats(values: Floats) -> bool:
     return _repetition(autocorrelations(values, min(int(0.6 * n), LONGEST_PERIOD)), n)[0] > 0.4
 
 
+@summing
+def _drift_and_fading(z: Floats, mean: float, sd: float) -> tuple[float, float]:
+    """How far the level rises with time, and how far the power falls."""
+    n, rise, growth = len(z), 0.0, 0.0
+    for at in range(n):
+        time = np.int32(at) - (n - 1) / 2
+        rise, growth = rise + time * (z[at] - mean), growth + time * z[at] ** 2
+    return 12**0.5 * rise / n**2 / (sd + 1e-12), -2 * growth / n**2 / (mean**2 + sd**2 + 1e-12)
+
+
 @kernel
 def describe_shape(z: Floats, features: Floats) -> None:
     """Writes the SHAPE of the readings since an onset, each feature from 0 to 1."""
@@ -89,11 +101,7 @@ def describe_shape(z: Floats, features: Floats) -> None:
     correlations = autocorrelations(z, min(int(0.6 * n), LONGEST_PERIOD))
     height, period = _repetition(correlations, n)
     repetition = min(height / signal, 1.0)
-    drift = fading = 0.0
-    for at in range(n):
-        time, square = (2 * at + 1) / n - 1, z[at] ** 2 / (mean**2 + sd**2 + 1e-12)
-        drift += time * (z[at] - mean) / (sd + 1e-12) * np.sqrt(3) / n
-        fading -= time * square / n
+    drift, fading = _drift_and_fading(z, mean, sd)
     described = (
         (1 + offset) / 2,
         skew,
@@ -102,7 +110,7 @@ def describe_shape(z: Floats, features: Floats) -> None:
         step_peakedness,
         (1 + correlations[1] / signal) / 2,
         (1 + correlations[3] / signal) / 2,
-        -correlations.min() / signal * 0.7,
+        -extremes(correlations)[0] / signal * 0.7,
         repetition * 0.7,
         # A weak peak's lag is chance, so it fades toward the middle. Shape counts for more.
         0.5
@@ -121,7 +129,8 @@ def describe_size(z: Floats, features: Floats) -> None:
     """Writes the SIZE of the readings since an onset, on a scale that is logarithmic far out."""
     recent = z[-LATELY:]
     mean, sd, _, _ = moments(recent)
-    features[0] = np.arcsinh(max(z.max(), 0.0) / 2) / 5
-    features[1] = np.arcsinh(max(-z.min(), 0.0) / 2) / 5
+    lowest, highest = extremes(z)
+    features[0] = np.arcsinh(max(highest, 0.0) / 2) / 5
+    features[1] = np.arcsinh(max(-lowest, 0.0) / 2) / 5
     features[2] = 0.5 + np.arcsinh(mean / 2) / 4
     features[3] = np.arcsinh(sd * 2) / 6

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcmon.compiled import inline
+from spcmon.compiled import fused, inline, unsigned
 
 
 class Sum(NamedTuple):
@@ -99,57 +99,79 @@ HANDICAP = _column([*_sum_handicap, *_tone_handicap, 0, 0])
 PACE = _column([*(9 / GAIN), *_memory, 1, 1])  # points that a fault takes to light it again
 
 STEPS = 31
-# Row n has the first n bits of every thermometer. It is the union of all that a process lights
-# while its evidence stays below n + 1, and so the template of "normal" at that cut.
-TEMPLATES = np.repeat((1 << np.arange(STEPS + 1, dtype=np.uint32)[:, None]) - 1, STATISTICS, 1)
+# Word n is the union of all that a statistic lights while its evidence stays below n + 1, and so
+# the template of "normal" at that cut.
+TEMPLATES = (1 << np.arange(STEPS + 1)) - 1
 
 
-@inline
-def advance(track: Any, u: float, sign: float, values: Any) -> None:
+@fused
+def advance(track: Any, u: float, sign: float) -> int:
     """Takes the next conditioned point into every window. `sign` alternates.
 
-    Writes each sum and each tone's power to `values`.
+    Returns the most bits that any statistic lights.
     """
     plain, alternating = np.float32(u), np.float32(u * sign)
     square, absolute, zero = plain * plain, abs(plain), np.float32(0)
-    for k in range(SUMS):
-        step = PLAIN[k] * plain + SQUARE[k] * square + ABSOLUTE[k] * absolute
-        total = track.sums[k] + (step + ALTERNATING[k] * alternating - track.cost[k])
-        track.sums[k] = values[k] = total if total > zero else zero
+    of_tones = _rank(_evidence(track, DISTANCE, track.distance))
+    of_sums = max(_rank(_evidence(track, RUN, _long_run(track))), _rank(zero))
     for k in range(TONES):
-        real = track.real[k] * TURN_REAL[k] - track.imaginary[k] * TURN_IMAGINARY[k] + plain
+        real = plain + track.real[k] * TURN_REAL[k] - track.imaginary[k] * TURN_IMAGINARY[k]
         imaginary = track.real[k] * TURN_IMAGINARY[k] + track.imaginary[k] * TURN_REAL[k]
         track.real[k], track.imaginary[k] = real, imaginary
-        values[SUMS + k] = real * real + imaginary * imaginary
+        of_tones = max(of_tones, _rank(_evidence(track, SUMS + k, power(track, k))))
+    for k in range(SUMS):
+        total = track.sums[k] - track.cost[k] + PLAIN[k] * plain + ALTERNATING[k] * alternating
+        total = total + ABSOLUTE[k] * absolute + SQUARE[k] * square
+        track.sums[k] = total = total if total > zero else zero
+        of_sums = max(of_sums, _rank(_evidence(track, k, total)))
+    return int(np.int32(max(of_sums, of_tones)).view(np.float32) + track.head_start)
 
 
 @inline
-def evidence(track: Any, values: Any, statistic: int) -> Any:
-    return values[statistic] * track.scale[statistic] - HANDICAP[statistic]
+def _rank(evidence: Any) -> Any:
+    """A positive float's bits sort as it does, and integers are compared several at a time."""
+    return np.float32(evidence).view(np.int32)
 
 
 @inline
-def strongest(track: Any, values: Any) -> int:
-    best = 0
+def _long_run(track: Any) -> Any:
+    return np.float32(track.run >= track.stuck_run)
+
+
+@fused
+def _evidence(track: Any, statistic: int, value: Any) -> Any:
+    return value * track.scale[statistic] - HANDICAP[statistic]
+
+
+@fused
+def power(track: Any, tone: int) -> Any:
+    return track.real[tone] * track.real[tone] + track.imaginary[tone] * track.imaginary[tone]
+
+
+@inline
+def strongest(track: Any) -> int:
+    """The statistic with the most evidence."""
+    best, most = 0, -np.inf
     for k in range(STATISTICS):
-        if evidence(track, values, k) > evidence(track, values, best):
-            best = k
+        if k < DISTANCE:
+            value = track.sums[k] if k < SUMS else power(track, k - SUMS)
+        else:
+            value = track.distance if k == DISTANCE else _long_run(track)
+        if _evidence(track, k, value) > most:
+            best, most = k, _evidence(track, k, value)
     return best
 
 
 @inline
-def resonates(track: Any, values: Any, cut: int) -> bool:
+def resonates(lit: int, cut: int) -> bool:
     """ART1's vigilance test of the window's bits against the normal template at a cut.
 
-    The vigilance is 1, so |I & T| / |I| passes only if the template lacks no lit bit. The bits
-    are a thermometer word for each statistic, and are matched as they are made.
+    The vigilance is 1, so |I & T| / |I| passes only if the template lacks no lit bit. It has the
+    same word for every statistic, so the union of their thermometers, `lit` bits long, stands
+    for them all.
     """
-    head_start, unmatched = track.head_start, np.uint32(0)
-    for k in range(STATISTICS):
-        steps = np.int32(evidence(track, values, k) + head_start)
-        bits = (1 << (min(max(steps, np.int32(0)), np.int32(STEPS)) & STEPS)) - 1
-        unmatched = np.uint32(unmatched | bits & ~TEMPLATES[cut, k])
-    return bool(unmatched == 0)
+    bits = (1 << min(lit, STEPS)) - 1
+    return bool(bits & TEMPLATES[unsigned(cut)] == bits)
 
 
 @inline

@@ -10,12 +10,13 @@ from spcmon.art.art1 import ART1
 from spcmon.art.bits import WORD, Words, unpack
 from spcmon.errors import InputError
 from spcmon.patterns import boxes, built_in, code
-from spcmon.patterns.catalogue import GROWN, Catalogue, sketch
-from spcmon.patterns.lookout import Lookout, Points
+from spcmon.patterns.catalogue import GROWN, Catalogue
+from spcmon.patterns.look import Look, read
+from spcmon.patterns.lookout import rehearse
 from spcmon.patterns.model import EVERYWHERE, MOST_TEMPLATES, NORMAL, Entry, Model, Template, new_id
 from spcmon.patterns.settings import Earlier, Watch
 from spcmon.patterns.window import PATTERNS
-from spcmon.records import NO_TIME, Floats
+from spcmon.records import Floats
 
 LEAD_IN = 32  # points before a stretch that are read with it
 BUDGET = 10_000
@@ -39,23 +40,18 @@ class Example:
     values: Floats
 
 
-def _looks(lookout: Lookout, example: Example, skip: int = 0) -> Any:
+def _looks(example: Example, skip: int = 0) -> Any:
     """The looks that count, as the monitor takes them when the stretch begins `skip` points in."""
-    lookout.start(0, Watch(Earlier(tuple(example.baseline.tolist())), BUDGET))
-    lead_in = example.lead_in[-LEAD_IN:]
-    values = np.concatenate([lead_in, example.values[skip:]])
-    rows = np.arange(len(values)) - len(lead_in)
-    points = Points(np.zeros(len(rows), np.int32), rows, np.full_like(rows, NO_TIME), values)
-    looks = lookout.watch(points, closely=True).looks
-    counts = looks["grown"] | (looks["relapsed"] & (example.name == NORMAL))
-    return looks[~looks["ends"] & counts & (looks["row"] >= 0)]
+    watch = Watch(Earlier(tuple(example.baseline.tolist())), BUDGET)
+    looks = rehearse(watch, example.lead_in[-LEAD_IN:], example.values[skip:], closely=True)
+    return looks[looks["grown"] | (looks["relapsed"] & (example.name == NORMAL))]
 
 
-def _at_other_phases(lookout: Lookout, example: Example, looks: Any) -> Iterator[Any]:
+def _at_other_phases(example: Example, looks: Any) -> Iterator[Any]:
     """A shape that repeats may next be met at any point of its turn."""
     if boxes.repeats(looks[-1]["bits"]):
         for skip in np.linspace(0, min(len(example.values) // 3, 64), 8)[1:]:
-            yield _looks(lookout, example, int(skip))
+            yield _looks(example, int(skip))
 
 
 def _is_known(name: str, look: Any) -> bool:
@@ -129,9 +125,7 @@ def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson
 
     Tells of each example whether it was learned, was known already, or would raise no alarm.
     """
-    lookout = Lookout()
-    lookout.add()
-    seen = [_looks(lookout, example) for example in examples]
+    seen = [_looks(example) for example in examples]
     lessons: list[Lesson] = [
         "quiet" if not len(looks) else "known" if _is_known(example.name, looks[-1]) else "learned"
         for example, looks in zip(examples, seen, strict=True)
@@ -145,20 +139,19 @@ def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson
         if name in PATTERNS:
             runs = [looks[-1:] for looks in runs]
         else:
-            runs += [
-                more for at in mine for more in _at_other_phases(lookout, examples[at], seen[at])
-            ]
+            runs += [more for at in mine for more in _at_other_phases(examples[at], seen[at])]
         looks = np.concatenate(runs)
         last = np.concatenate([seen[at][-1:] for at in mine])
         others = [s["bits"][-1:] for e, s in zip(examples, seen, strict=True) if e.name != name]
         rivals = np.concatenate([looks["bits"][:0], *others])
         templates = tuple(_templates(looks, last, rivals))
-        site.put(_entry(site, name, templates, [examples[at].channel for at in mine], last[0]))
+        channels = [examples[at].channel for at in mine]
+        site.put(_entry(site, name, templates, channels, next(read(last))))
     return site.model, lessons
 
 
 def _entry(
-    site: Catalogue, name: str, templates: tuple[Template, ...], channels: list[str], look: Any
+    site: Catalogue, name: str, templates: tuple[Template, ...], channels: list[str], look: Look
 ) -> Entry:
     """The taught category of that name, with more templates."""
     taught = (e for e in site.of_channels() if e.name == name and e.origin == "taught")
@@ -168,7 +161,7 @@ def _entry(
         origin="taught",
         frozen=True,
         harmless_on=(EVERYWHERE,) if name == NORMAL else (),
-        shape=sketch(look),
+        shape=look.shape,
         templates=templates,
     )
     added = {

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from spcmon.compiled import inline, unsigned
 from spcmon.patterns.statistics import STATISTICS, SUMS, TONES
 from spcmon.records import Floats, Ints
 
@@ -23,35 +24,41 @@ LOOK_BACK = 128  # readings before an alarm in which its onset is sought
 GROWING, FIRST, SPAN, GIVEN = range(4)
 FEWEST, FULL = 25, 500  # points in a growing baseline
 
+LINE = 64  # bytes that the processor fetches at a time
+
+# Whole vectors come first, so that none straddles two lines.
 _EVERY_POINT = [
+    ("real", "f4", (TONES,)),
+    ("imaginary", "f4", (TONES,)),
+    ("sums", "f4", (SUMS,)),
+    ("cost", "f4", (SUMS,)),
+    ("scale", "f4", (STATISTICS,)),
+    ("distance", "f4"),  # of the latest reading from the centre, in variances
+    ("head_start", "f4"),  # makes the budget fall on a whole step
+    ("cut", "i2"),  # the normal template, as an index into TEMPLATES
+    ("episode_cut", "i2"),
     ("collecting", "?"),
     ("watched", "?"),
     ("in_episode", "?"),
     ("bent", "?"),  # the residuals are not normal, so `knots` apply
-    ("order", "i4"),
     ("count", "i8"),
     ("pending_until", "i8"),  # a failure too small for an alarm is weighed again until then
     ("window_from", "i8"),  # no window reaches further back
     ("last_value", "f8"),
     ("last_time", "i8"),
+    ("long_wait", "i8"),  # between points: so long that `interval` may be wrong
     ("run", "i8"),  # of equal values
     ("run_row", "i8"),
     ("run_time", "i8"),
-    ("hold", "i8"),  # a repeated value is a fresh reading once in so many points
     ("stuck_run", "i8"),
     ("resolution", "f8"),  # the step of a coarse gauge, or 0
     ("centre", "f8"),
     ("sigma", "f8"),  # with the spread of a coarse gauge's step in it
     ("noise", "f8"),  # the residuals' standard deviation, in the channel's units
-    ("cut", "i2"),  # the normal template, as a row of TEMPLATES
-    ("episode_cut", "i2"),
-    ("head_start", "f4"),  # makes the budget fall on a whole step
-    ("sums", "f4", (SUMS,)),
-    ("scale", "f4", (STATISTICS,)),
-    ("cost", "f4", (SUMS,)),
-    ("real", "f4", (TONES,)),
-    ("imaginary", "f4", (TONES,)),
+    ("order", "i2"),
+    ("long_waits", "i2"),  # in a row
     ("knots", "f4", (KNOTS,)),
+    ("slopes", "f4", (KNOTS - 1,)),  # from each knot to the next
     ("tail_slope", "f4", (2,)),
     ("tail_bend", "f4", (2,)),
     ("ar", "f8", (MAX_ORDER,)),
@@ -77,6 +84,7 @@ _BASELINE = [
     ("refused", "?"),  # it has been reported that the values are all equal
     ("started", "?"),  # a run of equal values at the start has been dropped
     ("on_trial", "?"),  # a longer stretch is being pooled, which may replace the first
+    ("hold", "i8"),  # a repeated value is a fresh reading once in so many points
     ("plain_sigma", "f8"),
     ("outliers", "i8"),
     ("readings", "f8"),  # fresh ones in the baseline
@@ -84,6 +92,7 @@ _BASELINE = [
     ("run_scale", "f8"),  # of the lengths of runs of equal values
     ("widening", "f4", (SUMS + TONES,)),  # of each statistic's limit, to admit the baseline
     ("interval", "f8"),  # between points, or 0
+    ("long_waits_from", "i8"),
     ("readings_a_point", "f8"),
 ]
 _EPISODE = [
@@ -101,19 +110,20 @@ _EPISODE = [
     ("account", "i8"),  # the pattern that led at the last look that counted
     ("best_evidence", "f8"),
 ]
-TRACK = np.dtype(_EVERY_POINT + _SETTINGS + _BASELINE + _EPISODE, align=True)
-BUSY_BYTES = int(TRACK.fields["ar"][1]) + 16  # type: ignore[index]
+_FIELDS = [*_EVERY_POINT, *_SETTINGS, *_BASELINE, *_EPISODE]
+# An odd number of lines, so that the tracks' busy parts spread over the whole cache.
+_SPARE = (LINE - np.dtype(_FIELDS, align=True).itemsize) % (2 * LINE)
+TRACK = np.dtype([*_FIELDS, ("spare", "u1", (_SPARE,))], align=True)
+BUSY_BYTES = int(TRACK.fields["ar"][1]) + 8  # type: ignore[index]
+
+# `row` is the low bits, which with the present row give the whole.
+READING = np.dtype([("value", "f8"), ("time", "i8"), ("row", "u4")])
+Recent: TypeAlias = Any  # a track's latest RECENT readings, each at `slot(count)`
 
 
-class Recent(NamedTuple):
-    """Every track's latest readings, as [count % RECENT, track].
-
-    In this order, a batch with one sample from each channel writes neighbouring cells.
-    """
-
-    value: Floats
-    row: NDArray[np.uint32]  # the low bits, which with the present row give the whole
-    time: Ints
+@inline
+def slot(count: int) -> Any:
+    return unsigned(count & (RECENT - 1))
 
 
 class Pool(NamedTuple):

@@ -13,10 +13,10 @@ from numpy.random import Generator
 from scipy.signal import lfilter
 
 from spcmon.patterns import built_in, code
-from spcmon.patterns.lookout import Lookout, Points
+from spcmon.patterns.lookout import rehearse
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.window import PATTERNS
-from spcmon.records import NO_TIME, Floats
+from spcmon.records import Floats
 
 SEED = 1987
 EXAMPLES = 300  # of each pattern
@@ -53,19 +53,10 @@ def _fault(random: Generator, pattern: str, noise: Floats) -> Floats:
 
 
 def _levels(random: Generator, pattern: str) -> Iterator[Floats]:
-    lookout = Lookout()
-    track = lookout.add()
     for _ in range(EXAMPLES):
-        values = _noise(random)
-        values[-LENGTH:] = _fault(random, pattern, values[-LENGTH:])
-        rows = np.arange(len(values))
-        lookout.start(track, Watch(BASELINE, budget=1000))
-        points = Points(
-            np.full(len(rows), track, np.int32), rows, np.full_like(rows, NO_TIME), values
-        )
-        looks = lookout.watch(points, closely=False).looks
-        leads = ~looks["ends"] & (looks["leader"] == PATTERNS.index(pattern))
-        yield code.levels(looks["bits"][leads & (looks["row"] >= BASELINE + QUIET)])
+        before, during = np.split(_noise(random), [-LENGTH])
+        looks = rehearse(Watch(BASELINE, budget=1000), before, _fault(random, pattern, during))
+        yield code.levels(looks["bits"][looks["leader"] == PATTERNS.index(pattern)])
 
 
 def train() -> str:

@@ -26,6 +26,8 @@ PATTERNS = tuple(CAUSES)
 KINDS = len(PATTERNS)
 
 NO_EVIDENCE = -1e30
+FAR_BEHIND = 16  # the leader: the code tells no greater lack of evidence from this
+NEGLIGIBLE = 6  # an onset with this much less evidence than the best adds none
 LOGS = np.log(np.maximum(np.arange(RECENT + 1), 1))
 
 
@@ -40,22 +42,32 @@ class Window(NamedTuple):
 
 # One pattern's account of a window. `evidence` is the log of its Bayes factor against the
 # baseline, `onset` an index into the window, and `size` in baseline standard deviations.
-# `detail` is a trend's slope, a cycle's period or a spike's width.
-ACCOUNT = np.dtype([("evidence", "f8"), ("onset", "i8"), ("size", "f8"), ("detail", "f8")])
+# `detail` is a trend's slope, a cycle's period or a spike's width. `row` and `time` are the
+# onset's, and the row is -1 where the fault began before the window.
+ACCOUNT = np.dtype(
+    [
+        ("evidence", "f8"),
+        ("onset", "i8"),
+        ("size", "f8"),
+        ("detail", "f8"),
+        ("row", "i8"),
+        ("time", "i8"),
+    ]
+)
 
 
 @kernel
 def sum_onsets(account: Any, evidences: Floats, sizes: Floats) -> None:
     """Fills in an account from the evidence and the size at each onset, unless it has a better."""
-    best, total = 0, 0.0
+    best, most, total = 0, evidences[0], 0.0
     for onset in range(len(evidences)):
-        if evidences[onset] > evidences[best]:
-            best = onset
-    if evidences[best] > account.evidence:
+        if evidences[onset] > most:
+            best, most = onset, evidences[onset]
+    if most > account.evidence:
         for evidence in evidences:
-            if evidence > evidences[best] - 6:
-                total += np.exp(evidence - evidences[best])
-        account.evidence = evidences[best] + np.log(total)
+            if evidence > most - NEGLIGIBLE:
+                total += np.exp(evidence - most)
+        account.evidence = most + np.log(total)
         account.onset, account.size = best, sizes[best]
 
 

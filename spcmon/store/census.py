@@ -1,7 +1,8 @@
 """What is known of every channel, kept up to date by reading only the rows that have changed."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
+from inspect import signature
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
@@ -90,7 +91,7 @@ class Census:
 
 def select(kind: type, table: sa.Table) -> Query:
     """The columns that are named after a record's fields, in their order."""
-    return sa.select(*(table.c[field.name] for field in fields(kind) if field.name in table.c))
+    return sa.select(*(table.c[name] for name in signature(kind).parameters if name in table.c))
 
 
 def last_position(connection: sa.Connection, kind: type) -> int | None:

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
@@ -45,7 +45,7 @@ _monitor = schema.monitor.c
 _PARTITION = sa.select(_monitor.id).where(_monitor.id > schema.MAIN).limit(1)
 # A journal, with the channels that it holds and their places among those asked for.
 _Visit: TypeAlias = tuple[sa.Connection, Traces, Sequence[str], Sequence[int]]
-_ALARM_FIELDS = len(fields(Alarm))
+_ALARM_FIELDS = len(Alarm._fields)
 
 
 class Reader:

@@ -226,7 +226,7 @@ class Writer:
     def _record_alarms(self, step: Step, settings: Settings, now: int) -> None:
         for event in step.alarms:
             own = settings.of(event.alarm.channel)
-            row = vars(event.alarm) | {"stored": now}
+            row = event.alarm._asdict() | {"stored": now}
             filed = {"area": own.area, "line": own.line, "priority": own.priority}
             earlier = self._rows[schema.alarms].get(event.alarm.key)
             self._put(schema.alarms, **(earlier or filed) | row)

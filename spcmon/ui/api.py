@@ -121,7 +121,7 @@ def _limit(text: str) -> int:
 
 def _alarm(stored: StoredAlarm, clock: Clock) -> Json:
     filed = {name: getattr(stored, name) for name in ("id", *_FILED, "until")}
-    return _plain(vars(stored.alarm) | filed, clock)
+    return _plain(stored.alarm._asdict() | filed, clock)
 
 
 def _plain(record: Mapping[str, Any], clock: Clock) -> Json:

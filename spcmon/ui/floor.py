@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain
 from operator import attrgetter
@@ -125,7 +125,7 @@ class Floor:
         if category and category.merged_into:
             category = self.categories.get(category.merged_into)
         if category and category.origin != "built_in" and category.name:
-            return replace(alarm, pattern=category.name)
+            return alarm._replace(pattern=category.name)
         return alarm
 
     def title(self, stored: StoredAlarm) -> str:

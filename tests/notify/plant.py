@@ -85,7 +85,7 @@ class Day:
             current = alarm(channel, row=600 + len(self.known))
             events = [AlarmEvent("raised", current)]
         elif trigger == "clear":
-            current = replace(current, end_row=999, end_time=self.now)
+            current = current._replace(end_row=999, end_time=self.now)
             events = [AlarmEvent("cleared", current)]
         standing = current.end_row is None
         after = TABLE[before, trigger, standing]
@@ -95,7 +95,7 @@ class Day:
 
     def revise(self, channel="bore", **changes):
         current, *rest = self.known[self.episodes[channel]]
-        self.known[current.key] = (current := replace(current, **changes), *rest)
+        self.known[current.key] = (current := current._replace(**changes), *rest)
         self.commit([AlarmEvent("revised", current)], [])
 
     def commit(self, events, moves, area=None):

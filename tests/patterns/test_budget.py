@@ -54,10 +54,8 @@ def test_a_budget_in_time_becomes_points_at_the_sampling_rate(budget, points):
 def test_a_new_budget_takes_effect_without_a_new_baseline():
     calm = white(np.random.default_rng(5), (40, 2500))
     run = Run(calm[:, :BASELINE], budget=10**9)
-    saved = [run.recogniser.save_track(track) for track in range(40)]
-    run.recogniser = type(run.recogniser)()
-    for channel, state in zip(run.channels, saved, strict=True):
-        run.recogniser.open(channel, "", Watch(BASELINE, 500), state)
+    for track in range(40):
+        run.recogniser.retune(track, Watch(BASELINE, 500))
     run.feed(calm[:, BASELINE:])
     assert len(run.baselines) == 40
     assert 50 < len(run.alarms) < 200

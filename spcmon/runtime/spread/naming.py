@@ -71,5 +71,5 @@ class Namer:
         for label in labels:
             if label not in self._tracks:
                 watch = Watch(unit=self._settings.of(label[0]).watch.unit)
-                self._tracks[label] = self._recogniser.open(*label, watch)
+                self._tracks[label] = self._recogniser.open(label[0], label[1], watch)
         return np.array([self._tracks[label] for label in labels])[which]

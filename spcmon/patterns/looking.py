@@ -1,0 +1,149 @@
+"""Takes a look at an episode: its window is read, weighed and coded for the template search."""
+
+from typing import Any
+
+import numpy as np
+
+from spcmon.compiled import inline, kernel
+from spcmon.patterns import code, evidence, noise
+from spcmon.patterns.look import SKETCH
+from spcmon.patterns.misfit import misfit
+from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track, slot
+from spcmon.patterns.window import CYCLE, KINDS, SPIKE, STUCK, TREND_DOWN, Window
+from spcmon.records import Floats
+
+LONGEST = RECENT - MAX_ORDER
+UNFAMILIAR = -1  # in place of the leading pattern, where that leaves much unexplained
+UNSETTLED = 3  # the latest readings, which may be the end of the fault rather than a misfit
+REVERSAL = 12  # relapses on the other side that end a shift or trend too old to be half a cycle
+CLOSELY = 8  # readings between looks, while an episode may be a harmless one
+
+
+@kernel
+def _read(track: Track, recent: Recent, start: int) -> Window:
+    z = np.empty(track.count - start + track.order)
+    for at in range(len(z)):
+        z[at] = (recent[slot(start - track.order + at)].value - track.centre) / track.sigma
+    residual, scale = noise.whiten(track, z), track.noise / track.sigma
+    step, level = np.empty(len(residual)), 1.0
+    for age in range(len(residual)):
+        residual[age] /= scale
+        step[age] = level / scale
+        level -= track.ar[age] if age < track.order else 0.0
+    return Window(z[track.order :], residual, step, scale)
+
+
+@inline
+def _fading(z: Floats) -> float:
+    """How much the latest readings have lowered the evidence for a mean square other than 1."""
+    squares = strength = peak = 0.0
+    for points in range(1, len(z) + 1):
+        squares += z[points - 1] ** 2
+        if points > len(z) - 24:
+            strength = (squares - points * (1 + np.log(max(squares / points, 1e-3)))) / 2
+            peak = max(peak, strength)
+    return peak - strength
+
+
+@inline
+def _has_grown(track: Track, account: int, evidence: float, fading: float) -> bool:
+    """Whether a look may name the episode, which keeps its name as the fault fades.
+
+    Normal points at the end lower the evidence. They also pass for an unfamiliar shape, and on a
+    filtered channel the step back passes for a new fault. Such names need a fault at its height.
+    """
+    if track.onset < 0 or account == STUCK:
+        return True
+    if account == SPIKE:
+        leeway = np.inf if track.account == SPIKE or track.count - track.began < 8 else 0.0
+    elif account != track.account and (track.order or account == UNFAMILIAR):
+        leeway = 0.3
+    else:
+        leeway = 5.0
+    return bool(evidence > track.best_evidence - 4 and fading <= leeway)
+
+
+@inline
+def _start_of_window(track: Track) -> int:
+    """A trend begins earlier than it seems to, so the window reaches back past the onset."""
+    if track.onset < 0:
+        wanted = track.began - LOOK_BACK
+    else:
+        known = min(track.onset, track.began)
+        wanted = known - min(24 + track.count - known, LOOK_BACK)
+    kept = max(track.began - 2 * LOOK_BACK + 1, track.count - LONGEST)
+    return int(max(wanted, track.window_from, kept))
+
+
+@inline
+def _date_onsets(track: Track, recent: Recent, start: int, outgrown: bool, look: Any) -> None:
+    for account in look.accounts:
+        onset = recent[slot(start + account.onset)]
+        account.row = -1 if outgrown else look.row - (look.row - onset.row) % (1 << 32)
+        account.time = onset.time
+    look.accounts[STUCK].row, look.accounts[STUCK].time = track.run_row, track.run_time
+
+
+@inline
+def _describe(track: Track, z: Floats, look: Any) -> None:
+    """Notes what an explanation needs. `z` runs from the leader's onset."""
+    look.ends, look.relapsed = False, track.count == track.relapsed
+    look.age, look.span = len(z), track.count - track.began
+    look.value, look.sigma, look.interval = track.last_value, track.sigma, track.interval
+    look.rows_a_reading = 1 / track.readings_a_point
+    look.lowest, look.highest = noise.extremes(z)
+    for at, value in enumerate(z[-SKETCH:]):
+        look.sketch[at] = value
+
+
+@inline
+def _wait_for_next(track: Track, look: Any, familiar: bool) -> int:
+    """A name that is in doubt is looked at again soon, and a settled one seldom."""
+    age, runner_up = track.count - min(track.onset, track.began), -np.inf
+    for pattern in range(KINDS):
+        if pattern != look.leader:
+            runner_up = max(runner_up, look.accounts[pattern].evidence)
+    lead_by = look.accounts[look.leader].evidence - runner_up
+    if not look.grown:
+        return 1 if age < 128 else int(min(age // 32, 64))
+    if age < 14 or (lead_by > 8 and familiar):
+        return int(min(2 + age // 2, 2 * LONGEST))
+    return int(min(age // 4, LONGEST) if age > 96 else 1 + age // (40 if lead_by < 4 else 10))
+
+
+@inline
+def _follow(track: Track, look: Any, account: int, fading: float, onset: int) -> None:
+    """Decides whether the look counts, and if so makes its account the episode's."""
+    lead = look.accounts[look.leader]
+    look.grown = _has_grown(track, account, lead.evidence, fading)
+    if track.against >= REVERSAL and track.count - track.began > LOOK_BACK and look.leader != CYCLE:
+        track.reversed, look.grown = True, False
+    track.faded = not look.grown
+    if look.grown:
+        track.best_evidence = max(track.best_evidence, lead.evidence)
+        track.account, track.onset = account, onset
+        track.direction = np.sign(lead.size) * (look.leader <= TREND_DOWN)
+
+
+@kernel
+def look_at(track: Track, recent: Recent, closely: bool, look: Any) -> None:
+    """Fills in `look`, and sets when the track is looked at next."""
+    start, known = _start_of_window(track), min(track.onset, track.began)
+    outgrown = start > known >= 0
+    window = _read(track, recent, start)
+    leader = look.leader = evidence.weigh(track, window, outgrown, look.accounts)
+    lead = look.accounts[leader]
+    z = window.z[lead.onset :]
+    structure, share = misfit(track, z[:-UNSETTLED], leader, lead)
+    code.encode(look.accounts, leader, structure, share, z, look.bits)
+    _date_onsets(track, recent, start, outgrown, look)
+    _describe(track, z, look)
+
+    if outgrown:
+        track.best_evidence *= 0.7
+    familiar = min(structure, share / code.PLAIN_SHARE) < 0.7
+    fading = _fading(window.z[max(min(start + lead.onset, track.began) - start, 0) :])
+    onset = known if outgrown else start + lead.onset
+    _follow(track, look, leader if familiar else UNFAMILIAR, fading, onset)
+    wait = _wait_for_next(track, look, familiar)
+    track.next_look = track.count + (min(wait, CLOSELY) if closely else wait)
