@@ -10,3 +10,7 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.place}: {self.problem}; {self.remedy}"
+
+
+class PortInUseError(InputError):
+    """Another program listens there, which may be another worker."""

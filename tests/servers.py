@@ -199,6 +199,15 @@ class Kafka:
         function.restype = ctypes.c_void_p
         return ctypes.c_void_p(function(*arguments))
 
+    def create(self, topic, partitions):
+        self.call("mock_topic_create", self.cluster, topic.encode(), partitions, 1)
+
+    def pace(self, heartbeat_ms, session_ms):
+        """For groups with `group.protocol: consumer`, whose times the broker sets."""
+        self.call("mock_set_group_consumer_heartbeat_interval_ms", self.cluster, heartbeat_ms)
+        self.call("mock_set_group_consumer_session_timeout_ms", self.cluster, session_ms)
+        self.call("mock_group_initial_rebalance_delay_ms", self.cluster, 0)
+
     def stop(self):
         self.call("mock_broker_set_down", self.cluster, 1)
 

@@ -12,6 +12,7 @@ from spcmon.cli.categories import categories
 from spcmon.cli.chart import chart
 from spcmon.cli.check import check
 from spcmon.cli.compare import compare
+from spcmon.cli.dashboard import dashboard
 from spcmon.cli.demo import demo
 from spcmon.cli.export import export
 from spcmon.cli.init import init
@@ -43,6 +44,7 @@ app.command()(compare)
 app.command()(calibrate)
 app.command()(simulate)
 app.command()(run)
+app.command()(dashboard)
 app.command()(export)
 app.command()(backup)
 app.add_typer(categories, name="categories")

@@ -14,7 +14,7 @@ def export(
     from spcmon.config.load import load_config
     from spcmon.report import folder
     from spcmon.report.stored import stored_tables
-    from spcmon.runtime.recovery import recover
+    from spcmon.runtime.recovery import stored_model
     from spcmon.store.reader import reading
 
     plant = load_config(config)
@@ -23,7 +23,7 @@ def export(
     with reading(plant.store) as reader:
         tables = stored_tables(reader, plant)
         if any(category.origin != "built_in" for category in reader.categories()):
-            tables.model = recover(reader.journal()).model
+            tables.model = stored_model(reader)
     written = folder.write_replay(out, tables, None, [plant.model] if plant.model else [])
     print(f"Alarms: {len(tables.alarms):,}. Channels: {len(tables.channels):,}.")
     print(f"Wrote {', '.join(map(str, written))}")

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,7 +13,7 @@ from spcmon.cli.logs import log_to_stderr
 from spcmon.errors import InputError
 
 if TYPE_CHECKING:
-    from spcmon.runtime.monitor import Monitor
+    from spcmon.runtime.loop import Loop
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,10 @@ def run(
     dashboard: Annotated[bool, typer.Option(help="Serve the dashboard.")] = True,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log more.")] = False,
 ) -> None:
-    """Watch a plant until stopped. The config is reloaded whenever it is saved."""
+    """Watch a plant until stopped. The config is reloaded whenever it is saved.
+
+    With a Kafka source and a PostgreSQL store, run it several times to share the partitions.
+    """
     log_to_stderr(verbose)
     # Nothing has been read until the monitor runs, and then it handles these signals itself.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -36,18 +39,23 @@ def run(
 
 def _watch(path: Path, with_dashboard: bool) -> None:
     from spcmon.cli.progress import stages
+    from spcmon.cli.startup import import_libraries
+
+    import_libraries()
     from spcmon.config.load import load_config
     from spcmon.runtime.monitor import Monitor
     from spcmon.runtime.reloader import check_sources
     from spcmon.runtime.service import serve
+    from spcmon.runtime.worker import Worker
     from spcmon.store.database import StoreError
 
     config = load_config(path)
     check_sources(config, path)
+    monitor: Loop[Any] = Worker(config) if config.shared else Monitor(config)
     try:
         with ExitStack() as stack:
             with stages():
-                monitor = stack.enter_context(Monitor(config))
+                stack.enter_context(monitor)
             log.info("Storing in %s", monitor.reader.database.name)
             chores = _start_dashboard(monitor, stack) if with_dashboard else []
             serve(monitor, *chores, config=path)
@@ -56,17 +64,21 @@ def _watch(path: Path, with_dashboard: bool) -> None:
         raise typer.Exit(1) from None
 
 
-def _start_dashboard(monitor: "Monitor", stack: ExitStack) -> list[Callable[[], None]]:
+def _start_dashboard(monitor: "Loop[Any]", stack: ExitStack) -> list[Callable[[], None]]:
     """Returns what keeps it alive. One that the config did not ask for is no reason to stop."""
+    from spcmon.runtime.service import when_free
     from spcmon.ui.process import Dashboard
 
+    page = Dashboard(monitor.config)
+
+    def start() -> None:
+        stack.enter_context(page).start(monitor.store)
+        log.info("The dashboard is at %s", page.url)
+
     try:
-        page = stack.enter_context(Dashboard(monitor.config))
+        return [page.revive, *when_free("dashboard", start, monitor)]
     except InputError as error:
         if "dashboard" in monitor.config.model_fields_set:
             raise
         log.warning("Going on without a dashboard: %s", error)
         return []
-    page.start(monitor.store)
-    log.info("The dashboard is at %s", page.url)
-    return [page.revive]

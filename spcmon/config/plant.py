@@ -22,6 +22,7 @@ from spcmon.fields import LocalPath, Section, Text, Zone
 from spcmon.notify.settings import Routes
 from spcmon.patterns.causes import CAUSES
 from spcmon.sources.parts import Many
+from spcmon.sources.settings import KafkaSettings
 from spcmon.sources.table import AnySource
 from spcmon.tables.hints import Hints
 
@@ -52,6 +53,8 @@ class Config(Section):
     """In which times are shown, and read where they state no offset."""
     store: Store = Field(default=Path("spcmon.db"), validate_default=True)
     """A SQLite file, or a PostgreSQL URL."""
+    workers: bool = True
+    """With PostgreSQL and Kafka, several processes can share the partitions. false forbids it."""
     retention: Length | None = None
     """The age at which samples are deleted. By default they are kept."""
     min_free_disk: ByteSize = ByteSize(500_000_000)
@@ -90,6 +93,12 @@ class Config(Section):
     @property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.timezone)
+
+    @property
+    def shared(self) -> tuple[KafkaSettings, ...]:
+        """The sources that workers divide among them. With none, there is a single monitor."""
+        possible = self.workers and isinstance(self.store, SecretStr)
+        return tuple(source for source in self.sources if possible and source.type == "kafka")
 
     @property
     def hints(self) -> Hints:

@@ -15,15 +15,18 @@ from spcmon.alarms.annunciator import Annunciator, RefusedError
 from spcmon.alarms.lifecycle import AlarmCommand, Priority
 from spcmon.charts.history import group_key
 from spcmon.charts.settings import TYPES
+from spcmon.engine import adoption
 from spcmon.engine.admit import ROW
 from spcmon.engine.channels import Channel, Channels
 from spcmon.engine.charting import Charting
 from spcmon.engine.grouping import Grouping
 from spcmon.engine.inputs import (
+    Adopt,
     Condition,
     Exclude,
     Input,
     NewModel,
+    PutCategories,
     Rebaseline,
     Resume,
     ReviewCategory,
@@ -172,7 +175,9 @@ class Engine:
                 self._charting.exclude(item, work)
             case Settings():
                 self._reload(item, work)
-            case NewModel() | ReviewCategory() | Teach():
+            case Adopt():
+                adoption.adopt(item, self._channels, self._annunciator, work)
+            case NewModel() | ReviewCategory() | Teach() | PutCategories():
                 work.findings = self._change_categories(item)
             case _:
                 raise TypeError(f"the engine takes no {type(item).__name__}")
@@ -201,10 +206,14 @@ class Engine:
         for channel in channels:
             self._channels.rebaseline(channel, command.baseline, work)
 
-    def _change_categories(self, command: NewModel | ReviewCategory | Teach) -> Findings:
+    def _change_categories(
+        self, command: NewModel | ReviewCategory | Teach | PutCategories
+    ) -> Findings:
         recogniser = self._tracks.recogniser
         if isinstance(command, NewModel):
             return recogniser.use(Model.from_json(command.text))
+        if isinstance(command, PutCategories):
+            return recogniser.change(adoption.put_categories(command, recogniser.site.entries))
         if isinstance(command, ReviewCategory):
             return recogniser.review(command.review)
         stretch = (*command.lead_in, *command.values)

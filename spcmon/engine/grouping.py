@@ -6,7 +6,7 @@ import numpy as np
 
 from spcmon.engine.channels import Channels
 from spcmon.engine.group_watch import GroupWatch, Notes
-from spcmon.engine.inputs import NewModel, ReviewCategory
+from spcmon.engine.inputs import NewModel, PutCategories, ReviewCategory
 from spcmon.engine.settings import Settings
 from spcmon.engine.snapshot import pack, unpack
 from spcmon.engine.work import Work
@@ -35,7 +35,7 @@ class Grouping:
         restarted = {int(self._members["watch"][t]) for t in self._channels.tracks.restarts}
         for key in sorted(self._keys[number] for number in restarted - {-1}):
             self._restart(key, work)
-        if isinstance(item, NewModel | ReviewCategory):
+        if isinstance(item, NewModel | ReviewCategory | PutCategories):
             for key in sorted(self._watches):
                 self._watches[key].rename(work.count, clock, work)
 

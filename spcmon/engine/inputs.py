@@ -7,8 +7,11 @@ from typing import Any, TypeAlias, get_args
 
 from pydantic import TypeAdapter
 
+from spcmon.alarms.annunciator import Lamp
 from spcmon.alarms.lifecycle import AlarmCommand, Priority
+from spcmon.engine.latch import Latch
 from spcmon.engine.settings import Settings
+from spcmon.patterns import model
 from spcmon.patterns.review import Review
 from spcmon.patterns.settings import Earlier, Given
 from spcmon.records import Batch, Tick
@@ -90,8 +93,25 @@ class Teach:
     why: str = ""
 
 
+@dataclass(frozen=True)
+class Adopt:
+    """Channels have spoken whose silence another engine had watched. Their alarms come along."""
+
+    latches: tuple[Latch, ...] = ()
+    lamps: tuple[Lamp, ...] = ()
+
+
+@dataclass(frozen=True)
+class PutCategories:
+    """Categories as another engine of the same plant has them."""
+
+    entries: tuple[model.Entry, ...]
+    dropped: tuple[str, ...] = ()
+    retaught: bool = False  # their templates replace those that are here
+
+
 Command: TypeAlias = AlarmCommand | Rebaseline | Exclude | ReviewCategory | Teach
-Entry: TypeAlias = Tick | Resume | Condition | Command | Settings | NewModel
+Entry: TypeAlias = Tick | Resume | Condition | Command | Settings | NewModel | Adopt | PutCategories
 Input: TypeAlias = Batch | Entry
 
 _KINDS = {kind.__name__: kind for kind in get_args(Entry)}

@@ -51,7 +51,7 @@ class Notifier:
     def start(self) -> None:
         self.reload(self._routes)
 
-    def reload(self, routes: Sequence[Route]) -> None:
+    def reload(self, routes: Sequence[Route], drop_others: bool = True) -> None:
         """Routes that keep their names keep their letters. Those of other routes are dropped."""
         before, rounds = dict(self._rounds), {}
         for route in routes:
@@ -65,7 +65,7 @@ class Notifier:
         for round_ in before.values():
             round_.end()
         for name, count in self._outbox.waiting().items():
-            if name not in rounds:
+            if drop_others and name not in rounds:
                 log.warning('Dropping %d messages of "%s", which left the config', count, name)
                 while letters := self._outbox.due(name, _END_OF_TIME, MOST_IN_DIGEST):
                     self._outbox.remove(list(letters))

@@ -1,6 +1,7 @@
 """A store's history, in the tables that `replay` makes of a recorded run."""
 
 from datetime import timedelta, timezone, tzinfo
+from itertools import chain
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -25,16 +26,19 @@ def stored_tables(reader: Reader, config: Config) -> Tables:
 
 def _tally(reader: Reader) -> Tally:
     """Channels come in the order of their first samples, and then those that have had none."""
-    journal = reader.journal()
-    ids = {storable(name): id_ for id_, name in enumerate(journal.names)}
-    channels = (channel.name for channel in reader.channels())
-    names = tuple(sorted(channels, key=lambda name: (ids.get(name, len(ids)), name)))
-    index = np.zeros(len(journal.names) + 1, np.int32)
-    index[[ids.get(name, -1) for name in names]] = np.arange(len(names))
-    tally = Tally(names)
-    for samples in journal.samples():
-        taken = samples.accepted()
-        tally.add(Batch(names, index[taken.channel], taken.time, taken.value, taken.good))
+    homes = reader.homes()
+    journals = {shard: reader.of_shard(shard).journal() for shard in sorted({*homes.values()})}
+    heard = {
+        shard: [name if homes.get(name) == shard else None for name in map(storable, journal.names)]
+        for shard, journal in journals.items()
+    }  # without the tags that another shard has too
+    names = tuple(dict.fromkeys(filter(None, chain(*heard.values(), sorted(homes)))))
+    numbers, tally = {name: at for at, name in enumerate(names)}, Tally(names)
+    for shard, journal in journals.items():
+        index = np.array([numbers[name] if name else -1 for name in heard[shard]], np.int32)
+        for samples in journal.samples():
+            taken = samples[(samples.row >= 0) & (index[samples.channel] >= 0)]
+            tally.add(Batch(names, index[taken.channel], taken.time, taken.value, taken.good))
     return tally
 
 

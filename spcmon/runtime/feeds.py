@@ -10,6 +10,7 @@ from spcmon.runtime.hatch import Receipt
 from spcmon.sources.feed import Feed
 from spcmon.sources.protocol import Delivery, Positions
 from spcmon.sources.settings import SourceSettings
+from spcmon.sources.table import Connector
 
 QUEUE = 16  # deliveries; when it is full the sources stop reading
 LARGE_COMMIT = 50_000  # samples
@@ -20,6 +21,7 @@ class Feeds:
     def __init__(self, positions: Callable[[str], Positions]) -> None:
         self.queue: queue.Queue[Delivery] = queue.Queue(QUEUE)
         self.running: dict[str, Feed] = {}
+        self.connectors: dict[str, Connector] = {}  # by type, in place of the usual ones
         self._positions = positions
         self._ended: set[str] = set()
 
@@ -31,23 +33,27 @@ class Feeds:
     def prepare(self, sources: Sequence[SourceSettings]) -> dict[str, Feed]:
         """A feed for each source, connecting to nothing. One that has not changed is the same."""
         same = {name: feed for name, feed in self.running.items() if feed.settings in sources}
-        return {
-            source.name: same.get(source.name)
-            or Feed(source, self.queue, partial(self._positions, source.name))
-            for source in sources
-        }
+        return {source.name: same.get(source.name) or self._feed(source) for source in sources}
+
+    def _feed(self, source: SourceSettings) -> Feed:
+        stored = partial(self._positions, source.name)
+        return Feed(source, self.queue, stored, connect=self.connectors.get(source.type))
+
+    def rest(self, feeds: list[Feed], commit: Callable[[list[Delivery]], None]) -> None:
+        """Has feeds read no more, and commits what they have read. They stay connected."""
+        for feed in feeds:
+            feed.pause()
+        deadline = time.monotonic() + PATIENCE  # one that is still connecting has read nothing
+        while not all(feed.resting for feed in feeds) and time.monotonic() < deadline:
+            commit(self.take(0.02, everything=True))
+        commit(self.take(0, everything=True))
 
     def retire(self, staying: dict[str, Feed], commit: Callable[[list[Delivery]], None]) -> None:
         """Stops all other feeds, once what they have read is committed and acknowledged."""
         leaving = [feed for feed in self.running.values() if feed not in staying.values()]
         if not leaving:
             return
-        for feed in leaving:
-            feed.pause()
-        deadline = time.monotonic() + PATIENCE  # one that is still connecting has read nothing
-        while not all(feed.resting for feed in leaving) and time.monotonic() < deadline:
-            commit(self.take(0.02, everything=True))
-        commit(self.take(0, everything=True))
+        self.rest(leaving, commit)
         for feed in leaving:
             feed.stop(timeout=PATIENCE)
         commit(self.take(0, everything=True))

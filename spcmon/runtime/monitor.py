@@ -1,99 +1,32 @@
-"""The live loop: from the sources, through the graph, into the store."""
+"""A monitor that has a store to itself."""
 
-import logging
-import queue
-import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Self, TypeVar
 
 from streamz import Stream
 
 from spcmon.config.plant import Config
-from spcmon.engine.inputs import Condition
 from spcmon.notify.notifier import Notifier
-from spcmon.records import SECOND
-from spcmon.runtime.disk import DiskGauge
-from spcmon.runtime.feeds import Feeds
 from spcmon.runtime.hatch import Hatch
+from spcmon.runtime.loop import POLL, Loop
 from spcmon.runtime.recovery import warm_up
-from spcmon.runtime.setup import Setup, check_reloadable, prepare
+from spcmon.runtime.setup import Setup
 from spcmon.runtime.shard import Shard
-from spcmon.sources.protocol import Delivery, now
-from spcmon.sources.settings import SourceSettings
-from spcmon.store.database import Database, StoreError, revealed
-from spcmon.store.entries import Audit, Channel, Vitals
+from spcmon.sources.protocol import Delivery
+from spcmon.store.database import Database
 from spcmon.store.mail import Outbox
 from spcmon.store.writer import Writer
 
-Result = TypeVar("Result")
 
-POLL = 0.1  # seconds between looks at the inbox
-LONGEST_RETRY = 2.0
-
-log = logging.getLogger(__name__)
-
-
-class Monitor:
+class Monitor(Loop[Shard]):
     """Entering claims the store and recovers from it. `run` then works until `stop`.
 
     `submit`, `reload`, `report` and `stop` may be called from any thread.
     """
 
     def __init__(self, config: Config | None = None, store: str | Path | None = None) -> None:
-        self.config, self.created = config or Config(), now()
-        self.store = store or revealed(self.config.store)
-        self._feeds = Feeds(lambda source: self.reader.positions(source))
+        super().__init__(config, store)
         self._hatch = Hatch()
-        self._requests: queue.SimpleQueue[Setup | Condition] = queue.SimpleQueue()
-        self._stopping = self._stopped = False
-        self._polled = 0
-        self._vitals = Vitals()
-        self._shards: list[Shard] = []
-
-    def __enter__(self) -> Self:
-        setup = prepare(self.config)
-        self._requests.put(setup)
-        with ExitStack() as undo:
-            self._open(setup, undo)
-            self._disk = DiskGauge(self.reader.database.path)
-            self._undo = undo.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stopped = True
-        self._undo.close()
-
-    def run(self) -> None:
-        """Returns after `stop`, or when every source has ended, with all that was read stored."""
-        try:
-            self._begin()
-            while not (self._stopping or self._feeds.ended):
-                self._take_requests()
-                busy = any(shard.upkeep.busy for shard in self._shards)
-                self._commit(self._feeds.take(0 if busy else POLL))
-                self._each(lambda shard: shard.upkeep.work(now(), self.config.retention))
-            self._end()
-        finally:
-            self._stopped = True
-            self._feeds.abandon()
-            self._notifier.stop()
-
-    def stop(self) -> None:
-        self._stopping = True  # a plain flag, which a signal handler can safely set
-
-    @contextmanager
-    def running(self) -> Iterator[Future[None]]:
-        """Runs on another thread for the length of the block."""
-        with ThreadPoolExecutor(1, "monitor") as thread:
-            ran = thread.submit(self.run)
-            try:
-                yield ran
-            finally:
-                self.stop()
-                ran.result()
 
     def submit(self, samples: object, *, wait: bool = False) -> None:
         """Takes a `Batch`, DataFrame, dict or number; samples without a time get the present one.
@@ -110,15 +43,6 @@ class Monitor:
         """Submits whatever a stream emits. Call `destroy` on the result to let go of it."""
         return stream.sink(self.submit)
 
-    def reload(self, config: Config) -> None:
-        """Takes up another config and its model. If this raises `InputError`, nothing changes."""
-        check_reloadable(self.config, config)
-        self._requests.put(prepare(config))
-
-    def report(self, condition: Condition) -> None:
-        """Raises or clears an alarm about something that the monitor cannot see for itself."""
-        self._requests.put(condition)
-
     def _open(self, setup: Setup, undo: ExitStack) -> None:
         database = undo.enter_context(closing(Database(self.store)))
         writer = Writer(database)
@@ -128,137 +52,25 @@ class Monitor:
         self._notifier = Notifier((), Outbox(database))
 
     @property
-    def _main(self) -> Shard | None:
-        """The shard that hears of the monitor's own state. A worker may not have it."""
+    def _main(self) -> Shard:
         return self._shards[0]
-
-    def _each(self, work: Callable[[Shard], None]) -> None:
-        for shard in self._shards:
-            work(shard)
-
-    def _commit(self, deliveries: list[Delivery]) -> None:
-        """docs/running.md says what a crash after each step does."""
-        began = time.perf_counter()
-        # 1. The engine takes the time, the operators' commands and the samples, in memory only.
-        self._think(deliveries)
-        if not (deliveries or any(shard.writer.pending for shard in self._shards)):
-            return
-        # 2 and 3. What it made of them is stored.
-        self._each(self._store)
-        # 4. Only now may the senders forget what they sent.
-        self._acknowledge(deliveries)
-        # 5. And only now does anybody hear of an alarm.
-        self._each(self._announce)
-        self._vitals.busy_seconds += time.perf_counter() - began
-
-    def _think(self, deliveries: list[Delivery]) -> None:
-        moment = now()
-        self._each(lambda shard: self._tick(shard, moment))
-        if not 0 <= moment - self._polled < POLL * SECOND:
-            self._polled = moment
-            self._obey(moment)
-        self._receive(deliveries, moment)
-
-    def _tick(self, shard: Shard, moment: int) -> None:
-        if not shard.tick(moment):
-            return
-        if condition := self._disk.check(self.config.min_free_disk, moment):
-            shard.recorder.feed(condition, moment)
-        self._vitals.free_bytes, self._vitals.queued = self._disk.free, self._feeds.queue.qsize()
-        self._vitals.failing_routes = self._notifier.problems
-        shard.writer.vitals(self._vitals)
 
     def _obey(self, moment: int) -> None:
         for ticket, command in self._patiently(self.reader.inbox.waiting).items():
-            self._shards[0].recorder.obey(ticket, command, self._channels, moment)
-
-    def _channels(self) -> list[Channel]:
-        return self._patiently(self.reader.channels)
+            self._main.recorder.obey(ticket, command, self._channels, moment)
 
     def _receive(self, deliveries: list[Delivery], moment: int) -> None:
         for delivery in deliveries:
-            self._shards[0].recorder.receive(delivery, moment)
-
-    def _store(self, shard: Shard) -> None:
-        if shard.writer.pending:
-            # 2. Alarms are routed into letters.
-            self._patiently(lambda: shard.recorder.post(self.config.notifications, now()))
-            # 3. Inputs, results, letters and the sources' positions are stored in one transaction.
-            self._patiently(lambda: shard.writer.commit(now()))
-
-    def _acknowledge(self, deliveries: list[Delivery]) -> None:
-        self._feeds.acknowledge(deliveries)
-
-    def _announce(self, shard: Shard) -> None:
-        if shard.recorder.announce():
-            self._notifier.wake()
-
-    def _patiently(self, use_store: Callable[[], Result]) -> Result:
-        """Tries until the store answers. Meanwhile the queue fills, and the sources wait."""
-        began, complained, problem = now(), 0, None
-        while True:
-            try:
-                result = use_store()
-                break
-            except StoreError as error:
-                if self._stopping:
-                    raise
-                problem = str(error)
-            if now() - complained > 30 * SECOND:
-                complained = now()
-                log.error("INTAKE HAS STOPPED, as the store cannot be used: %s", problem)
-            time.sleep(min(0.1 + (now() - began) / SECOND / 4, LONGEST_RETRY))
-        if problem:
-            words = f"intake stopped for {(now() - began) / SECOND:.0f} s: {problem}"
-            log.warning("Intake has resumed")
-            self.report(Condition("store", "intake_stopped", True, began, words))
-            self.report(Condition("store", "intake_stopped", False, now()))
-        return result
-
-    def _take_requests(self) -> None:
-        while not self._requests.empty():
-            request = self._requests.get()
-            if isinstance(request, Setup):
-                self._apply(request)
-            else:
-                self._hear(request)
-
-    def _hear(self, condition: Condition) -> None:
-        if main := self._main:
-            main.recorder.feed(condition, now())
-
-    def _apply(self, setup: Setup) -> None:
-        """The settings and the model change in one commit, between the old feeds and the new."""
-        config = setup.config
-        feeds = self._feeds.prepare(self._sources(config))
-        self._feeds.retire(feeds, self._commit)
-        self._take_up(setup)
-        reloaded, self.config = config is not self.config, config
-        if main := self._main:
-            main.writer.keep_sources(feeds)
-            if reloaded:
-                main.writer.audit(Audit(now(), "config", "reload"), now())
-        self._commit([])
-        self._notifier.zone = config.zone
-        self._patiently(self._route)
-        self._feeds.start(feeds)
-        if reloaded:
-            log.info("Reloaded the config")
-
-    def _sources(self, config: Config) -> Sequence[SourceSettings]:
-        return config.sources
+            self._main.recorder.receive(delivery, moment)
 
     def _take_up(self, setup: Setup) -> None:
-        self._shards[0].take_up(setup.settings, setup.model)
-
-    def _route(self) -> None:
-        self._notifier.reload(self.config.notifications)
+        self._main.take_up(setup.settings, setup.model)
 
     def _begin(self) -> None:
-        self._each(lambda shard: shard.begin("start"))
+        self._main.begin("start")
         self._take_requests()
 
     def _end(self) -> None:
         self._feeds.retire({}, self._commit)
         self._commit(self._feeds.take(0, everything=True))
-        self._each(lambda shard: shard.end("stop"))
+        self._main.end("stop")

@@ -6,8 +6,11 @@ from spcmon.charts.settings import Chart, Group, Subgrouping
 from spcmon.engine.engine import Engine
 from spcmon.engine.inputs import Resume
 from spcmon.engine.settings import ChannelSettings, Settings
+from spcmon.patterns.model import Model
 from spcmon.records import SECOND, Batch, Tick
+from spcmon.store.categories import model_of, read_entries
 from spcmon.store.journal import Journal
+from spcmon.store.reader import Reader
 
 
 def recover(journal: Journal) -> Engine:
@@ -19,6 +22,13 @@ def recover(journal: Journal) -> Engine:
     for item in journal.inputs(start):
         engine.feed(item)
     return engine
+
+
+def stored_model(reader: Reader) -> Model:
+    """The taught and formed categories of a store, whichever workers have them."""
+    with reader.database.reading() as connection:
+        entries = read_entries(connection)
+    return model_of(entries) if entries else recover(reader.journal()).model
 
 
 def warm_up(settings: Settings | None = None) -> None:

@@ -2,19 +2,20 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from spcmon.config.load import load_config
 from spcmon.config.plant import Config
 from spcmon.engine.inputs import Condition
 from spcmon.errors import InputError
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.loop import Loop
 from spcmon.sources.protocol import now
 
 log = logging.getLogger(__name__)
 
 
 class Reloader:
-    def __init__(self, path: Path, monitor: Monitor) -> None:
+    def __init__(self, path: Path, monitor: Loop[Any]) -> None:
         self._path, self._monitor = path, monitor
         self._named = _files_named(monitor.config)
         self._seen = self._loaded = self._stamps()

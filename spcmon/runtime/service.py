@@ -1,19 +1,21 @@
 """Runs a monitor as a service: with signals, logs, a health port and a watched config."""
 
+import errno
 import gc
 import logging
 import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from socketserver import ThreadingMixIn
+from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 from spcmon.config.health import HealthSettings
-from spcmon.errors import InputError
-from spcmon.runtime.monitor import Monitor
+from spcmon.errors import InputError, PortInUseError
+from spcmon.runtime.loop import Loop
 from spcmon.runtime.reloader import Reloader
 from spcmon.store.health import health_app
 
@@ -23,7 +25,7 @@ _STOPS = ("SIGINT", "SIGTERM", "SIGBREAK")  # the last is how a Windows service 
 log = logging.getLogger(__name__)
 
 
-def serve(monitor: Monitor, *chores: Callable[[], None], config: Path | None = None) -> None:
+def serve(monitor: Loop[Any], *chores: Callable[[], None], config: Path | None = None) -> None:
     """Runs an entered monitor on the main thread until it is told to stop.
 
     `chores` are called twice a second on another thread, and `config` is reloaded when it changes.
@@ -33,12 +35,41 @@ def serve(monitor: Monitor, *chores: Callable[[], None], config: Path | None = N
         reloader = Reloader(config, monitor)
         chores, handlers["SIGHUP"] = (*chores, reloader.look), reloader.ask
     with ExitStack() as stack:
-        if monitor.config.health:
-            stack.enter_context(_health_port(monitor, monitor.config.health))
+        if health := monitor.config.health:
+            ports = stack.enter_context(ExitStack())  # which a chore may add to
+
+            def listen() -> None:
+                ports.enter_context(_health_port(monitor, health))
+
+            chores += when_free("health port", listen, monitor)
         stack.enter_context(_handling(handlers))
         stack.enter_context(_repeating(chores))
         gc.freeze()  # or each full collection would walk all of numba and pandas, as samples wait
         monitor.run()
+
+
+def when_free(
+    what: str, listen: Callable[[], None], monitor: Loop[Any]
+) -> tuple[Callable[[], None], ...]:
+    """Listens now. A worker whose port is taken gets a chore that does so once it is free."""
+    try:
+        listen()
+    except PortInUseError:
+        if not monitor.config.shared:
+            raise
+        log.info("The port of the %s is taken, perhaps by another worker; waiting for it", what)
+    else:
+        return ()
+    waiting = True
+
+    def try_again() -> None:
+        nonlocal waiting
+        with suppress(PortInUseError):
+            if waiting:
+                listen()
+                waiting = False
+
+    return (try_again,)
 
 
 @contextmanager
@@ -92,13 +123,14 @@ class _Request(WSGIRequestHandler):
 
 
 @contextmanager
-def _health_port(monitor: Monitor, settings: HealthSettings) -> Iterator[None]:
+def _health_port(monitor: Loop[Any], settings: HealthSettings) -> Iterator[None]:
     address = settings.host, settings.port
     try:
         server = (_Server6 if ":" in settings.host else _Server)(address, _Request)
     except OSError as error:
         problem = f"cannot listen on {settings.host}:{settings.port} ({error.strerror})"
-        raise InputError("health", problem, "choose another host or port") from None
+        kind = PortInUseError if error.errno == errno.EADDRINUSE else InputError
+        raise kind("health", problem, "choose another host or port") from None
     server.set_app(health_app(monitor.reader))
     threading.Thread(target=server.serve_forever, args=(0.1,), name="health", daemon=True).start()
     with server:

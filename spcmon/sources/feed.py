@@ -21,7 +21,7 @@ from spcmon.sources.protocol import (
     now,
 )
 from spcmon.sources.settings import SourceSettings
-from spcmon.sources.table import connector
+from spcmon.sources.table import Connector, connector
 
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 30.0
@@ -43,9 +43,10 @@ class Feed:
         stored: Stored = dict,
         *,
         probing: bool = False,
+        connect: Connector | None = None,
     ) -> None:
         self.settings = settings
-        self._connect = connector(settings)
+        self._connect = connect or connector(settings)
         self._deliveries, self._stored = deliveries, stored
         self._link = Link(Collector(settings), self._positions, self._store, probing)
         self._waiting: deque[tuple[Delivery, Source | None]] = deque()  # for their commit

@@ -3,30 +3,50 @@
 import logging
 import time
 from collections import deque
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from spcmon.sources.collector import FULL
+from spcmon.sources.collector import FULL, Collector
 from spcmon.sources.link import Link
 from spcmon.sources.payloads import Decoder
-from spcmon.sources.protocol import TIMEOUT, WAIT, Delivery
+from spcmon.sources.protocol import TIMEOUT, WAIT, Delivery, Positions
 from spcmon.sources.settings import KafkaSettings
 
 PROBED = 10  # how many of a partition's last messages a probe reads
 FATAL = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION)
 
+Key: TypeAlias = tuple[str, int]  # a topic and the number of a partition
+
 log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True)
+class Partition:
+    """How far one has been read, and where its samples go."""
+
+    collector: Collector
+    decoder: Decoder
+    stamp: int = 0  # of its last message
+    repeats: int = 0  # of that stamp
+    next: int | None = None  # the offset, if it has moved since the last delivery
+
+
+def name_of(key: Key) -> str:
+    return f"{key[0]}/{key[1]}"
+
+
 class KafkaSource:
+    assignor = "range,roundrobin"  # the library's own
+
     def __init__(self, settings: KafkaSettings, link: Link) -> None:
         self._settings, self._link, self._collector = settings, link, link.collector
         self._decoder = Decoder(settings.payload, link.collector)
         self._consumer: Any = None
         self._stored: deque[list[TopicPartition]] = deque()  # offsets that may be committed
-        self._next: dict[tuple[str, int], int] = {}  # of the partitions read since a delivery
-        self._times: dict[tuple[str, int], tuple[int, int]] = {}  # the last stamp, and its repeats
+        self._reading: dict[Key, Partition] = {}
         self._detail: str | None = None
         self._problem: str | None = None
         self._closing = False
@@ -38,26 +58,17 @@ class KafkaSource:
             for part in partitions:
                 first, end = self._consumer.get_watermark_offsets(part, TIMEOUT)
                 part.offset = max(first, end - PROBED)
+                reading = Partition(self._collector, self._decoder)
+                self._reading[part.topic, part.partition] = reading
             self._consumer.assign(partitions)
         else:
+            # Partitions that are lost go to `on_revoke` too.
             self._consumer.subscribe(
                 list(self._settings.topics), on_assign=self._on_assign, on_revoke=self._release
             )
 
     def read(self) -> Delivery | None:
-        self._commit()
-        wait, behind = WAIT, True
-        for _ in range(FULL):
-            if (message := self._consumer.poll(wait)) is None:
-                behind = False
-                break
-            self._take(message)
-            wait = 0
-            if len(self._collector) >= FULL:
-                break
-        if self._problem:
-            raise ConnectionError(self._problem)
-        return self._deliver(behind)
+        return self._deliver(behind=self._poll())
 
     def acknowledge(self, delivery: Delivery) -> None:
         if delivery.receipt:
@@ -82,6 +93,7 @@ class KafkaSource:
         }
         if settings.options.get("group.protocol") != "consumer":  # where the broker decides this
             options["session.timeout.ms"] = 10_000  # until a killed monitor loses its partitions
+            options["partition.assignment.strategy"] = self.assignor
         security = "ssl" if settings.tls else "plaintext"
         if settings.tls:
             tls = settings.tls
@@ -123,62 +135,92 @@ class KafkaSource:
         elif not self._problem:
             self._detail = error.str().partition(" (after ")[0]
 
-    def _on_assign(self, consumer: Any, partitions: list[TopicPartition]) -> None:
+    def _on_assign(self, _consumer: Any, partitions: list[TopicPartition]) -> None:
         try:
-            self._resume(consumer, partitions)
+            self._resume(partitions)
         except Exception as error:  # the library would pass it on as something that nothing catches
             self._problem = str(error)
 
-    def _resume(self, consumer: Any, partitions: list[TopicPartition]) -> None:
+    def _resume(self, partitions: list[TopicPartition]) -> None:
         positions = self._link.positions()
-        partitions = consumer.committed(partitions, TIMEOUT) if partitions else []
+        partitions = self._consumer.committed(partitions, TIMEOUT) if partitions else []
         for part in partitions:
-            key, name = (part.topic, part.partition), f"{part.topic}/{part.partition}"
-            first, end = consumer.get_watermark_offsets(part, TIMEOUT)
-            offset, stamp, repeats = positions.get(name, (part.offset, 0, 0))
-            if offset < 0:
-                offset = first if self._settings.start == "beginning" else end
-            elif offset < first:
-                self._collector.gap(f"{name}: {first - offset:,} messages were deleted unread")
-            elif offset > end:
-                self._collector.gap(f"{name} has become shorter, and is read from its beginning")
-            part.offset = offset if first <= offset <= end else first
-            self._times[key] = stamp, repeats
-            self._collector.positions[name] = [part.offset, stamp, repeats]
-        incremental = self._settings.options.get("group.protocol") == "consumer" or (
-            self._settings.options.get("partition.assignment.strategy") == "cooperative-sticky"
-        )
-        (consumer.incremental_assign if incremental else consumer.assign)(partitions)
+            reading = self._locate(part, positions, self._collector, self._decoder)
+            self._reading[part.topic, part.partition] = reading
+        self._assign(partitions)
+
+    def _locate(
+        self, part: TopicPartition, positions: Positions, collector: Collector, decoder: Decoder
+    ) -> Partition:
+        """Changes the offset of `part` from the group's to the one at which reading goes on."""
+        name = name_of((part.topic, part.partition))
+        first, end = self._consumer.get_watermark_offsets(part, TIMEOUT)
+        offset, stamp, repeats = positions.get(name, (part.offset, 0, 0))
+        if offset < 0:
+            offset = first if self._settings.start == "beginning" else end
+        elif offset < first:
+            collector.gap(f"{name}: {first - offset:,} messages were deleted unread")
+        elif offset > end:
+            collector.gap(f"{name} has become shorter, and is read from its beginning")
+        part.offset = offset if first <= offset <= end else first
+        collector.positions[name] = [part.offset, stamp, repeats]
+        return Partition(collector, decoder, stamp, repeats)
+
+    def _assign(self, partitions: list[TopicPartition]) -> None:
+        options = self._options()
+        assignor = options.get("partition.assignment.strategy")
+        if options.get("group.protocol") == "consumer" or assignor == "cooperative-sticky":
+            self._consumer.incremental_assign(partitions)
+        else:
+            self._consumer.assign(partitions)
 
     def _release(self, _consumer: Any, _partitions: list[TopicPartition]) -> None:
         """The next owner starts from the store, so all that was read must be there first."""
         self._link.store(None if self._closing or self._problem else self._deliver(behind=False))
         self._commit()
 
-    def _take(self, message: Any) -> None:
-        if error := message.error():
-            raise ConnectionError(error.str())
-        topic = message.topic()
-        key = topic, message.partition()
-        self._next[key] = message.offset() + 1
+    def _poll(self) -> bool:
+        """Gathers what has come, and says whether more is waiting."""
+        self._commit()
+        wait, behind = WAIT, True
+        for _ in range(FULL):
+            if (message := self._consumer.poll(wait)) is None:
+                behind = False
+                break
+            if error := message.error():
+                raise ConnectionError(error.str())
+            wait = 0
+            if part := self._reading.get((message.topic(), message.partition())):
+                self._take(message, part)
+                if len(part.collector) >= FULL:
+                    break
+        if self._problem:
+            raise ConnectionError(self._problem)
+        return behind
+
+    def _take(self, message: Any, part: Partition) -> None:
+        part.next = message.offset() + 1
         # Messages of one millisecond are set a microsecond apart, alike on every reading.
-        stamp, (last, repeats) = message.timestamp()[1], self._times.get(key, (0, 0))
-        repeats = repeats + 1 if stamp == last else 0
-        self._times[key] = stamp, repeats
-        name = message.key()
-        name = (
-            name.decode(errors="replace") if name and self._settings.keys_name_channels else topic
-        )
-        if (payload := message.value()) and self._decoder.fits(name, payload):
-            moment = 1000 * stamp + repeats if stamp > 0 else self._collector.arrival()
-            self._decoder.decode(name, payload, moment)
+        stamp = message.timestamp()[1]
+        part.stamp, part.repeats = stamp, part.repeats + 1 if stamp == part.stamp else 0
+        key = message.key() if self._settings.keys_name_channels else None
+        name = key.decode(errors="replace") if key else message.topic()
+        if (payload := message.value()) and part.decoder.fits(name, payload):
+            moment = 1000 * stamp + part.repeats if stamp > 0 else part.collector.arrival()
+            part.decoder.decode(name, payload, moment)
+
+    def _moved(self, keys: Iterable[Key]) -> list[TopicPartition]:
+        """Notes for the next delivery how far partitions have been read, and returns that."""
+        offsets = []
+        for key in keys:
+            if (part := self._reading[key]).next is not None:
+                part.collector.positions[name_of(key)] = [part.next, part.stamp, part.repeats]
+                offsets.append(TopicPartition(*key, part.next))
+                part.next = None
+        return offsets
 
     def _deliver(self, behind: bool) -> Delivery | None:
-        moved, self._next = self._next, {}
-        for (topic, number), offset in moved.items():
-            self._collector.positions[f"{topic}/{number}"] = [offset, *self._times[topic, number]]
-        offsets = [TopicPartition(*key, offset) for key, offset in moved.items()]
-        return self._collector.deliver(behind=behind, receipt=offsets)
+        return self._collector.deliver(behind=behind, receipt=self._moved(self._reading))
 
     def _commit(self) -> None:
         latest: dict[tuple[str, int], TopicPartition] = {}

@@ -11,7 +11,9 @@ from spcmon.records import NO_SAMPLES, Batch
 # How far a source has been read: a JSON value for each part (a file, a partition, a cursor).
 Positions: TypeAlias = Mapping[str, Any]
 Stored: TypeAlias = Callable[[], Positions]
-Reason: TypeAlias = Literal["malformed", "oversized", "duplicate", "late", "too_many_channels"]
+Reason: TypeAlias = Literal[
+    "malformed", "oversized", "duplicate", "late", "too_many_channels", "wrong_partition"
+]
 
 WAIT = 0.1  # the seconds for which `read` waits when nothing has come
 TIMEOUT = 10  # the seconds for which a server may leave a request unanswered

@@ -43,7 +43,10 @@ AnySource: TypeAlias = Annotated[
 ]
 
 
-def connector(source: settings.SourceSettings) -> Callable[[Any, Link], Source]:
+Connector: TypeAlias = Callable[[Any, Link], Source]
+
+
+def connector(source: settings.SourceSettings) -> Connector:
     """The class that makes a connection from a source's settings."""
     kind = SOURCES[source.type]
     if kind.library and find_spec(kind.library) is None:
@@ -53,5 +56,5 @@ def connector(source: settings.SourceSettings) -> Callable[[Any, Link], Source]:
             f'run: pip install "spcmon[{source.type}]"',
         )
     module = import_module(f"spcmon.sources.{source.type}")
-    found: Callable[[Any, Link], Source] = getattr(module, kind.connector)
+    found: Connector = getattr(module, kind.connector)
     return found

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from pydantic import ConfigDict, TypeAdapter
 
-from spcmon.patterns.model import Entry
+from spcmon.patterns.catalogue import Catalogue
+from spcmon.patterns.model import MOST_CATEGORIES, Entry, Model
 from spcmon.records import Category
 from spcmon.store import schema
 
@@ -34,7 +35,20 @@ def read_entries(connection: sa.Connection, ids: Collection[str] | None = None) 
     """As a model holds them. Only workers store these, as none of them knows them all."""
     query = sa.select(_rows.entry).where(_rows.entry.is_not(None)).order_by(*_IN_ORDER)
     bodies = connection.scalars(query if ids is None else query.where(_rows.id.in_(ids)))
-    entries = [Entry.model_validate_json(body) for body in bodies]
+    return _joined([Entry.model_validate_json(body) for body in bodies])
+
+
+def model_of(entries: list[Entry]) -> Model:
+    """One model from those of all shards. Where it is full, rare unnamed categories stay out."""
+    joined = _joined(entries)
+    if len(joined) > MOST_CATEGORIES:
+        joined = sorted(joined, key=lambda e: (not e.name, -e.count))[:MOST_CATEGORIES]
+    site = Catalogue(joined)
+    site.change({})  # which undoes a merge into a category that has gone
+    return site.model
+
+
+def _joined(entries: list[Entry]) -> list[Entry]:
     return [alike[0].model_copy(update=_tally(alike)) for alike in _by_id(entries)]
 
 
@@ -45,6 +59,6 @@ def _by_id(rows: list[Kind]) -> list[list[Kind]]:
     return list(found.values())
 
 
-def _tally(alike: list[Kind]) -> dict[str, Any]:
-    channels = dict.fromkeys(channel for each in alike for channel in each.channels)
-    return {"count": sum(each.count for each in alike), "channels": (*channels,)[:MOST_CHANNELS]}
+def _tally(alike: list[Category] | list[Entry]) -> dict[str, Any]:
+    met = list(dict.fromkeys(channel for each in alike for channel in each.channels))
+    return {"count": sum(each.count for each in alike), "channels": tuple(met[:MOST_CHANNELS])}

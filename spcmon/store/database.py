@@ -207,7 +207,10 @@ class Database:
         return connection
 
     def _in_use(self) -> InputError:
-        remedy = "stop that one, or give this config another store"
+        remedy = (
+            "stop that one, or give this config another store; "
+            "to run several as workers takes PostgreSQL and a Kafka source"
+        )
         return InputError(self.name, "another monitor is using this store", remedy)
 
     def _version(self) -> str | None:

@@ -16,6 +16,7 @@ from spcmon.store.database import StoreError
 from spcmon.store.entries import Pulse
 from spcmon.store.mail import Outbox
 from spcmon.store.reader import Reader
+from spcmon.store.roll import ABSENT_AFTER
 
 STALLED_AFTER = 15  # seconds without a commit
 
@@ -44,7 +45,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         reader = self._reader
-        pulse, sources = reader.pulse(), reader.sources()
+        pulse, sources, shards = reader.pulse(), reader.sources(), reader.shards()
         vitals, letters = pulse.vitals, Outbox(reader.database).waiting()
         yield _family("up", "1 while the monitor is storing samples", _is_alive(pulse))
         yield _family("commit_age_seconds", "Time since the last commit", _age(pulse))
@@ -52,6 +53,11 @@ class Metrics(Collector):
         yield _family("busy_seconds_total", "Time spent on commits", vitals.busy_seconds)
         yield _family("queued_deliveries", "Deliveries waiting for a commit", vitals.queued)
         yield _family("disk_free_bytes", "Room on a SQLite store's disk", vitals.free_bytes)
+        if len(shards) > 1:
+            present = sum(worker.silence < ABSENT_AFTER for worker in reader.workers())
+            yield _family("workers", "Workers that answer the roll call", present)
+            watched = {shard.name or "main": bool(shard.running) for shard in shards}
+            yield _family("partition_watched", "1 while a worker has it", watched, "partition")
         for name, words, values in (
             ("samples_total", "Samples received", {s.name: s.samples for s in sources}),
             ("source_connected", "1 while connected", {s.name: s.connected for s in sources}),

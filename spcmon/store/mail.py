@@ -38,6 +38,10 @@ class Inbox:
             row = connection.execute(query.where(inbox.c.done.is_not(None))).first()
         return Outcome(*row) if row else None
 
+    def answered(self, tickets: Collection[int]) -> bool:
+        with self._database.reading() as connection:
+            return connection.scalar(_WAITING.where(inbox.c.id.in_(tickets)).limit(1)) is None
+
     def waiting(self, limit: int = 1000) -> dict[int, Command]:
         with self._database.reading() as connection:
             rows = connection.execute(_WAITING.limit(limit))

@@ -118,7 +118,7 @@ class Roll:
 
     def _answer(self, connection: sa.Connection, config: str, problem: str) -> None:
         row = {"id": self.worker, "name": self.name, "config": config, "problem": problem}
-        schema.put(connection, schema.workers, [row | {"seen": connection.scalar(_NOW)}])
+        schema.put(connection, schema.workers, [row | {"seen": connection.scalar(sa.select(_NOW))}])
 
     def _number(self, name: str) -> int:
         """That of a shard, which is made if it is new."""
@@ -139,10 +139,10 @@ class Roll:
             raise InputError(name, problem, "divide the topics among several stores")
         namespace = self._database.namespace(shard)
         connection.execute(schema.new_shard(shard, name))
-        connection.execute(sa.DDL(f"CREATE SCHEMA {namespace}"))
+        connection.exec_driver_sql(f"CREATE SCHEMA {namespace}")
         for table in schema.JOURNAL:
             like = f"(LIKE {table.name} INCLUDING ALL)"
-            connection.execute(sa.DDL(f"CREATE TABLE {namespace}.{table.name} {like}"))
+            connection.exec_driver_sql(f"CREATE TABLE {namespace}.{table.name} {like}")
 
 
 _STOP = schema.monitor.update().values(running=False, turns=_monitor.turns + 1)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from spcmon.config.plant import Config
-from spcmon.errors import InputError
+from spcmon.errors import InputError, PortInUseError
 from spcmon.ui.accounts import Accounts
 from spcmon.ui.addresses import is_loopback
 from spcmon.ui.screens import load_screens
@@ -111,7 +111,7 @@ def _listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             remedy = "stop the program that has it, or choose another port"
-            raise InputError(f"port {port}", "it is already in use", remedy) from None
+            raise PortInUseError(f"port {port}", "it is already in use", remedy) from None
         problem = f"the dashboard cannot listen there ({error.strerror})"
         raise InputError(f"{host}:{port}", problem, "choose another host or port") from None
 

@@ -15,6 +15,7 @@ from spcmon.runtime.monitor import Monitor
 from spcmon.runtime.recorder import Recorder
 from spcmon.runtime.recovery import warm_up
 from spcmon.runtime.service import serve
+from spcmon.runtime.worker import Worker
 from spcmon.store.writer import Writer
 
 CRASHED = 77
@@ -48,7 +49,8 @@ def victim(config, crash_after=None):
 
 def _run(config, crash_after):
     upkeep.LEAST_SEGMENT, upkeep.CHUNK, upkeep.SEGMENTS_PER_SNAPSHOT = 50, 1, 3
-    with Monitor(load_config(config)) as monitor:
+    plant = load_config(config)
+    with (Worker if plant.shared else Monitor)(plant) as monitor:
         if crash_after:
             _crash_in_the_first_commit_with_an_alarm(*STEPS[crash_after])
         serve(monitor)

@@ -73,7 +73,7 @@ def _submit(site: Site, plan: Plan) -> Result:
     inbox = site.reader.inbox
     tickets = inbox.submit(*plan.commands)
     deadline = time.monotonic() + ANSWER_SECONDS
-    while tickets and inbox.outcome(tickets[-1]) is None:
+    while not inbox.answered(tickets):  # workers answer in any order
         if time.monotonic() > deadline:
             return Result("Sent. The monitor is busy, and will carry it out in its turn.")
         time.sleep(0.05)

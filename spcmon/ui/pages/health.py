@@ -1,14 +1,15 @@
 """Whether the samples are getting in, and whether the alarms are a load that people can bear."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from dash import html
 
 from spcmon.figures.rates import rate_figure
 from spcmon.records import SECOND
-from spcmon.store.entries import SourceHealth
+from spcmon.store.entries import ShardHealth, SourceHealth, WorkerHealth
+from spcmon.store.roll import ABSENT_AFTER
 from spcmon.ui import performance
 from spcmon.ui import widgets as w
 from spcmon.ui.clock import DAY, HOUR, lasting, now
@@ -59,6 +60,7 @@ def draw(view: View) -> Page:
                 "Health", "The sources of samples, and the load of alarms by ISA-18.2", periods
             ),
             html.Div(figures, className="figures", id="figures"),
+            w.stack(_workers(view), id="workers"),
             w.card("Sources", _sources(view), id="sources"),
             w.stack(_undelivered(view), _rejects(view), id="rejects"),
             w.card("Alarms in each 10 minutes", w.graph("rates", bars, "short")),
@@ -117,6 +119,35 @@ def _sources(view: View) -> w.Node:
     return w.table(
         header, map(cells, sources[:100]), "None. List them under sources in the config."
     )
+
+
+def _workers(view: View) -> w.Node:
+    """Only a store that workers share has partitions."""
+    shards, workers = view.reader.shards(), view.reader.workers()
+    if len(shards) == 1 and not workers:
+        return None
+
+    def listed(held: Iterable[ShardHealth]) -> str:
+        return ", ".join(shard.name or "main" for shard in held) or "None"
+
+    def cells(worker: WorkerHealth) -> Sequence[w.Node]:
+        own = listed(shard for shard in shards if shard.running and shard.worker == worker.id)
+        if worker.silence > ABSENT_AFTER:
+            state = w.status("bad", f"Silent for {lasting(worker.silence)}")
+        elif not worker.current:
+            state = w.status("medium", "Its config differs")
+        else:
+            state = (
+                w.status("medium", "Has a problem")
+                if worker.problem
+                else w.status("normal", "Working")
+            )
+        return worker.name, [state, " ", w.muted(worker.problem)], own
+
+    rows = [*map(cells, workers)]
+    if unwatched := [shard for shard in shards if not shard.running]:
+        rows.insert(0, ("No worker", w.status("bad", "Not watched"), listed(unwatched)))
+    return w.card("Workers", w.table(("Worker", "State", "Partitions"), rows, ""))
 
 
 def _lag(lag: int) -> str:

@@ -1,0 +1,211 @@
+"""Keeps a shard to its own channels, and says so when the partitions cut across the plant.
+
+Kafka keeps order only within a partition, so what belongs together must come in one: all samples
+of a channel, the sensors of a group, and a channel and its tags. A tag may be sent to several.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from spcmon.engine.inputs import Adopt, Condition
+from spcmon.engine.settings import ChannelSettings, Settings
+from spcmon.engine.step import Step
+from spcmon.records import SECOND, Batch, Flags
+from spcmon.sources.protocol import Delivery, Rejected
+from spcmon.store.homes import Homes
+from spcmon.store.schema import storable
+from spcmon.store.shard_writer import ShardWriter
+
+STRAY = "[stray] "  # before a name, has its samples journalled but not watched
+STRAYS = f"{STRAY}*"
+CALM = 600 * SECOND  # without a stray sample, after which the alarm about them ends
+
+
+def for_shard(settings: Settings, name: str) -> Settings:
+    """Only the main shard, which has no name, waits for the channels that the config names."""
+    channels = {STRAYS: ChannelSettings(ignore=True), **settings.channels}
+    if not name:
+        return replace(settings, channels=channels)
+    channels |= {
+        key: replace(channels[key], expected=False) for key in settings.named if key in channels
+    }
+    # The gate keeps to the limit, as the engine would raise the same alarm in every partition.
+    unlimited = replace(settings, max_channels=2**31)
+    return replace(unlimited, channels=channels, sources=(name,), unrepeating=(name,))
+
+
+def title(shard: str) -> str:
+    return f"partition {shard}" if shard else "a source other than Kafka"
+
+
+def _is_subject(channel: str) -> bool:
+    """Such as `[store]`: a name for the alarms that belong to no channel."""
+    return channel.startswith("[") and channel.endswith("]")
+
+
+class Gate:
+    def __init__(self, writer: ShardWriter, name: str, now: int) -> None:
+        self._writer, self._name, self._homes = writer, name, Homes(writer.database)
+        self.subject = f"channels {name or 'main'}"
+        self._own = {name for name in self._homes.own(heard=True) if not _is_subject(name)}
+        self._strays = dict.fromkeys(self._homes.strays(), now)  # when each last came
+        self._settings = Settings()
+        self._elsewhere: dict[str, str | None] = {}  # their shards; None is beyond the limit
+        self._lookups: dict[str, tuple[tuple[str, ...], tuple[str, ...], Flags]] = {}  # by source
+        self._needed: dict[str, str] = {}  # what the own channels depend on, and one that does
+        self._mates: dict[str, tuple[str, ...]] = {}
+        self._told: dict[str, bool] = {}  # whether each pattern stands
+        self._untold: list[Condition] = []
+
+    def owns(self, channel: str) -> bool:
+        return storable(channel) in self._own
+
+    def keep(self, *subjects: str) -> None:
+        """Has commands about the shard's own alarms come to it."""
+        self._homes.claim(subjects, heard=True)
+
+    def follow(self, settings: Settings) -> None:
+        if not self._name:
+            self._homes.claim([*settings.tags, *settings.named], heard=False)
+            self._writer.expected = self._homes.own(heard=False)
+        self._settings = settings
+        self._mates = {name: g.channels for g in settings.groups.values() for name in g.channels}
+        self._lookups, self._elsewhere, self._needed = {}, {}, {}
+        self._need(self._own)
+        self._tell("too_many", "")
+
+    def admit(self, delivery: Delivery, now: int) -> tuple[Delivery, Adopt | None]:
+        """Claims new channels, with what they bring along, and turns those of others away."""
+        batch, adopted = delivery.batch, None
+        if not len(batch):
+            return delivery, None
+        came, names, strays = self._lookups.get(delivery.source, ((), (), np.empty(0, np.bool_)))
+        if came is not batch.names:
+            kept = len(came) if batch.names[: len(came)] == came else 0
+            adopted = self._claim(new := batch.names[kept:])
+            turned = [name in self._elsewhere and name not in self._settings.tags for name in new]
+            strays = np.concatenate([strays[:kept], np.array(turned, np.bool_)])
+            names = names[:kept] + tuple(STRAY * t + n for n, t in zip(new, turned, strict=True))
+            self._lookups[delivery.source] = batch.names, names, strays
+        rejected = (*delivery.rejected, *self._turn_away(batch, strays[batch.channel], now))
+        return replace(delivery, batch=replace(batch, names=names), rejected=rejected), adopted
+
+    def sift(self, step: Step) -> None:
+        """Drops what the engine says of tags and expected channels that are another shard's."""
+        for event in step.alarms:
+            alarm, standing = event.alarm, event.change != "cleared"
+            tag = alarm.channel in self._settings.tags and not self._speaks_for(alarm.channel)
+            if tag and alarm.detector == "data" and (alarm.channel in self._needed or not standing):
+                self._tell_of_tag(alarm.channel, standing * alarm.explanation)
+        step.alarms = [event for event in step.alarms if self._speaks_for(event.alarm.channel)]
+        step.transitions = [move for move in step.transitions if self._speaks_for(move.channel)]
+        step.statuses = [status for status in step.statuses if self._speaks_for(status.channel)]
+
+    def inspect(self, now: int) -> None:
+        """Looks at what the other shards have claimed meanwhile."""
+        writer = self._writer
+        if writer.expected:
+            writer.expected = self._homes.own(heard=False)
+        missing = [name for name in self._needed if not self._has(name)]
+        apart = self._homes.find(missing) if missing else {}
+        words = ""
+        for name in sorted(apart)[:1]:
+            words = (
+                f'"{self._needed[name]}" comes in {title(self._name)} and depends on "{name}", '
+                f"which comes in {title(apart[name])}; send them to one partition"
+            )
+        self._tell("kept_apart", words)
+        if calm := [name for name, came in self._strays.items() if now - came > CALM]:
+            writer.mark_strays(calm, standing=False)
+            self._strays = {name: self._strays[name] for name in self._strays.keys() - set(calm)}
+        if not self._strays:
+            self._tell("two_partitions", "")
+
+    def conditions(self, now: int) -> list[Condition]:
+        """Those that have changed since the last call."""
+        untold, self._untold = self._untold, []
+        return [replace(condition, time=now) for condition in untold]
+
+    def _speaks_for(self, channel: str) -> bool:
+        return _is_subject(channel) or self.owns(channel) or channel in self._writer.expected
+
+    def _has(self, name: str) -> bool:
+        return self.owns(name) or (
+            name in self._settings.tags and self._writer.has_journalled(name)
+        )
+
+    def _claim(self, names: tuple[str, ...]) -> Adopt | None:
+        """A channel with no sample in the journal may have been claimed just before a crash."""
+        settings, writer = self._settings, self._writer
+        new = [
+            name
+            for name in names
+            if not (self.owns(name) and writer.has_journalled(name)) and name not in self._elsewhere
+            if name in settings.tags or not settings.of(name).ignore
+        ]
+        unknown = [name for name in new if not self.owns(name)]
+        beyond = set(
+            unknown[max(settings.max_channels - len(self._own), 0) :] if self._name else ()
+        )
+        if not (new := [name for name in new if name not in beyond]):
+            self._elsewhere |= dict.fromkeys(beyond)
+            return None
+        self._homes.claim(new, heard=True)
+        homes = self._homes.find(new)
+        won = [name for name in new if homes[name] == self._name]
+        expected = [name for name in won if name in settings.tags or name in self._mates]
+        adopted = self._homes.inheritance(won, expected) if self._name else Adopt()
+        # Nothing has changed here so far, so all can be tried again when the store is back.
+        self._elsewhere |= dict.fromkeys(beyond)
+        self._elsewhere |= {name: home for name, home in homes.items() if home != self._name}
+        self._own.update(map(storable, won))
+        writer.expected.difference_update(won)
+        self._need(won)
+        for tag in settings.tags.intersection(won):
+            self._tell_of_tag(tag, "")
+        return adopted if adopted.latches or adopted.lamps else None
+
+    def _need(self, channels: Iterable[str]) -> None:
+        settings = self._settings
+        for channel in channels:
+            own = settings.of(channel)
+            if not (own.ignore or channel in settings.tags):
+                for name in filter(
+                    None, (*own.tags, own.suppressed_by, *self._mates.get(channel, ()))
+                ):
+                    self._needed.setdefault(name, channel)
+
+    def _turn_away(self, batch: Batch, strayed: Flags, now: int) -> Iterator[Rejected]:
+        if not strayed.any():
+            return
+        numbers, counts = np.unique(batch.channel[strayed], return_counts=True)
+        turned = {batch.names[at]: n for at, n in zip(numbers, counts.tolist(), strict=True)}
+        beyond = {name: n for name, n in turned.items() if self._elsewhere[name] is None}
+        if beyond:
+            name = next(iter(beyond))
+            problem = f"{title(self._name)} has as many channels as max_channels allows"
+            self._tell("too_many", f'"{name}" and later channels are not watched: {problem}')
+            yield Rejected("too_many_channels", sum(beyond.values()), name, problem, "")
+        if strays := {name: n for name, n in turned.items() if name not in beyond}:
+            if new := strays.keys() - self._strays.keys():
+                self._writer.mark_strays(new, standing=True)
+            self._strays |= dict.fromkeys(strays, now)
+            name = next(iter(strays))
+            problem = f"the channel belongs to {title(self._elsewhere[name] or '')}"
+            words = (
+                f'"{name}" also comes in {title(self._name)}, where its samples are stored but not '
+                f"watched, as {problem}; have its sender keep to that one"
+            )
+            self._tell("two_partitions", words)
+            yield Rejected("wrong_partition", sum(strays.values()), name, problem, "")
+
+    def _tell_of_tag(self, tag: str, problem: str) -> None:
+        words = problem and f'the tag "{tag}" in {title(self._name)}: {problem}'
+        self._untold.append(Condition(self.subject, f"tag {tag}", bool(words), 0, words))
+
+    def _tell(self, pattern: str, words: str) -> None:
+        if self._told.get(pattern) != bool(words):
+            self._told[pattern] = bool(words)
+            self._untold.append(Condition(self.subject, pattern, bool(words), 0, words))

@@ -1,0 +1,83 @@
+"""What a worker does off its loop: it answers the roll call, and takes and restores shards."""
+
+import logging
+import math
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Self
+
+from spcmon.runtime.share import Share
+from spcmon.sources.tenure import Tenure
+from spcmon.store.database import OustedError, StoreError
+from spcmon.store.roll import Roll
+
+ROLL_CALL = 1.0  # seconds between
+COURTESY = 5.0  # seconds that a living holder is given to save its state and let go
+STALLED_AFTER = 10.0  # seconds for which the loop has not turned
+
+log = logging.getLogger(__name__)
+
+
+class Handover:
+    def __init__(self, roll: Roll) -> None:
+        self.problems: dict[str, str] = {}  # of this worker alone, for the health page
+        self._roll = roll
+        self._restored: queue.SimpleQueue[Share | Exception] = queue.SimpleQueue()
+        self._restoring = threading.Lock()  # one at a time is as quick, in less memory
+        self._turned = time.monotonic()
+        self._leaving = threading.Event()
+        self._answering = threading.Thread(target=self._answer, name="roll call", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._answering.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.set()
+        self._answering.join()
+        with suppress(StoreError):  # the others will notice that its connections have gone
+            self._roll.leave()
+
+    def take(self, tenure: Tenure) -> None:
+        """Returns at once. A partition is taken by force if need be, the main shard never."""
+        threading.Thread(target=self._take, args=(tenure,), name="restore", daemon=True).start()
+
+    def restored(self) -> Iterator[Share]:
+        """To be called at each turn of the loop."""
+        self._turned = time.monotonic()
+        while not self._restored.empty():
+            if isinstance(found := self._restored.get(), Exception):
+                raise found
+            yield found
+
+    def _answer(self) -> None:
+        while True:
+            stalled = time.monotonic() - self._turned > STALLED_AFTER
+            with suppress(StoreError):  # the loop says so
+                self._roll.call("; ".join(filter(None, [*self.problems.values()])), stalled)
+            if self._leaving.wait(ROLL_CALL):
+                return
+
+    def _take(self, tenure: Tenure) -> None:
+        polite_until = time.monotonic() + (COURTESY if tenure.name else math.inf)
+        database = None
+        while not (self._leaving.is_set() or (tenure.ended and database is None)):
+            try:
+                insist = time.monotonic() > polite_until
+                if database := database or self._roll.take(tenure.name, insist=insist):
+                    with self._restoring:
+                        return self._restored.put(Share(database, tenure))
+            except StoreError as error:
+                log.debug("Cannot take %s yet: %s", tenure.name or "the main shard", error)
+            except OustedError:
+                if tenure.name:
+                    tenure.ousted = True
+                    return None
+                database = None
+            except Exception as error:  # it is for the loop to end the worker
+                return self._restored.put(error)
+            self._leaving.wait(0.1 if tenure.name else ROLL_CALL / 2)
+        return None

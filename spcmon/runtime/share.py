@@ -1,0 +1,99 @@
+"""A shard in a worker's hands, where it is one of several that watch a plant together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from spcmon.engine.inputs import Entry, NewModel, PutCategories, ReviewCategory, Teach
+from spcmon.engine.settings import Settings
+from spcmon.engine.silence import subject_channel
+from spcmon.patterns.model import Model
+from spcmon.runtime.gate import Gate, for_shard
+from spcmon.runtime.shard import Shard
+from spcmon.sources.protocol import Delivery, now
+from spcmon.sources.tenure import Tenure
+from spcmon.store.categories import read_entries
+from spcmon.store.database import Database
+from spcmon.store.entries import Channel
+from spcmon.store.mail import Command, channels_of
+from spcmon.store.shard_writer import ShardWriter
+
+_BULLETINS = "bulletins"  # the part under which a shard notes how far it has read them
+
+
+class Share(Shard):
+    """A method that fails for want of the store can be called again."""
+
+    writer: ShardWriter
+
+    def __init__(self, database: Database, tenure: Tenure) -> None:
+        super().__init__(ShardWriter(database))
+        self.tenure, self.name, self.number = tenure, tenure.name, database.shard
+        self.positions = self.writer.reader.positions(self.name)
+        self.writer.model = lambda: self.engine.model
+        self.gate = Gate(self.writer, self.name, now())
+        self.gate.keep(*map(subject_channel, filter(None, (self.name, self.gate.subject))))
+        self._sifting = self.recorder.graph.steps.map(self.gate.sift)
+        self._read: int = self.positions.get(_BULLETINS, 0)
+        self._plant: Settings | None = None  # as the gate has them
+        self._count_given(self._model)
+
+    def catch_up(self, bulletins: Mapping[int, Entry]) -> None:
+        """Takes up the settings, the model and the decisions that hold for the whole plant."""
+        plant = next(each for each in reversed([*bulletins.values()]) if isinstance(each, Settings))
+        if plant is not self._plant:
+            self.gate.follow(plant)
+            self._plant = plant
+        for number in [number for number in bulletins if number > self._read]:
+            entry = bulletins[number]
+            self._count_given(entry)
+            if isinstance(entry, Settings):
+                self.take_up(for_shard(entry, self.name))
+            elif self.name or not isinstance(entry, PutCategories):  # the main shard decided those
+                self.take_up(entry)
+            self._read = number
+            self.writer.move(self.name, {_BULLETINS: number})
+
+    def receive(self, delivery: Delivery, moment: int) -> None:
+        delivery = replace(delivery, source=self.name or delivery.source)
+        delivery, adopted = self.gate.admit(delivery, moment)
+        if adopted:
+            self.recorder.feed(adopted, moment)
+        self.recorder.receive(delivery, moment)
+
+    def obey(
+        self, ticket: int, command: Command, channels: Callable[[], list[Channel]], moment: int
+    ) -> None:
+        named = channels_of(command)
+        if len(named) > 1 and not all(map(self.gate.owns, named)):
+            refusal = "these channels are not all in one partition; give a command for each"
+            self.writer.answer(ticket, refusal, moment)
+        elif isinstance(command, ReviewCategory | Teach):
+            self._decide(ticket, command, moment)
+        else:
+            self.recorder.obey(ticket, command, channels, moment)
+
+    def tell(self, moment: int) -> None:
+        """Raises or clears the alarms about what the gate has found."""
+        for condition in self.gate.conditions(moment):
+            self.recorder.feed(condition, moment)
+
+    def _decide(self, ticket: int, command: ReviewCategory | Teach, moment: int) -> None:
+        """The main shard decides, wherever a category was formed, and then tells the others."""
+        if isinstance(command, ReviewCategory):
+            known = {entry.id for entry in self.engine.model.categories}
+            with self.writer.database.reading() as connection:
+                wanted = {command.review.category, command.review.into} - known
+                formed_elsewhere = read_entries(connection, wanted)
+            if formed_elsewhere:
+                self.recorder.feed(PutCategories(tuple(formed_elsewhere)), moment)
+        step = self.recorder.feed(command, moment)
+        self.writer.answer(ticket, step.refusal, moment)
+        changed = {id_ for c in step.categories for id_ in (c.id, c.merged_into)}
+        entries = tuple(entry for entry in self.engine.model.categories if entry.id in changed)
+        dropped = tuple(category.id for category in step.categories if category.dropped)
+        if changed:
+            self.writer.publish(PutCategories(entries, dropped, isinstance(command, Teach)))
+
+    def _count_given(self, entry: Entry) -> None:
+        if self.name and isinstance(entry, NewModel):
+            self.writer.given = {e.id: e.count for e in Model.from_json(entry.text).categories}

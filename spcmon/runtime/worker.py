@@ -1,0 +1,229 @@
+"""One of several monitors that share a Kafka group's partitions and a PostgreSQL store.
+
+It is the same loop, over the shards that it has for now. One worker also has the main shard, and
+with it all that must be done once: other sources, decisions about categories, and notifications.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from spcmon.config.plant import Config
+from spcmon.engine.inputs import Condition, Entry
+from spcmon.engine.settings import Settings
+from spcmon.notify.notifier import Notifier
+from spcmon.runtime.handover import Handover
+from spcmon.runtime.loop import Loop
+from spcmon.runtime.oversight import Oversight
+from spcmon.runtime.recovery import warm_up
+from spcmon.runtime.setup import Setup, digest
+from spcmon.runtime.share import Share
+from spcmon.sources.protocol import Delivery, now
+from spcmon.sources.settings import SourceSettings
+from spcmon.sources.tenure import Parcel, Tenure
+from spcmon.store import bulletins
+from spcmon.store.database import Database, OustedError, StoreError
+from spcmon.store.mail import ClaimedOutbox, Outbox
+from spcmon.store.reader import Reader
+from spcmon.store.roll import Roll, new_worker
+
+log = logging.getLogger(__name__)
+
+
+class Worker(Loop[Share]):
+    """Entering joins the others. `run` then takes whatever partitions the group assigns."""
+
+    def __init__(self, config: Config, store: str | Path | None = None) -> None:
+        super().__init__(config, store)
+        self._bulletins: dict[int, Entry] = {}
+        self._links: dict[str, Delivery] = {}  # each Kafka source's last notice
+        self._conditions: dict[tuple[str, str], Condition] = {}  # the last of each kind
+        self._oversight = Oversight()
+        self._deposed = False  # it has lost the main shard, whose sources still run
+
+    def _open(self, setup: Setup, undo: ExitStack) -> None:
+        from spcmon.sources.kafka_share import KafkaShare  # `prepare` has looked for its library
+
+        worker = new_worker()
+        database = undo.enter_context(closing(Database(self.store, worker)))
+        self.reader, self._roll, self._setup = Reader(database), Roll(database, worker), setup
+        self._roll.join(digest(setup), (setup.settings, setup.model))
+        self._handover = undo.enter_context(Handover(self._roll))
+        self._feeds.connectors["kafka"] = partial(KafkaShare, take=self._handover.take)
+        self._notifier = Notifier((), Outbox(database))
+        warm_up(setup.settings)  # before it joins the group, so that no partition waits for this
+
+    @property
+    def _main(self) -> Share | None:
+        return next((shard for shard in self._shards if not shard.name), None)
+
+    def _each(self, work: Callable[[Share], None]) -> None:
+        for shard in self._shards:
+            with self._holding(shard):
+                work(shard)
+
+    @contextmanager
+    def _holding(self, shard: Share) -> Iterator[None]:
+        """An ousted shard is dropped, with all that it had not stored."""
+        try:
+            yield
+        except OustedError:
+            shard.tenure.ousted = True
+            self._drop(shard)
+            if shard.name:
+                log.warning("Another worker has taken %s", shard.name)
+            else:
+                log.warning("No longer the main worker")
+                self._deposed = True
+
+    def _drop(self, shard: Share) -> None:
+        self._shards = [other for other in self._shards if other is not shard]
+        if not shard.name:
+            self._notifier.stop()
+
+    def _begin(self) -> None:
+        self._handover.take(Tenure(""))
+        self._take_requests()
+
+    def _take_requests(self) -> None:
+        super()._take_requests()
+        if self._deposed:
+            self._deposed = False
+            self._apply(self._setup)
+            self._handover.take(Tenure(""))
+        for shard in self._shards:
+            if shard.tenure.ended:
+                self._let_go(shard)
+        for shard in self._handover.restored():
+            self._take_on(shard)
+
+    def _take_on(self, shard: Share) -> None:
+        self._shards = [*self._shards, shard]
+        shard.begin("take" if shard.name else "start", self._why(shard))
+        self._catch_up()
+        if shard.name:
+            shard.writer.source(shard.name).connected = True
+            shard.tenure.positions = shard.positions
+            log.info("Watching %s", shard.name)
+        elif shard in self._shards:
+            log.info("This is now the main worker")
+            self._oversight = Oversight()
+            self._notifier = Notifier((), ClaimedOutbox(shard.writer.database))
+            self._receive(list(self._links.values()), now())
+            for condition in list(self._conditions.values()):
+                self._hear(replace(condition, time=now()))
+            self._apply(self._setup)
+
+    def _let_go(self, shard: Share) -> None:
+        """Leaves a snapshot if it can, so that the next worker has nothing to replay."""
+        with suppress(OustedError):
+            self._store(shard)
+            self._announce(shard)
+            self._drop(shard)
+            with suppress(StoreError):
+                shard.end("release" if shard.name else "stop", self._why(shard))
+            self._patiently(partial(self._roll.release, shard.writer.database))
+        self._drop(shard)
+        log.info("Let go of %s", shard.name or "the main shard")
+
+    def _why(self, shard: Share) -> str:
+        return f"{shard.name or 'the main shard'}, on the worker {self._roll.name}"
+
+    def _catch_up(self) -> None:
+        def read() -> dict[int, Entry]:
+            with self.reader.database.reading() as connection:
+                return bulletins.since(connection, max(self._bulletins, default=0))
+
+        news = self._patiently(read)
+        if any(isinstance(entry, Settings) for entry in news.values()):
+            earlier = self._bulletins.items()
+            self._bulletins = {at: each for at, each in earlier if not isinstance(each, Settings)}
+        self._bulletins |= news
+        self._each(lambda shard: self._patiently(partial(shard.catch_up, self._bulletins)))
+
+    def _on_tick(self, shard: Share, moment: int) -> None:
+        super()._on_tick(shard, moment)
+        self._patiently(partial(shard.gate.inspect, moment))
+        if not shard.name:
+            topics = {topic for source in self.config.shared for topic in source.topics}
+            state = self._patiently(lambda: (self.reader.shards(), self.reader.workers()))
+            for condition in self._oversight.check(*state, topics, moment):
+                shard.recorder.feed(condition, moment)
+
+    def _obey(self, moment: int) -> None:
+        self._catch_up()
+        held = {shard.number: shard for shard in self._shards}
+        for ticket, command, home in self._patiently(partial(self.reader.inbox.waiting_for, held)):
+            self._patiently(partial(held[home].obey, ticket, command, self._channels, moment))
+
+    def _receive(self, deliveries: list[Delivery], moment: int) -> None:
+        for delivery in deliveries:
+            if isinstance(delivery.receipt, Parcel):
+                shard = next((s for s in self._shards if s.tenure is delivery.receipt.tenure), None)
+            else:
+                shard = self._main
+                self._note_link(delivery)
+            if shard:
+                with self._holding(shard):
+                    self._patiently(partial(shard.receive, delivery, moment))
+
+    def _note_link(self, delivery: Delivery) -> None:
+        if self._is_shared(delivery) and delivery.notices:
+            self._links[delivery.source], notice = delivery, delivery.notices[-1]
+            down = notice.kind == "disconnected"
+            self._handover.problems[delivery.source] = down * f"{delivery.source}: {notice.text}"
+            if self._main is None:  # or its recorder logs this
+                log.log(
+                    logging.WARNING if down else logging.INFO,
+                    "%s: %s",
+                    delivery.source,
+                    notice.text,
+                )
+
+    def _is_shared(self, delivery: Delivery) -> bool:
+        feed = self._feeds.running.get(delivery.source)
+        return feed is not None and feed.settings.type == "kafka"
+
+    def _store(self, shard: Share) -> None:
+        shard.tell(now())
+        super()._store(shard)
+
+    def _acknowledge(self, deliveries: list[Delivery]) -> None:
+        """What came for the main shard once it was lost is not stored, so its senders keep it."""
+        super()._acknowledge(deliveries if self._main else [*filter(self._is_shared, deliveries)])
+
+    def _hear(self, condition: Condition) -> None:
+        if condition.subject == "config":  # whoever becomes the main worker says so of its own
+            self._conditions[condition.subject, condition.pattern] = condition
+            self._handover.problems[condition.subject] = condition.explanation
+        super()._hear(condition)
+
+    def _sources(self, config: Config) -> Sequence[SourceSettings]:
+        return config.sources if self._main else config.shared
+
+    def _take_up(self, setup: Setup) -> None:
+        """Every shard follows the store's bulletins, and none this worker's own config."""
+        entries = setup.settings, setup.model
+        self._patiently(partial(self._roll.change, digest(setup), entries))
+        self._setup = setup
+        for name in self._links.keys() - {source.name for source in setup.config.shared}:
+            del self._links[name], self._handover.problems[name]
+        self._catch_up()
+
+    def _route(self) -> None:
+        if self._main:
+            outdated = any(
+                w.id == self._roll.worker and not w.current for w in self.reader.workers()
+            )
+            self._notifier.reload(self.config.notifications, drop_others=not outdated)
+
+    def _end(self) -> None:
+        """It leaves the group last, so that its partitions are ready for the others at once."""
+        self._feeds.rest(list(self._feeds.running.values()), self._commit)
+        staying = {name: f for name, f in self._feeds.running.items() if f.settings.type == "kafka"}
+        self._feeds.retire(staying, self._commit)
+        for shard in self._shards:
+            self._let_go(shard)

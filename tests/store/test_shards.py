@@ -1,0 +1,137 @@
+"""Several shards in one store, driven by hand."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from spcmon.engine.settings import ChannelSettings, Settings
+from spcmon.records import SECOND, Tick
+from spcmon.runtime.recovery import recover
+from spcmon.store.database import Database, OustedError
+from spcmon.store.homes import Homes
+from spcmon.store.mail import ClaimedOutbox
+from spcmon.store.reader import Reader
+from spcmon.store.retention import expire
+from spcmon.store.roll import Roll, new_worker
+from spcmon.store.shard_writer import ShardWriter
+from tests.store.desk import START, Desk, flattened, noise, rows
+
+
+@pytest.fixture
+def join(postgres):
+    """Each call gives another worker."""
+    url = postgres.database()
+    with ExitStack() as stack:
+
+        def worker():
+            name = new_worker()
+            database = stack.enter_context(closing(Database(url, name)))
+            roll = Roll(database, name)
+            roll.join("config", [Settings()])
+            roll.reader = Reader(database)
+            return roll
+
+        yield worker
+
+
+def test_a_worker_that_lost_a_shard_can_write_nothing_to_it_even_before_the_next_has(join):
+    one, other = join(), join()
+    ousted = Desk(one.take("plant/0", insist=False))
+    ousted.commit(rows(bore=[1, 2]))
+    assert other.take("plant/0", insist=False) is None
+    taken = other.take("plant/0", insist=True)
+    ousted.note(rows(2, bore=[None]))
+    for write in (
+        ousted.commit,
+        ousted.compact,
+        lambda: list(ousted.saving()),
+        lambda: list(expire(ousted.database, START)),
+        lambda: Homes(ousted.database).claim(["bore"], heard=True),
+    ):
+        with pytest.raises(OustedError):
+            write()
+    one.release(ousted.database)
+    assert other.reader.shards()[1].worker == other.worker
+    assert list(flattened(Reader(taken).journal().inputs())) == list(flattened([rows(bore=[1, 2])]))
+    assert other.reader.alarms() == []
+
+
+def test_only_the_holder_of_the_main_shard_is_given_letters(join):
+    one, other = join(), join()
+    desk = Desk(one.take("", insist=False))
+    desk.writer.post((), {}, [{"route": "mail", "due": 0, "notice": "text"}])
+    desk.commit()
+    assert list(ClaimedOutbox(desk.database).due("mail", 1, 9).values()) == ["text"]
+    one.leave()
+    taken = other.take("", insist=False)
+    assert ClaimedOutbox(desk.database).due("mail", 1, 9) == {}
+    assert list(ClaimedOutbox(taken).due("mail", 1, 9).values()) == ["text"]
+
+
+def test_a_reader_misses_nothing_of_a_commit_that_began_first_and_ends_last(join, monkeypatch):
+    roll = join()
+    slow, quick = (Desk(roll.take(f"plant/{number}", insist=False)) for number in (0, 1))
+    reader, write, revisions = roll.reader, slow.writer._write, []
+
+    def overtaken(connection):
+        write(connection)
+        for second in range(5):
+            quick.commit(rows(second, **{f"quick{second}": [None]}))
+        assert len(reader.channels()) == len(reader.alarms()) == 5
+        revisions.append(reader.pulse().revision)
+
+    monkeypatch.setattr(slow.writer, "_write", overtaken)
+    slow.commit(rows(slow=[None]))
+    assert reader.alarms()[-1].alarm.channel == "slow"  # it has the lowest id
+    assert "slow" in [channel.name for channel in reader.channels()]
+    assert reader.pulse().revision > revisions[0]
+
+
+def test_compaction_snapshots_and_retention_of_one_shard_leave_the_others_as_they_are(join):
+    roll = join()
+    cut, whole = (Desk(roll.take(f"plant/{number}", insist=False)) for number in (0, 1))
+    values = noise(60).tolist()
+    for first in (0, 30):
+        cut.commit(rows(first, a=values[first : first + 30], word=["x"] * 30))
+        whole.commit(rows(first, b=values[first : first + 30]))
+        for desk in (cut, whole):
+            list(desk.saving(kept=True))
+            desk.compact()
+            desk.now += SECOND
+    list(expire(cut.database, START))
+    assert roll.reader.samples("a").value.tolist() == values[30:]
+    assert roll.reader.samples("b").value.tolist() == values
+    readings = roll.reader.readings(["b", "none", "word", "a"])
+    assert (readings.row.tolist(), readings.words) == ([59, -1, 59, 59], {2: "x"})
+    assert recover(cut.reader.journal()).feed(rows(60, a=[1])).rows.tolist() == [60]
+
+
+def test_the_channels_of_a_worker_that_has_gone_show_as_stale_until_another_has_them(join):
+    one, other = join(), join()
+    Desk(one.take("plant/0", insist=False)).commit(rows(bore=[1]))
+    [before], revision = other.reader.channels(), other.reader.pulse().revision
+    one.leave()
+    other.call("", stalled=False)
+    assert [channel.status.mode for channel in other.reader.channels()] == ["stale"]
+    assert other.reader.pulse().revision > revision
+    Desk(other.take("plant/0", insist=False)).commit(Tick(START))
+    assert other.reader.channels() == [before]
+    other.call("", stalled=True)
+    assert [channel.status.mode for channel in other.reader.channels()] == ["stale"]
+
+
+def test_the_main_shard_cannot_alarm_on_a_channel_that_a_partition_has_just_claimed(join):
+    roll = join()
+    main, partition = Desk(roll.take("", insist=False)), roll.take("plant/0", insist=False)
+    main.writer, names = ShardWriter(main.database), ["bore", "torque"]
+    Homes(main.database).claim(names, heard=False)
+    main.writer.expected = set(names)
+    main.note(Settings(channels=dict.fromkeys(names, ChannelSettings(stale_after=1))))
+    Homes(partition).claim(["bore"], heard=True)
+    main.commit(Tick(START))
+    assert [channel.name for channel in roll.reader.channels()] == ["torque"]
+    with pytest.raises(OustedError):
+        main.commit(Tick(START + 5 * SECOND))
+    assert roll.reader.alarms() == []
+    Homes(main.database).claim(names, heard=True)
+    assert Homes(partition).find(names) == {"bore": "plant/0", "torque": ""}

@@ -1,0 +1,129 @@
+"""Plants whose channels do not fall neatly into partitions."""
+
+import pytest
+
+from spcmon.alarms.lifecycle import AlarmCommand
+from spcmon.config.load import load_config
+from spcmon.records import SECOND
+from spcmon.report.stored import stored_tables
+from spcmon.runtime import gate
+from spcmon.runtime.choices import Choices, Span
+from spcmon.runtime.history import History
+from spcmon.sources.protocol import now
+from tests.workers.rig import START, noise, shifted
+
+
+def standing(plant, channel):
+    return [alarm for alarm in plant.alarms(channel) if alarm.end_row is None]
+
+
+def test_a_channel_in_a_second_partition_is_an_alarm_and_never_shows_as_normal(plant, monkeypatch):
+    plant.start(), plant.start()
+    plant.divided(1, 1)
+    plant.send(0, bore=noise(150))
+    plant.stored()
+    plant.send(1, bore=noise(50, shift=9), other=noise(50))
+    plant.stored("other")
+    [alarm] = standing(plant, "[channels plant/1]")
+    assert '"bore" also comes in partition plant/1' in alarm.explanation
+    assert "belongs to partition plant/0" in alarm.explanation
+    assert plant.modes() == {"bore": "bad", "other": "watched"}
+    assert plant.reader.samples("bore").value.tolist() == plant.sent["bore"][:150]
+    assert {"wrong_partition": 50} in [source.rejected for source in plant.reader.sources()]
+    [number] = [shard.id for shard in plant.reader.shards() if shard.name == "plant/1"]
+    journal = plant.reader.of_shard(number).journal()
+    stray = journal.names.index("[stray] bore")
+    kept = [value for part in journal.samples() for value in part.value[part.channel == stray]]
+    assert kept == plant.sent["bore"][150:]
+    assert plant.obeyed(AlarmCommand("acknowledge", alarm.channel, "data", "ann", now())) is None
+
+    monkeypatch.setattr(gate, "CALM", 0)
+    plant.until(lambda: plant.modes()["bore"] == "watched", "calm")
+    assert not standing(plant, alarm.channel)
+
+
+def test_a_named_channel_that_is_silent_has_one_alarm_which_its_partition_takes_over(plant):
+    silent = {"stale_after": "1s", "clear_after": 1}
+    plant.write(channels={"never": silent, "late1": silent, "shelved0": silent})
+    plant.start(), plant.start()
+    plant.divided(1, 1)
+    plant.until(lambda: len(plant.alarms()) == 3, "the alarms")
+    hide = AlarmCommand(
+        "shelve", "shelved0", "data", "ann", now(), "new", until=now() + 99 * SECOND
+    )
+    assert plant.obeyed(hide) is None
+    plant.send(late1=[1.5], shelved0=[1.5])
+    plant.stored()
+    plant.until(lambda: standing(plant, "late1") and standing(plant, "shelved0"), "new silence")
+    assert [(a.row, a.end_row) for a in plant.alarms("late1")] == [(0, 0), (1, None)]
+    assert [(a.pattern, a.end_row) for a in plant.alarms("never")] == [("stale", None)]
+    unheeded = {("never", "unacknowledged"), ("late1", "unacknowledged")}
+    assert plant.states() == unheeded | {("shelved0", "shelved")}
+    for channel in ("never", "late1"):
+        assert plant.obeyed(AlarmCommand("acknowledge", channel, "data", "ann", now())) is None
+
+
+def test_a_tag_that_is_sent_to_every_partition_serves_the_channels_of_each(plant):
+    plant.write(defaults={"context": "product"})
+    plant.start(), plant.start()
+    plant.divided(1, 1)
+    for turn, product in enumerate("AB"):
+        for partition in (0, 1):
+            message = f'{{"value": "{product}", "time": {START + 200 * turn}}}'
+            plant.kafka.publish("plant", [("product", message)], partition=partition)
+        plant.send(a0=noise(200, shift=50 * turn), b1=noise(200, shift=50 * turn))
+    plant.stored()
+    assert plant.modes() == {"product": "tag", "a0": "watched", "b1": "watched"}
+    assert {(b.channel, b.context) for b in plant.reader.baselines()} == {
+        (channel, product) for channel in plant.sent for product in "AB"
+    }
+    assert [alarm for alarm in plant.alarms() if alarm.channel in ("a0", "b1", "product")] == []
+    config = load_config(plant.path)
+    for tables in (
+        stored_tables(plant.reader, config),
+        History(plant.reader, config, Span()).watch(Choices(config=plant.path), lambda _: None),
+    ):
+        assert sorted(tables.channels[["channel", "good"]].to_numpy().tolist()) == [
+            ["a0", 400],
+            ["b1", 400],
+        ]
+        assert not [alarm for alarm in tables.episodes if alarm.detector == "art1"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "mode"),
+    [
+        ({"channels": {"b1": {"context": "a0"}}}, "no_context"),
+        ({"channels": {"b1": {"chart": {"type": "xbar-r", "subgroup": {"by": "a0"}}}}}, None),
+        ({"channels": {"b1": {"suppressed_by": "a0"}, "a0": {}}}, None),
+        ({"groups": {"pair": {"channels": ["a0", "b1"]}}}, None),
+    ],
+    ids=["context", "subgroup", "suppression", "group"],
+)
+def test_what_belongs_together_but_comes_in_two_partitions_is_an_alarm(plant, settings, mode):
+    plant.write(**settings)
+    plant.start()
+    plant.send(a0=[1] * 20, b1=noise(20))
+    plant.stored()
+    [alarm] = plant.until(lambda: standing(plant, "[channels plant/1]"), "the alarm")
+    assert '"a0"' in alarm.explanation
+    assert mode in (None, plant.modes()["b1"])
+
+
+def test_a_group_within_one_partition_is_watched(plant):
+    plant.write(groups={"pair": {"channels": ["a1", "b1"], "baseline": 100}})
+    plant.start()
+    plant.send(a1=shifted(1), b1=noise(190, 5), c0=noise(190))
+    plant.stored()
+    found = {(alarm.channel, "pair" in alarm.detector) for alarm in plant.alarms()}
+    assert found == {("a1", True), ("a1", False)}
+
+
+def test_the_limit_of_channels_holds_for_each_partition_and_is_an_alarm(plant):
+    plant.write(max_channels=2)
+    plant.start()
+    plant.send(a0=[1], b0=[1], c0=[1], d1=[1], e1=[1])
+    plant.stored("a0", "b0", "d1", "e1")
+    [alarm] = plant.until(plant.alarms, "the alarm")
+    assert (alarm.channel, alarm.pattern) == ("[channels plant/0]", "too_many")
+    assert "c0" not in plant.modes()
