@@ -1,7 +1,7 @@
 """What is to be sent, and what the store must do to keep it until it has been."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from pydantic import TypeAdapter
@@ -25,7 +25,8 @@ class Notice:
     suppressed: bool = False  # shelved, out of service or the like: it disturbs nobody
 
     def to_json(self) -> str:
-        return _NOTICE.dump_json(self, exclude={"alarm": {"bits", "template"}}).decode()
+        without_code = self.alarm._replace(bits=b"", template=b"")
+        return _NOTICE.dump_json(replace(self, alarm=without_code)).decode()
 
     @staticmethod
     def from_json(text: str) -> "Notice":
