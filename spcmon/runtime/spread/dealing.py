@@ -13,6 +13,7 @@ from spcmon.runtime.spread.shelf import Shelf
 from spcmon.tables.block import Block
 from spcmon.tables.spool import Sorted, Spool
 
+_MOST_PARTS = 1024  # of a block
 Fetched = tuple[int, int, Block]  # with its number in the run, and that of its file
 
 
@@ -33,7 +34,8 @@ class Blocks:
                 block = block.rows(np.arange(len(block.time))[::-1])
             if self.renumber is not None:
                 block = replace(block, channel=self.renumber[block.channel])
-            yield number, self.file, block
+            for each, part in enumerate(block.parts(), number * _MOST_PARTS):
+                yield each, self.file, part
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from spcmon.patterns.model import Model
 from spcmon.patterns.recogniser import Looks, Recogniser
 from spcmon.patterns.settings import Watch
 from spcmon.records import NO_SAMPLES, Ints
-from spcmon.runtime.spread.watcher import Account, Sighting
+from spcmon.runtime.spread.sighting import Sighting, joined, taken
+from spcmon.runtime.spread.watcher import Account
 
 
 class Namer:
@@ -56,11 +57,8 @@ class Namer:
 
     def _merged(self, sightings: Sequence[Sighting], positions: Ints) -> Looks:
         parts = [(shard, looks) for shard, seen in enumerate(sightings) for looks in seen.looks]
-        kind = parts[0][1].looks.dtype
-        # Records are moved far sooner as plain bytes than field by field.
-        plain = np.concatenate([looks.looks.view(f"V{kind.itemsize}") for _, looks in parts])
         order = np.argsort(positions)
-        merged = plain[order].view(kind)
+        merged = taken(joined([looks for _, looks in parts]), order)
         tracks = [self._here(shard, looks.looks["track"]) for shard, looks in parts]
         merged["position"], merged["track"] = positions[order], np.concatenate(tracks)[order]
         return replace(parts[0][1], looks=merged)

@@ -1,7 +1,7 @@
-"""The engine of one shard. It does all but name the abnormal windows, which it sends on."""
+"""The engine of one shard. It sends on the looks that only the whole run can name."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,37 +10,19 @@ from spcmon.engine.engine import Engine
 from spcmon.engine.settings import Settings
 from spcmon.engine.work import Work
 from spcmon.patterns.model import Model
-from spcmon.patterns.recogniser import Looks
-from spcmon.records import AlarmEvent, Baseline, Indexes, Ints
+from spcmon.records import Indexes, Ints
 from spcmon.report.capability import Studies
 from spcmon.report.classical import Gallery
 from spcmon.report.results import Tally
 from spcmon.runtime.spread.causes import causes_of
 from spcmon.runtime.spread.shares import Placed
+from spcmon.runtime.spread.sighting import Sighting
 
 _LAST = np.iinfo(np.int64).max
 
 
 class TiedError(Exception):
     """A tag is blamed for a channel that cannot be watched. That alarm rests on all of them."""
-
-
-@dataclass
-class Sighting:
-    """What a shard saw in one round.
-
-    A key is a row of numbers. Sorted by their keys, the looks and events of all shards are in
-    the order in which one engine would have had them.
-    """
-
-    looks: list[Looks] = field(default_factory=list)
-    look_keys: list[Ints] = field(default_factory=list)
-    events: list[AlarmEvent] = field(default_factory=list)
-    event_keys: list[Ints] = field(default_factory=list)
-    baselines: list[Baseline] = field(default_factory=list)
-    tracks: list[tuple[str, str]] = field(
-        default_factory=list
-    )  # the channel and product of new ones
 
 
 @dataclass(frozen=True)
@@ -64,6 +46,7 @@ class Watcher:
         shard: Sequence[str],
     ) -> None:
         self._engine, self._settings = Engine(settings, model), settings
+        self._going_on: set[int] = set()
         self._alone = len(shards) == 1
         self._own = frozenset(shard).union(settings.tags if shard == shards[0] else ())
         self._tally, self._gallery = Tally(names), Gallery(settings, names)
@@ -88,6 +71,8 @@ class Watcher:
             )
             if len(heard):
                 self._take(heard, seen)
+        seen.name_the_familiar(self._engine.tracks.recogniser, self._going_on)
+        seen.condense()
         return seen
 
     def finish(self) -> Account:

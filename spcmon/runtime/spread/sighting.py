@@ -1,0 +1,80 @@
+"""What a shard saw in one round, and the part of it that the shard can name by itself."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from spcmon.art.search import NO_CATEGORY
+from spcmon.patterns import built_in
+from spcmon.patterns.recogniser import Looks, Recogniser
+from spcmon.records import AlarmEvent, Baseline, Flags, Ints
+
+
+@dataclass
+class Sighting:
+    """A key is a row of numbers. Sorted by their keys, the looks and events of all shards are in
+    the order in which one engine would have had them.
+    """
+
+    looks: list[Looks] = field(default_factory=list)
+    look_keys: list[Ints] = field(default_factory=list)
+    events: list[AlarmEvent] = field(default_factory=list)
+    event_keys: list[Ints] = field(default_factory=list)
+    baselines: list[Baseline] = field(default_factory=list)
+    tracks: list[tuple[str, str]] = field(default_factory=list)  # new ones' channel and product
+
+    def name_the_familiar(self, recogniser: Recogniser, going_on: set[int]) -> None:
+        """Turns into events the episodes that neither form nor search a category of the site.
+
+        `going_on` is kept up to date with the tracks whose episode has outlasted its round.
+        """
+        site = recogniser.site
+        if not self.looks or site.has_names or site.harmless_channels:
+            return
+        looks, keys = joined(self.looks), np.concatenate(self.look_keys)
+        familiar = _are_familiar(looks, going_on)
+        own, others = np.flatnonzero(familiar), np.flatnonzero(~familiar)
+        looks["position"] = np.arange(len(looks))
+        found = recogniser.name(replace(self.looks[0], looks=taken(looks, own))).alarms
+        self.events += [event for _, event in found]
+        self.event_keys.append(keys[[position for position, _ in found]])
+        self.looks = [replace(self.looks[0], looks=taken(looks, others))] * bool(len(others))
+        self.look_keys = [keys[others]] * bool(len(others))
+
+    def condense(self) -> None:
+        """Leaves each alarm's latest event, in the place of its first."""
+        if self.events:
+            keys = [event.alarm.key for event in self.events]
+            latest = dict(zip(keys, self.events, strict=True))
+            first = {key: at for at, key in reversed(list(enumerate(keys)))}
+            self.events = list(latest.values())
+            self.event_keys = [np.concatenate(self.event_keys)[[first[key] for key in latest]]]
+
+
+def _are_familiar(looks: Any, going_on: set[int]) -> Flags:
+    """Those of whole episodes in which a built-in pattern fits every look that counts."""
+    order = np.argsort(looks["track"], kind="stable")
+    track, ends, grown = (looks[column][order] for column in ("track", "ends", "grown"))
+    unfamiliar = (built_in.name(looks)["winner"] == NO_CATEGORY)[order]
+    first = np.diff(track, prepend=-1) != 0  # of its track
+    last = np.roll(first, -1)
+    begins = first | np.roll(ends, 1)
+    is_shared = (first & np.isin(track, list(going_on))) | (last & ~ends)
+    is_shared |= ~ends & np.where(grown, unfamiliar, begins)
+    going_on.difference_update(track[last].tolist())
+    going_on.update(track[last & ~ends].tolist())
+    episode = np.cumsum(begins)
+    familiar = np.empty(len(looks), np.bool_)
+    familiar[order] = ~np.isin(episode, episode[is_shared])
+    return familiar
+
+
+def joined(parts: list[Looks]) -> Any:
+    """numpy moves records field by field, and plain bytes many times faster."""
+    kind = parts[0].looks.dtype
+    return np.concatenate([part.looks.view(np.uint8) for part in parts]).view(kind)
+
+
+def taken(looks: Any, at: Ints) -> Any:
+    return looks.view(f"V{looks.itemsize}")[at].view(looks.dtype)

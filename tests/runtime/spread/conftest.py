@@ -1,0 +1,46 @@
+import logging
+from contextlib import ExitStack
+
+import pyarrow as pa
+import pytest
+from distributed import Client, LocalCluster
+
+from spcmon.runtime.spread import rounds
+from spcmon.tables import block, files
+
+
+@pytest.fixture(scope="module")
+def cluster_of():
+    """Gives a client with so many workers. They talk over TCP, but live in this process."""
+    clients, threads = {}, pa.cpu_count()
+    with ExitStack() as stack:
+
+        def client(workers, threads=1):
+            if (workers, threads) not in clients:
+                cluster = LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=threads,
+                    processes=False,
+                    protocol="tcp",
+                    host="127.0.0.1",
+                    dashboard_address="127.0.0.1:0",
+                    scheduler_kwargs={"dashboard": False},
+                    memory_limit=0,
+                    silence_logs=logging.CRITICAL,
+                )
+                made = Client(stack.enter_context(cluster), set_as_default=False)
+                clients[workers, threads] = made
+                stack.callback(made.close)
+            return clients[workers, threads]
+
+        yield client
+    pa.set_cpu_count(threads)
+
+
+@pytest.fixture
+def in_miniature(monkeypatch):
+    """A small run then has many chunks, stretches and rounds."""
+    monkeypatch.setattr(files, "CHUNK_CHARACTERS", 30_000)
+    monkeypatch.setattr(files, "STRETCH_BYTES", 70_000)
+    monkeypatch.setattr(rounds, "ROUND", 4000)
+    monkeypatch.setattr(block, "MOST_SAMPLES", 3000)
