@@ -18,6 +18,7 @@ LEAST_SEGMENT = 250_000  # inputs; with many channels, as many as make chunks of
 CHUNK = 64
 SEGMENTS_PER_SNAPSHOT = 16  # taking one holds up the loop, and recovery replays all that follows
 HOUR = 3600 * SECOND
+REST = 20  # times as long as a snapshot took, before a short retention calls for another
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ class Upkeep:
         self._saved_at, self._saved = last_snapshot(self._database) or (0, now)
         self._kept = (last_snapshot(self._database, kept=True) or (0, 0))[1]
         self._chores: Iterator[None] | None = None
+        self._effort = 0  # the processor time that the last snapshot held up the loop for
         self._age: int | None = None  # the retention that was last applied
         self._began_at, self._next_round, self._resting = writer.position, now, now
 
@@ -72,7 +74,8 @@ class Upkeep:
         """A kept snapshot and a segment end together, which is where retention can later cut."""
         position = self._writer.position
         age = round(retention.total_seconds() * SECOND) if retention else None
-        milestone = abs(now - self._kept) >= min(24 * HOUR, age // 8 if age else 24 * HOUR)
+        apart = max(age // 8, REST * self._effort) if age else 24 * HOUR
+        milestone = abs(now - self._kept) >= min(apart, 24 * HOUR)
         much = position - self._saved_at >= SEGMENTS_PER_SNAPSHOT * self._segment
         if milestone or much or abs(now - self._saved) >= HOUR:
             yield from self._save(now, kept=milestone)
@@ -84,8 +87,10 @@ class Upkeep:
         compaction.merge_small_blocks(self._database)
 
     def _save(self, now: int, *, kept: bool) -> Iterator[None]:
-        position = self._writer.position
-        yield from save_snapshot(self._database, position, now, self._engine, kept=kept)
+        position, began = self._writer.position, time.thread_time()
+        writing = save_snapshot(self._database, position, now, self._engine, kept=kept)
+        self._effort = round((time.thread_time() - began) * SECOND)
+        yield from writing
         self._saved_at, self._saved, self._kept = position, now, now if kept else self._kept
 
     def _compact(self, position: int) -> Iterator[None]:

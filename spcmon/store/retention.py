@@ -8,7 +8,7 @@ from spcmon.store import schema
 from spcmon.store.database import Database
 from spcmon.store.snapshots import sweep
 
-_LASTING_INPUTS = ("Settings", "NewModel")
+_LASTING_INPUTS = ("Settings", "NewModel")  # each holds until the next of its kind
 
 
 def expire(database: Database, cutoff: int) -> Iterator[None]:
@@ -30,8 +30,10 @@ def _cut_journal(database: Database, cut: int) -> Iterator[None]:
     inputs, segments = schema.inputs.c, schema.segments.c
     with database.monitoring() as connection:
         connection.execute(schema.snapshots.delete().where(schema.snapshots.c.position < cut))
-        passing = inputs.kind.not_in(_LASTING_INPUTS)
-        connection.execute(schema.inputs.delete().where(inputs.position < cut, passing))
+        last = sa.select(sa.func.max(inputs.position)).where(inputs.position < cut)
+        in_force = last.where(inputs.kind.in_(_LASTING_INPUTS)).group_by(inputs.kind)
+        passed = inputs.position < cut, inputs.position.not_in(connection.scalars(in_force).all())
+        connection.execute(schema.inputs.delete().where(*passed))
         over = sa.select(segments.position).where(segments.end <= cut)
         starts = connection.scalars(over.order_by(segments.position)).all()
     for start in starts:

@@ -1,15 +1,46 @@
 """Saves the engine's state, so that recovery replays only the journal that follows it."""
 
+import struct
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import Any
 
 import sqlalchemy as sa
 
 from spcmon.engine.engine import Engine
 from spcmon.store import schema
 from spcmon.store.compression import compress
-from spcmon.store.database import Database
+from spcmon.store.database import Database, StoreError
 
+IN_MEMORY = 32 << 20  # bytes of a snapshot; a larger one waits for its turn in a file
+_PLACE = struct.Struct("<qq")
 _heads, _parts = schema.snapshots.c, schema.snapshot_pages.c
+
+
+class _Spool:
+    """Takes blobs, and gives for each a ticket by which it can be had again."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._file = SpooledTemporaryFile(IN_MEMORY, dir=folder)  # noqa: SIM115
+
+    def put(self, blob: bytes) -> bytes:
+        try:
+            ticket = _PLACE.pack(self._file.tell(), self._file.write(compress(blob)))
+            self._file.flush()
+        except OSError as error:
+            raise StoreError(f"there is no room to prepare a snapshot: {error}") from error
+        return ticket
+
+    def get(self, ticket: bytes) -> bytes:
+        start, size = _PLACE.unpack(ticket)
+        self._file.seek(start)
+        return self._file.read(size)
+
+    def __del__(self) -> None:
+        with suppress(OSError):
+            self._file.close()
 
 
 def last_snapshot(database: Database, *, kept: bool = False) -> tuple[int, int] | None:
@@ -27,13 +58,18 @@ def save_snapshot(
 
     It replaces the one before, unless that was to be `kept` as a start for replays and retention.
     """
-    snapshot = engine.save(encode=compress)
-    for page, data in enumerate(snapshot.pages):
-        row = {"position": position, "page": page, "data": data}
+    spool = _Spool(database.path and database.path.parent)
+    tickets = engine.save(encode=spool.put)
+    head = {"position": position, "stored": now, "kept": kept, "data": spool.get(tickets.shared)}
+    return _write(database, head, map(spool.get, tickets.pages))
+
+
+def _write(database: Database, head: dict[str, Any], pages: Iterator[bytes]) -> Iterator[None]:
+    for page, data in enumerate(pages):
+        row = {"position": head["position"], "page": page, "data": data}
         with database.monitoring() as connection:
             schema.put(connection, schema.snapshot_pages, [row])
         yield
-    head = {"position": position, "stored": now, "kept": kept, "data": snapshot.shared}
     with database.monitoring() as connection:
         connection.execute(schema.snapshots.delete().where(~_heads.kept))
         schema.put(connection, schema.snapshots, [head])

@@ -36,12 +36,11 @@ def plant_of(channels, paced):
             ("while baselines are learned", range(BASELINE_ROWS)),
             ("afterwards", range(BASELINE_ROWS, BACKLOG)),
         ):
-            began = run.processor()
-            waits = catch_up(run, plant, rows)
-            share = 100 * (run.processor() - began) / len(rows)
-            yield Row(f"{name}: share of a core {stage}", share, "%", at_most=100)
-            yield Row(f"{name}: longest wait for a row {stage}", max(waits), "s")
+            spent = catch_up(run, plant, rows)
+            yield Row(f"{name}: share of a core {stage}", 100 * np.mean(spent), "%", at_most=100)
+            yield Row(f"{name}: processor time of the dearest row {stage}", max(spent), "s")
         yield Row(f"{name}: store", 1e6 * run.store_megabytes() / channels / BACKLOG, "B a sample")
+        yield Row(f"{name}: peak memory of all processes so far", run.peak, "MB", at_most=3000)
 
         run.end(signal.SIGKILL)
         restart = seconds(lambda: (run.start(), run.await_port()), time.perf_counter)
@@ -68,13 +67,13 @@ def send(run, record):
 
 
 def catch_up(run, plant, rows):
-    """The seconds that each row took."""
+    """The monitor's processor time for each row."""
 
     def send_row(row):
         for channels in requests(plant):
             send(run, plant.record(row, channels))
 
-    return [seconds(lambda row=row: send_row(row), time.perf_counter) for row in rows]
+    return [seconds(lambda row=row: send_row(row), run.processor) for row in rows]
 
 
 def keep_pace(run, plant, rows):

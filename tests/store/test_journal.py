@@ -15,7 +15,7 @@ from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, SECOND, Batch, Tick
 from spcmon.runtime.recovery import recover
-from spcmon.store import compaction, schema
+from spcmon.store import compaction, schema, snapshots
 from spcmon.store.backup import back_up
 from spcmon.store.database import Database
 from spcmon.store.journal import Journal
@@ -105,6 +105,7 @@ def test_a_compaction_among_commits_shows_each_sample_once_even_if_it_is_cut_sho
 
 @pytest.mark.parametrize("slices", [0, 1, 2, 3, None])
 def test_recovery_reaches_the_same_state_however_far_a_snapshot_got(desk, monkeypatch, slices):
+    monkeypatch.setattr(snapshots, "IN_MEMORY", 1000)
     monkeypatch.setattr(desk.engine, "save", partial(desk.engine.save, page=1))
     desk.commit(Tick(START), rows(a=noise(100), b=noise(100, 1)))
     list(desk.saving())
@@ -176,3 +177,11 @@ def test_a_backup_is_a_sqlite_store_that_a_monitor_can_go_on_from(desk, tmp_path
         assert Desk(database).writer.position == 4
     with pytest.raises(InputError, match="exists already"):
         back_up(desk.database, target)
+
+
+def test_retention_keeps_only_the_settings_that_were_in_force_at_its_cut(desk):
+    desk.commit(*(Settings(max_channels=limit) for limit in (1, 2, 3)))
+    list(desk.saving(kept=True))
+    list(expire(desk.database, cutoff=START + DAY))
+    assert count(desk, schema.inputs) == 1
+    assert desk.reader.last_input(Settings).max_channels == 3

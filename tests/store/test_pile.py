@@ -15,7 +15,7 @@ SAMPLE = st.tuples(CELLS, CELLS, CELLS, CELLS, CHANNELS, CELLS)
 @given(st.lists(st.lists(SAMPLE, max_size=6)), st.lists(CHANNELS | st.just(-1)))
 def test_a_pile_gives_each_wanted_channel_its_samples_in_order_bit_for_bit(blocks, wanted):
     held = pile.Pile()
-    with patch.multiple(pile, LAYER=8, MOST_LOOSE=2):
+    with patch.multiple(pile, LAYER=8, PART=3, MOST_LOOSE=2):
         for block in blocks:
             held.add(Samples(np.array(block, np.int64).reshape(-1, 6).T))
     expected = [sample for block in blocks for sample in block if sample[CHANNEL] in wanted]
