@@ -3,12 +3,13 @@
 import json
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from spcmon.config.load import load_config
 from spcmon.runtime.monitor import Monitor
-from spcmon.sources import scans
+from spcmon.sources import protocol, scans
 from spcmon.store.mail import Outbox
 from tests.servers import until
 from tests.store.desk import noise
@@ -48,3 +49,24 @@ def test_a_changeover_raises_no_alarm_in_whichever_order_a_scan_is_published(
         until(lambda: len(reader.samples("part")) + len(reader.samples("bore")) == 43, "product B")
         assert [channel.baseline for channel in reader.channels()] == [None, None]
         assert reader.alarms() == []
+
+
+def test_a_baseline_from_a_backlog_of_bare_numbers_gets_the_budget_of_its_true_pace(
+    tmp_path, mosquitto, monkeypatch
+):
+    skipped, values = [0], noise(200).tolist()
+    clock = SimpleNamespace(time_ns=lambda: time.time_ns() + skipped[0] * 10**9)
+    monkeypatch.setattr(protocol, "time", clock)
+    with watching(tmp_path, mosquitto, defaults={"baseline": 150}):
+        pass
+    mosquitto.publish([("bore", str(value)) for value in values[:160]])
+    with watching(tmp_path, mosquitto, defaults={"baseline": 150}) as reader:
+        until(lambda: len(reader.samples("bore")) == 160, "the backlog")
+        for count, value in enumerate(values[160:], 161):
+            skipped[0] += 20
+            mosquitto.publish([("bore", str(value))])
+            until(lambda count=count: len(reader.samples("bore")) == count, "a sample")
+        bunched, *_, paced = reader.baselines("bore")
+    a_week = 7 * 86_400 / 20
+    assert bunched.arl0 > 50 * a_week and paced.arl0 == pytest.approx(a_week, rel=0.2)
+    assert (paced.centre, paced.sigma) == (bunched.centre, bunched.sigma)
