@@ -6,9 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import Progress
-
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
@@ -33,8 +30,14 @@ def _interruptible() -> Iterator[None]:
 @contextmanager
 def stages() -> Iterator[Callable[[str], Callable[[float], None]]]:
     """Gives a function that begins a stage, and returns one that hears what share of it is done."""
-    console = Console(stderr=True)
-    bar = Progress(console=console, transient=True, disable=not console.is_terminal)
+    if not sys.stderr.isatty():
+        with _interruptible():
+            yield lambda name: lambda share: None
+        return
+    from rich.console import Console  # slow to import
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True)
     task = bar.add_task("", total=1)
 
     def begin(name: str) -> Callable[[float], None]:
