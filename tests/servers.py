@@ -233,6 +233,14 @@ def postgres():
         yield server
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def place(request, tmp_path):
+    """Where a new store can be made."""
+    if request.param == "sqlite":
+        return tmp_path / "plant.db"
+    return request.getfixturevalue("postgres").database()
+
+
 @pytest.fixture
 def kafka():
     with Kafka() as cluster:

@@ -124,7 +124,8 @@ def _adapter(kind: str) -> TypeAdapter[Any]:
 
 def to_json(entry: Entry) -> str:
     kind = type(entry).__name__
-    return json.dumps({kind: _adapter(kind).dump_python(entry, exclude_defaults=True)})
+    fields = _adapter(kind).dump_python(entry, exclude_defaults=True)
+    return json.dumps({kind: fields}, default=bytes.decode)  # a data alarm's code, which is empty
 
 
 def from_json(text: str | bytes) -> Entry:

@@ -196,7 +196,7 @@ class Gate:
             problem = f"the channel belongs to {title(self._elsewhere[name] or '')}"
             words = (
                 f'"{name}" also comes in {title(self._name)}, where its samples are stored but not '
-                f"watched, as {problem}; have its sender keep to that one"
+                f"watched, as {problem}; key its messages so that all go there"
             )
             self._tell("two_partitions", words)
             yield Rejected("wrong_partition", sum(strays.values()), name, problem, "")

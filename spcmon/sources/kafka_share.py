@@ -52,11 +52,9 @@ class KafkaShare(KafkaSource):
             self._stored.append(parcel.offsets)
 
     def close(self) -> None:
-        try:
-            super().close()
-        finally:
-            for tenure in self._tenures.values():
-                tenure.ended = True
+        for tenure in self._tenures.values():  # first, as leaving may wait for a dead broker
+            tenure.ended = True
+        super().close()
 
     def _resume(self, partitions: list[TopicPartition]) -> None:
         """What comes before `_begin` is passed over, so it may as well be as little as possible."""

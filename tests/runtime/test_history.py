@@ -16,13 +16,12 @@ from spcmon.runtime.history import History
 from spcmon.runtime.monitor import Monitor
 from spcmon.sources.protocol import now
 from spcmon.store import schema
-from spcmon.store.database import Database
 from spcmon.store.reader import Reader
 from spcmon.store.retention import expire
 from tests.servers import until
 
 CONFIG = """
-store: plant.db
+store: ${STORE}
 timezone: Europe/Berlin
 defaults: {baseline: 200, arl0: 1e6, stale_after: 1d}
 channels:
@@ -44,14 +43,15 @@ def readings():
 
 
 @pytest.fixture
-def plant(tmp_path, monkeypatch):
+def plant(place, tmp_path, monkeypatch):
     """A monitor that was restarted, sent late samples and given a command, and still runs."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STORE", str(place))
     Path("plant.yaml").write_text(CONFIG)
     config, frame = load_config(Path("plant.yaml")), readings()
     with Monitor(config) as monitor, monitor.running():
         monitor.submit(frame[:1000], wait=True)
-    with Monitor(config) as monitor, monitor.running():
+    with Monitor(config) as monitor, monitor.running() as monitor.ran:
         monitor.submit(frame[1000:1500], wait=True)
         monitor.submit(frame[1450:1500], wait=True)
         [ticket] = monitor.reader.inbox.submit(Rebaseline(("torque",), "ann", now()))
@@ -102,14 +102,13 @@ def test_a_span_gives_its_own_alarms_as_they_ended_and_counts_its_own_samples(pl
 def test_a_span_after_a_snapshot_is_replayed_from_it_though_retention_has_cut_the_rest(plant):
     alarms, place = stored(plant.reader), plant.store
     plant.stop()
-    until(lambda: not plant.reader.pulse().running)
-    database = Database(place)
+    plant.ran.result()
+    database = plant.reader.database
     with database.writing() as connection:
         heads = schema.snapshots
         restart = heads.c.position.between(2000, 2500)
         connection.execute(heads.update().where(restart).values(stored=1))
     list(expire(database, cutoff=2))
-    database.close()
     with Reader.open(place) as reader:
         assert reader.samples("bore").row[0] == 1000
         outcome = replayed(reader, Span("2026-03-13", "2026-03-13"))
@@ -128,12 +127,25 @@ def test_the_command_reports_on_a_span_and_leaves_the_store_as_it_was(plant, com
         return stored(plant.reader), plant.reader.audit(), plant.reader.baselines()
 
     before = contents()
-    status, said = command("replay", *SECOND_DAY)
+    status, said = command("replay", *SECOND_DAY, "--out", "replayed")
     assert (status, contents()) == (0, before)
     assert "2026-03-13 00:00:00 to 23:59:00 CET" in said
-    rows = pd.read_csv("plant-replay/alarms.csv").row.tolist()
+    rows = pd.read_csv("replayed/alarms.csv").row.tolist()
     assert rows == [alarm.row for alarm in second_day(before[0])]
-    assert 'id="capability"' in Path("plant-replay/report.html").read_text("utf-8")
+    assert 'id="capability"' in Path("replayed/report.html").read_text("utf-8")
+
+
+def test_export_and_a_backup_hold_the_monitors_alarms_and_samples(plant, command):
+    alarms = stored(plant.reader)
+    assert (command("export", "--out", "out")[0], command("backup", "--out", "copy.db")[0]) == (
+        0,
+        0,
+    )
+    assert pd.read_csv("out/alarms.csv").row.tolist() == [alarm.row for alarm in alarms]
+    counts = pd.read_csv("out/channels.csv")[["good", "bad"]]
+    assert counts.to_numpy().tolist() == [[3000, 0], [2999, 1]]
+    with Reader.open("copy.db") as copy:
+        assert replayed(copy, Span()).episodes == alarms
 
 
 def test_what_if_changes_nothing_under_the_same_config_and_loses_the_small_shift(command):

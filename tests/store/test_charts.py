@@ -12,9 +12,9 @@ from spcmon.store.charts import read_baselines, read_points
 from spcmon.store.retention import expire
 
 
-def test_points_and_limits_outlast_a_restart_and_only_points_expire(tmp_path):
+def test_points_and_limits_outlast_a_restart_and_only_points_expire(place):
     chart = {"type": "xbar-r", "subgroup": 5}
-    asked = {"store": tmp_path / "plant.db", "defaults": {"baseline": 20, "chart": chart}}
+    asked = {"store": place, "defaults": {"baseline": 20, "chart": chart}}
     config = Config.model_validate(asked | {"min_free_disk": 0})
     values = np.random.default_rng(0).normal(size=200)
     times = now() - 300 * SECOND + np.arange(200) * SECOND

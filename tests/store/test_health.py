@@ -10,8 +10,6 @@ from spcmon.store.entries import Reject, Vitals
 from spcmon.store.health import health_app
 from tests.store.desk import rows
 
-pytestmark = pytest.mark.parametrize("place", ["sqlite"], indirect=True)
-
 
 def get(desk, path):
     environ, statuses = {"PATH_INFO": path}, []

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import yaml
 from spcmon.config.load import load_config
 from spcmon.records import SECOND
 from spcmon.runtime.worker import Worker
-from spcmon.store.database import Database
+from spcmon.store.database import Database, StoreError
 from spcmon.store.reader import Reader
 from tests.servers import until
 
@@ -72,7 +72,8 @@ class Plant(ExitStack):
             for worker in self.workers:
                 if worker.ran.done():
                     worker.ran.result()
-            return condition()
+            with suppress(StoreError):  # no worker has made the tables yet
+                return condition()
 
         return until(holds, what)
 

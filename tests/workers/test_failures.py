@@ -87,7 +87,9 @@ def two_workers(plant):
         yield sorted([one, other], key=lambda each: not plant.holder().endswith(f":{each.pid}"))
 
 
-@pytest.mark.parametrize("options", [CLASSIC, QUICK][: 1 + FULL], ids=str)
+@pytest.mark.parametrize(
+    "options", [CLASSIC, QUICK][: 1 + FULL], ids=lambda o: o.get("group.protocol", "classic")
+)
 def test_killing_one_of_two_workers_mid_stream_loses_and_doubles_nothing(plant, options):
     plant.write(options=options)
     with two_workers(plant) as (main, _):

@@ -211,6 +211,23 @@ def test_workers_keep_their_partitions_while_postgresql_restarts(kafka, tmp_path
         assert (len(plant.alarms("[store]")), plant.reader.audit(trigger="take")) == (1, taken)
 
 
+def test_while_kafka_is_down_there_is_one_alarm_and_no_channel_shows_as_normal(plant):
+    plant.start(), plant.start()
+    plant.divided(1, 1)
+    plant.send(a0=noise(120), b1=noise(120))
+    plant.stored()
+    plant.kafka.stop()
+    plant.until(lambda: plant.modes() == {"a0": "stale", "b1": "stale"}, "stale channels")
+    plant.until(plant.alarms, "the alarm")
+    plant.kafka.start()
+    plant.send(a0=noise(10), b1=noise(10))
+    plant.stored()
+    plant.until(lambda: all(alarm.end_row is not None for alarm in plant.alarms()), "its end")
+    assert ("[kafka spc]", "disconnected") in {(a.channel, a.pattern) for a in plant.alarms()}
+    assert not plant.alarms("[plant/0]") + plant.alarms("a0")
+    assert plant.reader.samples("a0").value.tolist() == plant.sent["a0"]
+
+
 def test_a_store_is_either_one_monitors_or_the_workers(plant, postgres):
     worker = plant.start()
     plant.divided(2)
