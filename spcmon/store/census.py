@@ -1,6 +1,7 @@
 """What is known of every channel, kept up to date by reading only the rows that have changed."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from inspect import signature
 from typing import Any, TypeAlias
@@ -45,19 +46,28 @@ class Census:
             return
         spans = [(self._revisions.get(s, s * schema.COMMITS) + 1, at) for s, at in moved.items()]
 
-        def changed(query: Query, table: sa.Table) -> Sequence[Any]:
+        def changed(query: Query, table: sa.Table) -> Iterator[list[Any]]:
+            """A row at a time and with shared strings, as a plant may have a million of them."""
             within = sa.or_(sa.false(), *(table.c.revision.between(*span) for span in spans))
-            return connection.execute(query.where(within)).all()
+            for row in connection.execute(query.where(within)):
+                yield [sys.intern(cell) if type(cell) is str else cell for cell in row]
 
+        statuses, homes = {}, {}
         revised = select(Status, schema.statuses).add_columns(schema.statuses.c.revision)
-        statuses = changed(revised, schema.statuses)
-        oldest_first = schema.baselines.c["version", "row"]
-        baselines = changed(
-            select(Baseline, schema.baselines).order_by(*oldest_first), schema.baselines
+        for name, *rest, revision in changed(revised, schema.statuses):
+            statuses[name], homes[name] = Status(name, *rest), revision // schema.COMMITS
+        oldest_first = select(Baseline, schema.baselines).order_by(
+            *schema.baselines.c["version", "row"]
         )
-        approvals = changed(sa.select(schema.approvals), schema.approvals)
+        versions = (Baseline(*row) for row in changed(oldest_first, schema.baselines))
+        baselines = {(baseline.channel, baseline.context): baseline for baseline in versions}
+        approved = sa.select(*schema.approvals.c["channel", "context", "version", "who"])
+        approvals = {
+            (name, context, version): who
+            for name, context, version, who in changed(approved, schema.approvals)
+        }
         strayed = set(connection.scalars(sa.select(_homes.channel).where(_homes.stray >= 0)))
-        names = dict.fromkeys(row.channel for row in (*statuses, *baselines, *approvals))
+        names = dict.fromkeys([*statuses, *(key[0] for key in (*baselines, *approvals))])
         if (position := last_position(connection, Settings)) not in (None, self._settings_at):
             settings = input_at(connection, position)
             assert isinstance(settings, Settings)
@@ -67,11 +77,11 @@ class Census:
             names |= dict.fromkeys(name for name, home in self.homes.items() if home in turned)
         names |= dict.fromkeys(strayed ^ self._strayed)
         self._unwatched, self._strayed = unwatched, strayed
-        self._statuses.update({row.channel: Status(*row[:-1]) for row in statuses})
-        self.homes.update({row.channel: row.revision // schema.COMMITS for row in statuses})
-        self._baselines.update({(row.channel, row.context): Baseline(*row) for row in baselines})
-        self._approvals.update({(a.channel, a.context, a.version): a.who for a in approvals})
-        self.channels.update({n: self._describe(n) for n in names if n in self._statuses})
+        self._statuses |= statuses
+        self.homes |= homes
+        self._baselines |= baselines
+        self._approvals |= approvals
+        self.channels.update((n, self._describe(n)) for n in names if n in self._statuses)
         self._revisions |= moved
 
     def _describe(self, name: str) -> Channel:

@@ -15,7 +15,7 @@ from spcmon.store.database import Database
 from spcmon.store.samples import Samples, run_starts
 
 LARGEST_BATCH = 100_000
-BLOCKS_AT_ONCE = 25
+BLOCKS_AT_ONCE = 10
 CHUNKS_AT_ONCE = 100_000  # bytes of them
 
 

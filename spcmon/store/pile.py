@@ -5,7 +5,7 @@ import numpy as np
 from spcmon.records import Ints
 from spcmon.store.samples import Samples, run_starts
 
-LAYER = 250_000  # samples that are sorted and packed together
+LAYER = 150_000  # samples that are sorted and packed together
 PART = 1000  # of these, about so many have to be unpacked for one channel's
 MOST_LOOSE = 200
 

@@ -1,5 +1,7 @@
 """Finds the samples of single channels, among the compacted chunks and the newest blocks."""
 
+import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -32,7 +34,9 @@ class Traces:
 
     def refresh(self, connection: sa.Connection) -> None:
         known = len(self._ids)
-        self._ids.update({name: i for i, name in enumerate(read_names(connection, known), known)})
+        self._ids.update(
+            zip(map(sys.intern, read_names(connection, known)), itertools.count(known))
+        )
         compacted = connection.scalar(sa.select(schema.latest.c.end)) or 0
         if compacted != self._compacted:
             data = connection.scalar(sa.select(schema.latest.c.data))
