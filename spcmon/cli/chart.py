@@ -7,6 +7,7 @@ from typer import Option
 
 from spcmon.cli import options
 from spcmon.cli.reading import with_reading_options
+from spcmon.cli.startup import import_libraries
 
 _TYPES = "i, mr, xbar-r, xbar-s, r, s, p, np, c, u, laney-p, laney-u, ewma, cusum, t2 or q."
 _ESTIMATORS = (
@@ -75,6 +76,8 @@ def chart(
 ) -> None:
     """Draw a classical control chart of a file: its limits, signals and capability."""
     asked = dict(locals())
+    import_libraries()
+
     from spcmon.cli.progress import say, stages
     from spcmon.errors import InputError
     from spcmon.files import replacing

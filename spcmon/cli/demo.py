@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from spcmon.cli.startup import import_libraries
 from spcmon.cli.visit import open_page, until_interrupted
 
 
@@ -19,6 +20,8 @@ def demo(
 
 
 def _show(port: int, browser: bool) -> None:
+    import_libraries()
+
     import logging
     import multiprocessing
     from contextlib import ExitStack
@@ -35,6 +38,7 @@ def _show(port: int, browser: bool) -> None:
     with TemporaryDirectory(prefix="spcmon-demo-") as folder:
         config = demo_config(Path(folder), port)
         with Dashboard(config, injected) as page, ExitStack() as stack:
+            page.load()
             with stages() as begin:
                 begin("Preparing the engine")
                 monitor = stack.enter_context(Monitor(config))

@@ -28,6 +28,7 @@ def play(
     with until_interrupted(), TemporaryDirectory(prefix="spcmon-replay-") as folder:
         config = player_config(choices.config, Path(folder), port)
         with Dashboard(config, player=theirs) as page, Player(plan, Path(folder)) as player:
+            page.load()
             with stages() as begin:
                 say(player.load(files, begin("Reading")))
             player.listen(ours)

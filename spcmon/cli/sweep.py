@@ -6,6 +6,7 @@ import typer
 
 from spcmon.cli import options
 from spcmon.cli.reading import with_reading_options
+from spcmon.cli.startup import import_libraries
 from spcmon.errors import InputError
 
 MOST_SETTINGS = 20  # of each kind
@@ -26,6 +27,8 @@ def sweep(
     **hints: Any,
 ) -> None:
     """Replay a run under several budgets and least effects, and plot its alarms a day."""
+    import_libraries()
+
     from json import dumps
 
     from spcmon.cli.progress import say, stages

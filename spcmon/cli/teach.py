@@ -8,6 +8,7 @@ from typer import Option
 
 from spcmon.cli.options import Files, Sensors
 from spcmon.cli.reading import with_reading_options
+from spcmon.cli.startup import import_libraries
 
 _LESSONS = {"learned": "learned", "known": "known already", "quiet": "would raise no alarm"}
 
@@ -25,6 +26,8 @@ def teach(
     **hints: Any,
 ) -> None:
     """Teach named patterns from labelled stretches of a run."""
+    import_libraries()
+
     from spcmon.cli.progress import say, stages
     from spcmon.patterns import teaching
     from spcmon.patterns.model import Model

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from spcmon.cli import options
+from spcmon.cli.startup import import_libraries
 
 
 def teach_group(
@@ -17,6 +18,8 @@ def teach_group(
     model: Annotated[Path, Option(help="The model to add to, or to create.")],
 ) -> None:
     """Teach groups of sensors their faults, from labelled spans of a recorded run."""
+    import_libraries()
+
     from spcmon.config.load import load_config
     from spcmon.patterns.model import Model
     from spcmon.study.teaching import teach_groups

@@ -7,6 +7,7 @@ import typer
 
 from spcmon.cli import options
 from spcmon.cli.reading import with_reading_options
+from spcmon.cli.startup import import_libraries
 from spcmon.errors import InputError
 
 
@@ -34,6 +35,8 @@ def what_if(
     **hints: Any,
 ) -> None:
     """Replay a run under two settings, and show the alarms gained, lost, sooner and later."""
+    import_libraries()
+
     from json import dumps
 
     from spcmon.cli.progress import say, stages

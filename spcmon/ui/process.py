@@ -9,6 +9,7 @@ import signal
 import socket
 import ssl
 import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -63,10 +64,17 @@ class Dashboard:
 
     def start(self, store: str | Path) -> None:
         """Returns at once. A request that comes before the page is ready waits for it."""
-        context = multiprocessing.get_context("spawn")
+        if self._process is None:
+            self.load()
         self._store = store
+        with suppress(OSError):  # if it has died, `revive` sees to that
+            self._lifeline.send(store)
+
+    def load(self) -> None:
+        """Lets the process do its imports while the caller gets the store ready for `start`."""
+        context = multiprocessing.get_context("spawn")
         far_end, self._lifeline = context.Pipe(duplex=False)
-        arguments = self._config, store, self._listener, far_end, self._faults, self._player
+        arguments = self._config, self._listener, far_end, self._faults, self._player
         process = context.Process(target=_serve, args=arguments, daemon=True)
         # The child inherits this, so that a Ctrl-C while it loads is left to its parent too.
         on_main_thread = threading.current_thread() is threading.main_thread()
@@ -84,6 +92,7 @@ class Dashboard:
         if self._process and not self._process.is_alive():
             log.warning("the dashboard ended with status %s; restarting it", self._process.exitcode)
             self._lifeline.close()
+            self.load()
             self.start(self._store)
 
 
@@ -118,7 +127,6 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _serve(
     config: Config,
-    store: str | Path,
     listener: socket.socket,
     lifeline: Connection,
     faults: Connection | None,
@@ -134,6 +142,10 @@ def _serve(
     from spcmon.ui.deck import Deck
     from spcmon.ui.view import Site
 
+    try:
+        store = lifeline.recv()
+    except EOFError:
+        return
     with Reader.open(store) as reader:
         inject = (lambda *fault: faults.send(fault)) if faults else None
         app = create_app(Site(config, reader, inject, Deck(player) if player else None))

@@ -1,4 +1,4 @@
-"""Every other command as a whole process, at a usual size and at ten times it."""
+"""Whole commands, at a usual size and at ten times it. `replay` writes its report."""
 
 import sys
 import tempfile
@@ -31,6 +31,8 @@ JOBS = {
     "teach-group run.csv --config group.yaml --labels group-labels.csv --model g.json": "rows",
     "categories list model.json": "categories",
     "categories freeze model.json 00000001": "categories",
+    "users list plant.yaml": "channels",
+    "replay run.csv --out report": "rows",
     "what-if run.csv --try-arl0 1000": "rows",
     "sweep run.csv": "rows",
     "chart parts.csv --value bore": "values",
