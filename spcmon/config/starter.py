@@ -1,7 +1,6 @@
 """A first config, with comments that show what else it can say."""
 
 import os
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +77,12 @@ def _channel(name: str, run: Run) -> str:
 
 
 def _inline(value: object) -> str:
-    dump = partial(yaml.safe_dump, value, default_flow_style=True, width=10**9)
-    text: str = dump(allow_unicode=True, sort_keys=False).strip()
-    return dump(default_style='"').strip() if "\n" in text else text
+    text = yaml.safe_dump(
+        value, default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**9
+    )
+    if "\n" in text.strip():
+        text = yaml.safe_dump(value, default_flow_style=True, default_style='"', width=10**9)
+    return text.strip()
 
 
 def _relative(path: Path, folder: Path) -> str:

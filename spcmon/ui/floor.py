@@ -99,7 +99,7 @@ class Floor:
             line: sorted(by_line[line], key=_RANK) for line in sorted(by_line, key=_in_order)
         }
         ranked = sorted(chain.from_iterable(self.lines.values()), key=_RANK)
-        self.conditions = {condition.channel.name: condition for condition in ranked}
+        self.conditions: dict[str, Condition] = {c.channel.name: c for c in ranked}
 
     @cached_property
     def inbox(self) -> list[Category]:
