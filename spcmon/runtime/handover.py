@@ -63,7 +63,7 @@ class Handover:
 
     def _take(self, tenure: Tenure) -> None:
         polite_until = time.monotonic() + (COURTESY if tenure.name else math.inf)
-        database = None
+        database, complained = None, False
         while not (self._leaving.is_set() or (tenure.ended and database is None)):
             try:
                 insist = time.monotonic() > polite_until
@@ -71,7 +71,9 @@ class Handover:
                     with self._restoring:
                         return self._restored.put(Share(database, tenure))
             except StoreError as error:
-                log.debug("Cannot take %s yet: %s", tenure.name or "the main shard", error)
+                if tenure.name and not complained:
+                    complained = True
+                    log.warning("Cannot take %s yet, and will go on trying: %s", tenure.name, error)
             except OustedError:
                 if tenure.name:
                     tenure.ousted = True

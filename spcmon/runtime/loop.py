@@ -133,17 +133,14 @@ class Loop(ABC, Generic[Held]):
 
     def _think(self, deliveries: list[Delivery]) -> None:
         moment = now()
-        self._each(lambda shard: self._tick(shard, moment))
+        self._each(lambda shard: self._tick(shard, moment) if shard.is_due(moment) else None)
         if not 0 <= moment - self._polled < POLL * SECOND:
             self._polled = moment
             self._obey(moment)
         self._receive(deliveries, moment)
 
     def _tick(self, shard: Held, moment: int) -> None:
-        if shard.tick(moment):
-            self._on_tick(shard, moment)
-
-    def _on_tick(self, shard: Held, moment: int) -> None:
+        shard.tick(moment)
         if condition := self._disk.check(self.config.min_free_disk, moment):
             shard.recorder.feed(condition, moment)
         self._vitals.free_bytes, self._vitals.queued = self._disk.free, self._feeds.queue.qsize()

@@ -3,9 +3,11 @@
 import errno
 import gc
 import logging
+import math
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -20,6 +22,7 @@ from spcmon.runtime.reloader import Reloader
 from spcmon.store.health import health_app
 
 LOOK_EVERY = 0.5
+PORT_EVERY = 2.0  # seconds between tries at one that is taken
 _STOPS = ("SIGINT", "SIGTERM", "SIGBREAK")  # the last is how a Windows service wrapper asks
 
 log = logging.getLogger(__name__)
@@ -60,14 +63,15 @@ def when_free(
         log.info("The port of the %s is taken, perhaps by another worker; waiting for it", what)
     else:
         return ()
-    waiting = True
+    due = 0.0
 
     def try_again() -> None:
-        nonlocal waiting
-        with suppress(PortInUseError):
-            if waiting:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + PORT_EVERY
+            with suppress(PortInUseError):
                 listen()
-                waiting = False
+                due = math.inf
 
     return (try_again,)
 

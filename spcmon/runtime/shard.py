@@ -32,15 +32,15 @@ class Shard:
         self.writer.audit(Audit(moment, "", trigger, why), moment)
         self.recorder.feed(Resume(moment), moment)
 
-    def tick(self, moment: int) -> bool:
-        """Tells the engine the time, if a second has passed, and says whether it did."""
-        if 0 <= moment - self._ticked < SECOND:
-            return False
+    def is_due(self, moment: int) -> bool:
+        """For a tick, of which there is one a second."""
+        return not 0 <= moment - self._ticked < SECOND
+
+    def tick(self, moment: int) -> None:
         if not 0 <= moment - self._ticked < ABSENCE:
             self.recorder.feed(Resume(moment), moment)
         self._ticked = moment
         self.recorder.feed(Tick(moment), moment)
-        return True
 
     def take_up(self, *entries: Entry) -> None:
         """Settings and models, unless they are those in force."""

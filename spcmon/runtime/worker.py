@@ -144,9 +144,9 @@ class Worker(Loop[Share]):
         self._bulletins |= news
         self._each(lambda shard: self._patiently(partial(shard.catch_up, self._bulletins)))
 
-    def _on_tick(self, shard: Share, moment: int) -> None:
-        super()._on_tick(shard, moment)
+    def _tick(self, shard: Share, moment: int) -> None:
         self._patiently(partial(shard.gate.inspect, moment))
+        super()._tick(shard, moment)
         if not shard.name:
             topics = {topic for source in self.config.shared for topic in source.topics}
             state = self._patiently(lambda: (self.reader.shards(), self.reader.workers()))

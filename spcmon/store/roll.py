@@ -35,6 +35,7 @@ _NOW = _microseconds(sa.func.clock_timestamp())
 _SETTLED = _microseconds(sa.func.pg_postmaster_start_time()) < _NOW - ABSENT_AFTER
 _SILENT = _workers.seen < _NOW - ABSENT_AFTER
 _OWN_SESSION = _sessions.application_name == _workers.id
+_MAY_CREATE = sa.select(sa.func.has_database_privilege(sa.func.current_database(), "CREATE"))
 _VACANT = ~sa.exists().where(_workers.id == _monitor.worker)
 
 
@@ -60,6 +61,10 @@ class Roll:
     def join(self, config: str, entries: Iterable[Entry]) -> None:
         """The first worker's config comes into force, and a later one's must have its digest."""
         with self._database.joining() as connection:
+            if not connection.scalar(_MAY_CREATE):
+                problem = "workers need a schema for each partition, and this role may create none"
+                remedy = "grant it CREATE on the database, or set `workers: false`"
+                raise InputError(self._database.name, problem, remedy)
             present = ~_SILENT, sa.exists().where(_OWN_SESSION)
             other = connection.scalar(sa.select(_workers.name).where(*present).limit(1))
             if other and connection.scalar(bulletins.last_of(bulletins.CONFIG)) != config:
@@ -99,8 +104,10 @@ class Roll:
         shard = self._number(name)
         taking = _STOP.where(_monitor.id == shard).returning(_monitor.tenure)
         taking = taking.values(worker=self.worker, tenure=_monitor.tenure + 1)
+        # A worker asks for the main shard only while it has none, even if the row still names it.
+        free = _VACANT if name else _VACANT | (_monitor.worker == self.worker)
         with self._database.writing() as connection:
-            tenure = connection.scalar(taking if insist else taking.where(_VACANT))
+            tenure = connection.scalar(taking if insist else taking.where(free))
         return self._database.of_shard(shard, tenure) if tenure else None
 
     def release(self, shard: Database) -> None:

@@ -21,11 +21,12 @@ SESSION_MS = 10_000
 
 
 def measure(full):
-    rows = 4000 if full else 1000
+    rows = 3000 if full else 500
     with Postgres() as postgres:
         with watched(postgres, 1) as (plant, workers):
             alone, processor = drain(plant, workers, postgres, wide(LEARNING, rows))
             bare, _ = drain(plant, workers, postgres, numbers(rows * 50))
+            time.sleep(3)  # for the store's upkeep to catch up
             idle = cost(workers, postgres, lambda: time.sleep(3)) / 3
             megabytes = workers[0].memory_info().rss / 1e6
         channels = f"{LINES * WIDTH:,} channels in {PARTITIONS} partitions"
@@ -35,7 +36,7 @@ def measure(full):
         )
         yield Row("One worker, a bare number a message", bare, "samples/s")
         yield Row(
-            "A partition with no samples, with the server's work",
+            "With no samples, for each partition, with the server's work",
             100 * idle / PARTITIONS,
             "% of a core",
         )

@@ -10,6 +10,9 @@ from spcmon.runtime import gate
 from spcmon.runtime.choices import Choices, Span
 from spcmon.runtime.history import History
 from spcmon.sources.protocol import now
+from spcmon.store import schema
+from spcmon.store.homes import Homes
+from spcmon.store.shard_writer import ShardWriter
 from tests.workers.rig import START, noise, shifted
 
 
@@ -61,6 +64,24 @@ def test_a_named_channel_that_is_silent_has_one_alarm_which_its_partition_takes_
     assert plant.states() == unheeded | {("shelved0", "shelved")}
     for channel in ("never", "late1"):
         assert plant.obeyed(AlarmCommand("acknowledge", channel, "data", "ann", now())) is None
+
+
+def test_a_channel_that_speaks_just_as_it_is_missed_has_no_alarm(plant, monkeypatch):
+    def claimed_meanwhile(self, connection, hold=ShardWriter._hold_expected):
+        if self._rows[schema.alarms] and not plant.sent:
+            plant.sent["bore1"] = []
+            [partition] = [shard for shard in worker._shards if shard.name == "plant/1"]
+            Homes(partition.writer.database).claim(["bore1"], heard=True)
+        hold(self, connection)
+
+    monkeypatch.setattr(ShardWriter, "_hold_expected", claimed_meanwhile)
+    worker = plant.start()
+    plant.divided(2)
+    worker.reload(load_config(plant.write(channels={"bore1": {"stale_after": "1s"}})))
+    plant.until(lambda: len(plant.reader.audit(trigger="start")) == 2, "a fresh main shard")
+    commits = plant.reader.pulse().commits
+    plant.until(lambda: plant.reader.pulse().commits > commits + 9, "three seconds")
+    assert plant.alarms() == []
 
 
 def test_a_tag_that_is_sent_to_every_partition_serves_the_channels_of_each(plant):

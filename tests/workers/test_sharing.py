@@ -253,6 +253,23 @@ def test_sources_that_cannot_be_shared_are_refused(plant, source, words):
         plant.start(plant.write(sources=[source]))
 
 
+def test_a_role_that_may_not_create_schemas_is_told_so_and_one_that_may_needs_no_more(plant):
+    role = plant.store.rpartition("/")[2]
+
+    def grant(*statements):
+        with plant.reader.database.writing() as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+    grant(f"create role {role} login", f"grant all on schema public to {role}")
+    plant.write(store=plant.store.replace("postgres@", f"{role}@"))
+    with pytest.raises(InputError, match="grant it CREATE"):
+        plant.start()
+    grant(f"grant create on database {role} to {role}")
+    plant.start(), plant.start()
+    plant.divided(1, 1)
+
+
 def test_a_second_process_on_sqlite_is_told_what_workers_need(plant):
     config = load_config(plant.write(store="plant.db"))
     assert not config.shared

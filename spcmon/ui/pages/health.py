@@ -102,6 +102,8 @@ def _sources(view: View) -> w.Node:
             state = w.status("normal", "Catching up" if source.behind else "Connected")
         else:
             state = [w.status("bad", "Disconnected"), " ", w.muted(source.news)]
+        if source.name in divided:
+            return source.name, state, w.muted("By partition"), "", "", ""
         rejected = (
             f"{number:,} {why.replace('_', ' ')}" for why, number in source.rejected.items()
         )
@@ -114,6 +116,7 @@ def _sources(view: View) -> w.Node:
             ", ".join(rejected) or "None",
         )
 
+    divided = {source.name for source in view.site.config.shared}
     sources = sorted(view.reader.sources(), key=lambda source: source.connected)
     header = ("Source", "State", "Samples", "Last heard", "Lag", "Rejected")
     return w.table(
@@ -128,7 +131,8 @@ def _workers(view: View) -> w.Node:
         return None
 
     def listed(held: Iterable[ShardHealth]) -> str:
-        return ", ".join(shard.name or "main" for shard in held) or "None"
+        names = sorted((shard.name for shard in held), key=lambda name: (len(name), name))
+        return ", ".join(name or "main" for name in names) or "None"
 
     def cells(worker: WorkerHealth) -> Sequence[w.Node]:
         own = listed(shard for shard in shards if shard.running and shard.worker == worker.id)
