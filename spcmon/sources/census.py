@@ -44,7 +44,8 @@ class Census:
         self._stretches = [
             Stretch(
                 int(part.removeprefix(self._prefix)),
-                *map(unpack, kept["span"]),
+                start=unpack(kept["start"]),
+                end=unpack(kept["end"]),
                 count=kept["count"],
                 last={tag: unpack(cursor) for tag, cursor in kept["last"].items()},
             )
@@ -150,7 +151,8 @@ class Census:
 
     def _keep(self, stretch: Stretch) -> None:
         self._collector.positions[f"{self._prefix}{stretch.number}"] = {
-            "span": [pack(stretch.start), pack(stretch.end)],
+            "start": pack(stretch.start),
+            "end": pack(stretch.end),
             "count": stretch.count,
             "last": {tag: pack(cursor) for tag, cursor in stretch.last.items()},
         }

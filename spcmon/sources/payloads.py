@@ -162,8 +162,8 @@ class Decoder:
         if "value" in self._given:
             raise ValueError(f"there is no single value at {self._payload.value}")
         fields = record.copy()
-        for key in taken:
-            fields.pop(key, None)
+        for part in taken:
+            fields.pop(part, None)
         return self._fields(fields, name, time, good, depth + 1)
 
     def _fields(self, fields: dict[str, Any], name: str, time: int, good: bool, depth: int) -> int:

@@ -70,7 +70,7 @@ class Samples:
     @classmethod
     def in_order(cls, blocks: Iterable["Samples"], positions: range) -> Iterator["Samples"]:
         """Samples from among `positions`, in the journal's order, with only one copy ever held."""
-        table, words = np.full((_COLUMNS, len(positions)), -1), {}
+        table, words = np.full((_COLUMNS, len(positions)), -1), dict[int, str]()
         for block in blocks:
             if len(block.table) > len(table):
                 table = np.pad(table, ((0, 1), (0, 0)))
@@ -188,7 +188,7 @@ class Samples:
         heads = [_HEADER.unpack_from(part) for part in parts]
         counts, steps, widths = np.array(heads).T
         starts = np.cumsum(counts) - counts
-        planes, worded = np.zeros((widths.max() * 8, counts.sum()), np.uint8), {}
+        planes, worded = np.zeros((widths.max() * 8, counts.sum()), np.uint8), dict[int, str]()
         for part, (count, _, width), start in zip(parts, heads, starts.tolist(), strict=True):
             body, size = decompress(part[_HEADER.size :]), width * 8 * count
             own = np.ndarray((width * 8, count), np.uint8, body)
