@@ -23,7 +23,7 @@ class _Spool:
     """Takes blobs, and gives for each a ticket by which it can be had again."""
 
     def __init__(self, folder: Path | None) -> None:
-        self._file = SpooledTemporaryFile(IN_MEMORY, dir=folder and str(folder))  # noqa: SIM115
+        self._file = SpooledTemporaryFile(IN_MEMORY, dir=str(folder) if folder else None)  # noqa: SIM115
 
     def put(self, blob: bytes) -> bytes:
         try:

@@ -8,6 +8,8 @@ An alarm is stored with its sample, so the wait for a request's answer is the wa
 import signal
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -70,10 +72,11 @@ def catch_up(run, plant, rows):
     """The monitor's processor time for each row."""
 
     def send_row(row):
-        for channels in requests(plant):
-            send(run, plant.record(row, channels))
+        records = [plant.record(row, channels) for channels in requests(plant)]
+        list(senders.map(partial(send, run), records))
 
-    return [seconds(lambda row=row: send_row(row), run.processor) for row in rows]
+    with ThreadPoolExecutor(4) as senders:
+        return [seconds(partial(send_row, row), run.processor) for row in rows]
 
 
 def keep_pace(run, plant, rows):
