@@ -4,6 +4,7 @@ import hashlib
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC
 from itertools import islice
 from pathlib import Path
@@ -37,7 +38,10 @@ def render(
     progress: Callable[[float], None] = lambda share: None,
 ) -> str:
     """The run must still be open. `inputs` are the other files on which the result depends."""
-    charts, alarmed = draw_charts(outcome, progress), alarmed_channels(outcome)
+    hashed = [*inputs, *outcome.run.files][:MOST_HASHES]
+    with ThreadPoolExecutor(1, "hashing") as thread:
+        hashes = thread.map(_sha256, hashed)
+        charts, alarmed = draw_charts(outcome, progress), alarmed_channels(outcome)
     charted = list(dict.fromkeys(chart.channel for chart in charts))
     formed = sorted(outcome.formed, key=lambda category: -category.count)[:MOST_CATEGORIES]
     figures = [chart.figure for chart in charts] + [shape_figure(c.shape) for c in formed]
@@ -84,7 +88,7 @@ def render(
         watched=int(table.not_watched.isna().sum()),
         quality=_records(table.loc[trouble.sort_values(ascending=False, kind="stable").index]),
         command=shlex.join(command),
-        hashes=[(path.name, _sha256(path)) for path in [*inputs, *outcome.run.files][:MOST_HASHES]],
+        hashes=[(path.name, digest) for path, digest in zip(hashed, hashes, strict=True)],
     )
 
 

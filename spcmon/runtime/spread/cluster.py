@@ -5,14 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import dask
 from distributed import Client, LocalCluster
-from distributed.comm import CommClosedError
+from distributed.comm import get_address_host_port
 
 from spcmon.errors import InputError
 from spcmon.runtime.choices import Workers
@@ -38,21 +37,22 @@ _OWN_WORKER = {
 
 
 @contextmanager
-def hired(workers: Workers) -> Iterator[Crew]:
+def hired(workers: Workers, rehearsal: Callable[[], None]) -> Iterator[Crew]:
     """All that this starts ends with the block. Another's cluster is left as it was found."""
     with ExitStack() as stack:
         stack.enter_context(_quiet())
         stack.enter_context(dask.config.set(_DASK))
         if workers.jobs:
-            crew = _start(workers.jobs, stack)
+            crew = Crew(*_start(workers.jobs, stack), rehearsal=rehearsal)
         elif isinstance(workers.scheduler, Client):
-            crew = Crew(workers.scheduler)
+            crew = Crew(workers.scheduler, rehearsal=rehearsal)
         else:
-            crew = Crew(stack.enter_context(closing(_connect(workers.scheduler))))
+            client = stack.enter_context(closing(_connect(workers.scheduler)))
+            crew = Crew(client, rehearsal=rehearsal)
         try:
             with closing(crew):
                 yield crew
-        except (CancelledError, CommClosedError) as error:
+        except Exception as error:  # of many kinds, from whatever was under way
             if crew.is_connected:
                 raise
             remedy = "see its log, and run the replay again"
@@ -61,17 +61,23 @@ def hired(workers: Workers) -> Iterator[Crew]:
 
 def _connect(address: str) -> Client:
     try:
+        host, port = get_address_host_port(address)
+    except (ValueError, TypeError, NotImplementedError):
+        host, port = "", 0
+    if not (host and 0 < port < 1 << 16):  # for some such, Dask would start a cluster of its own
+        remedy = "give an address such as tcp://scheduler:8786"
+        raise InputError("--scheduler", f'"{address}" cannot be used', remedy)
+    try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except OSError:
         problem = f"no Dask scheduler answers at {address}"
         remedy = "check the address, or give --jobs N to use this machine alone"
-    except (ValueError, TypeError, OverflowError) as error:
-        problem = f'"{address}" cannot be used ({str(error).partition(chr(10))[0]})'
-        remedy = "give an address such as tcp://scheduler:8786"
+    except (TypeError, RuntimeError) as error:
+        problem, remedy = f"it cannot be reached ({error})", "check Dask's settings for TLS"
     raise InputError("--scheduler", problem, remedy)
 
 
-def _start(jobs: int, stack: ExitStack) -> Crew:
+def _start(jobs: int, stack: ExitStack) -> tuple[Client, Callable[[], int]]:
     scratch = stack.enter_context(
         tempfile.TemporaryDirectory(prefix="spcmon-", ignore_cleanup_errors=True)
     )
@@ -81,14 +87,14 @@ def _start(jobs: int, stack: ExitStack) -> Crew:
         host=local_worker.LOOPBACK,
         dashboard_address=f"{local_worker.LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
+        silence_logs=False,  # it would silence the caller's own handlers
     )
     stack.enter_context(closing(cluster))
     client = Client(cluster, set_as_default=False, direct_to_workers=True)
     stack.enter_context(closing(client))
     processes = stack.enter_context(closing(_Processes(jobs, cluster.scheduler_address, scratch)))
     processes.keep_up()
-    return Crew(client, processes.keep_up)
+    return client, processes.keep_up
 
 
 class _Processes:

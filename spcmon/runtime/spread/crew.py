@@ -41,11 +41,20 @@ class Post:
 class Crew:
     MOST_LOSSES = 10
 
-    def __init__(self, client: Client, keep_up: Callable[[], int] | None = None) -> None:
-        """`keep_up` is for workers of our own. It restarts them, and says how many to expect."""
+    def __init__(
+        self,
+        client: Client,
+        keep_up: Callable[[], int] | None = None,
+        *,
+        rehearsal: Callable[[], None],
+    ) -> None:
+        """`keep_up` is for workers of our own. It restarts them, and says how many to expect.
+
+        `rehearsal` compiles what the workers will need.
+        """
         self._client, self._keep_up = client, keep_up
         self.posts: list[Post] = []
-        self.rehearsal: Callable[[], None] | None = None  # compiles what the workers will need
+        self._rehearsal = rehearsal
         self._rehearsed: set[str] = set()  # machines
         self._losses, self._looked = 0, 0.0
         self._perform, self._identify = _travelling()
@@ -104,6 +113,9 @@ class Crew:
 
     def muster(self) -> None:
         """Drops the posts that are lost, and takes on the workers that have come."""
+        if self.is_local and not self._rehearsed:
+            self._rehearsal()  # here, while they start, and where a compile is announced
+            self._rehearsed.add("this one")
         while True:
             with suppress(LostError):
                 self._drop_lost()
@@ -196,10 +208,9 @@ class Crew:
     def _rehearse(self, addresses: Sequence[str]) -> None:
         """On one worker of each machine. The others then find the engine compiled."""
         machines = {get_address_host(address): address for address in addresses}
-        if self.rehearsal:
-            new = [machines[machine] for machine in machines.keys() - self._rehearsed]
-            for address, future in [(each, self._submit(each, self.rehearsal)) for each in new]:
-                self._await(address, future)
+        new = [machines[machine] for machine in machines.keys() - self._rehearsed]
+        for address, future in [(each, self._submit(each, self._rehearsal)) for each in new]:
+            self._await(address, future)
         self._rehearsed.update(machines)
 
 

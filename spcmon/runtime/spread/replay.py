@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -31,19 +31,18 @@ def replayed(
     begin("Starting the workers")
     entries = (plan.settings.defaults, *plan.settings.channels.values())
     charted = bool(plan.settings.groups) or any(entry.chart for entry in entries)
-    with hired(workers) as crew:
-        crew.rehearsal = partial(rehearse, charted)
-        if crew.is_local:
-            crew.rehearsal()  # here, while they start, and where a compile is announced
-        crew.muster()
-        with SpreadRun(source, plan.hints, begin("Reading"), crew) as run:
-            settings = settings_for(run, plan)
-            watch = partial(_watch, run, plan, settings, begin("Watching"))
-            try:
-                outcome = run.surely(lambda: watch(run.shards(settings, run.names)))
-            except TiedError:
-                outcome = run.surely(lambda: watch([list(run.names)]))
-            yield outcome
+    reading = cache(partial(begin, "Reading"))  # it begins once there are workers
+    with (
+        hired(workers, partial(rehearse, charted)) as crew,
+        SpreadRun(source, plan.hints, lambda share: reading()(share), crew) as run,
+    ):
+        settings = settings_for(run, plan)
+        watch = partial(_watch, run, plan, settings, begin("Watching"))
+        try:
+            outcome = run.surely(lambda: watch(run.shards(settings, run.names)))
+        except TiedError:
+            outcome = run.surely(lambda: watch([list(run.names)]))
+        yield outcome
 
 
 def _watch(

@@ -94,7 +94,7 @@ class Dealer:
         for wanted in self._wanted:
             columns = np.flatnonzero(wanted[channel[0]]).astype(np.int32)
             good = block.good[:, columns] if block.good.shape[1] == width else block.good
-            value = block.value[:, columns]
+            value = block.value.take(columns, axis=1)
             part = replace(block, channel=channel[:, columns], value=value, good=good)
             shares.append(Columns(number, part, columns, width))
         return shares

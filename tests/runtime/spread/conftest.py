@@ -42,5 +42,5 @@ def in_miniature(monkeypatch):
     """A small run then has many chunks, stretches and rounds."""
     monkeypatch.setattr(files, "CHUNK_CHARACTERS", 30_000)
     monkeypatch.setattr(files, "STRETCH_BYTES", 70_000)
-    monkeypatch.setattr(rounds, "ROUND", 4000)
+    monkeypatch.setattr(rounds, "ROUND", 6000)
     monkeypatch.setattr(block, "MOST_SAMPLES", 3000)

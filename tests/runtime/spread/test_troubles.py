@@ -1,0 +1,219 @@
+"""Workers that die, are unfit or never come, and a user who loses patience."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from distributed import Client
+
+import spcmon
+from spcmon.report.page import render
+from spcmon.runtime import choices
+from spcmon.runtime.choices import Workers
+from spcmon.runtime.replay import make_plan, watch
+from spcmon.runtime.spread import cluster, crew, pieces
+from spcmon.runtime.spread.replay import replayed
+from spcmon.tables.run import read_run
+from tests.runtime.spread.archive import BASELINE, faulty, parts, results, write
+from tests.servers import PATIENCE, free_port, listening, until
+
+PLAN = make_plan(None, None, BASELINE, None, None, {})
+
+
+@pytest.fixture
+def runs(tmp_path):
+    return write(tmp_path / "runs", parts(faulty(6000), 8))
+
+
+def workers_of(parent):
+    return [child for child in parent.children() if "local_worker" in " ".join(words(child))]
+
+
+def words(process):
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []
+
+
+@pytest.mark.usefixtures("in_miniature")
+def test_a_worker_killed_in_each_stage_changes_nothing(runs, caplog):
+    killed = {}
+
+    def begin(stage):
+        def progress(share):
+            if stage not in killed:
+                assert share < 0.5
+                killed[stage] = min(workers_of(psutil.Process()), key=psutil.Process.create_time)
+                killed[stage].kill()
+
+        return progress
+
+    with (
+        read_run(runs) as run,
+        replayed(runs, PLAN, Workers(jobs=2), begin) as spread,
+    ):
+        plain = watch(run, PLAN)
+        assert results(spread) == results(plain)
+        assert render(spread, progress=begin("Drawing")) == render(plain)
+    assert list(killed) == ["Reading", "Watching", "Drawing"]
+    assert caplog.text.count("was lost") == 3
+    assert not workers_of(psutil.Process())
+
+
+def test_a_script_needs_no_main_guard_and_dask_says_nothing(runs, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("import spcmon\nprint(len(spcmon.replay('runs/*', jobs=1).alarms))\n")
+    ended = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert [line for line in ended.stderr.splitlines() if not line.startswith("Compiling")] == []
+    assert ended.stdout == f"{len(spcmon.replay(runs).alarms)}\n"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a Ctrl-C cannot be sent to one process")
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
+def test_jobs_listen_on_loopback_and_end_with_the_command(runs, tmp_path, ending):
+    for number in range(3000):
+        os.link(runs / "run1.csv", runs / f"copy{number}.csv")
+    command = psutil.Popen(
+        [sys.executable, "-m", "spcmon", "replay", runs, "--jobs", "1"],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+
+    def sockets(process):
+        return [each for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
+
+    try:
+        [worker] = until(lambda: workers_of(command), seconds=300)
+        until(lambda: len(sockets(worker)) == 2, seconds=300)
+        assert {each.laddr.ip for each in sockets(command) + sockets(worker)} == {"127.0.0.1"}
+        command.send_signal(getattr(signal, ending))
+        said = command.communicate(timeout=300)[1].decode()
+    finally:
+        if command.poll() is None:
+            command.kill()
+    until(lambda: not words(worker))
+    assert [line for line in said.splitlines() if line and not line.startswith("Compiling")] == []
+    if ending == "SIGINT":
+        assert command.returncode == 130
+        assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+
+
+@contextmanager
+def program(name, *options, cwd):
+    """One of Dask's. It takes the spcmon in that folder, if there is one."""
+    local = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+    command = [sys.executable, "-m", f"distributed.cli.{name}", *local, *options]
+    with subprocess.Popen(command, cwd=cwd, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def worker_in(folder, address):
+    options = ["--no-nanny", "--nthreads", "1", "--local-directory", folder]
+    return program("dask_worker", address, *options, cwd=folder)
+
+
+@contextmanager
+def foreign_worker(client, folder):
+    with worker_in(folder, client.scheduler.address):
+        until(client.nthreads)
+        yield
+    until(lambda: not client.nthreads())
+
+
+def test_a_worker_without_spcmon_is_named(cluster_of, runs, tmp_path):
+    (tmp_path / "spcmon.py").write_text("raise ModuleNotFoundError(\"No module named 'spcmon'\")")
+    said = r"the worker at tcp://127.*: it cannot import spcmon \(No module.*install the same"
+    with foreign_worker(cluster_of(0), tmp_path), pytest.raises(spcmon.InputError, match=said):
+        spcmon.replay(runs, scheduler=cluster_of(0))
+
+
+def test_a_worker_with_another_version_is_named(cluster_of, runs, tmp_path):
+    shutil.copytree(Path(spcmon.__file__).parent, tmp_path / "spcmon")
+    (tmp_path / "spcmon-9.9.dist-info").mkdir()
+    (tmp_path / "spcmon-9.9.dist-info/METADATA").write_text("Name: spcmon\nVersion: 9.9\n")
+    said = r"the worker at tcp://127.*: it has spcmon 9\.9, and this is "
+    with foreign_worker(cluster_of(0), tmp_path), pytest.raises(spcmon.InputError, match=said):
+        spcmon.replay(runs, scheduler=cluster_of(0))
+
+
+@pytest.mark.parametrize(("size", "said"), [(None, "cannot see it"), (7, "sees 7 bytes")])
+def test_a_worker_that_lacks_a_file_is_named(cluster_of, runs, monkeypatch, size, said):
+    monkeypatch.setattr(pieces, "_size_of", lambda path: size)
+    with pytest.raises(spcmon.InputError, match=rf"run1\.csv: the worker at tcp://.* {said}"):
+        spcmon.replay(runs, scheduler=cluster_of(1).scheduler.address)
+
+
+def test_a_scheduler_without_workers_says_how_to_start_one(cluster_of, runs, monkeypatch):
+    monkeypatch.setattr(crew, "FIRST_WAIT", 0.1)
+    with pytest.raises(spcmon.InputError, match=r"no workers have come.*dask worker tcp://127"):
+        spcmon.replay(runs, scheduler=cluster_of(0))
+
+
+def test_a_scheduler_that_does_not_answer_is_named(runs, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    address = f"tcp://127.0.0.1:{free_port()}"
+    with pytest.raises(spcmon.InputError, match=f"no Dask scheduler answers at {address}"):
+        spcmon.replay(runs, scheduler=address)
+
+
+def test_a_scheduler_needs_no_spcmon_and_its_loss_is_no_traceback(runs, tmp_path):
+    (tmp_path / "spcmon.py").write_text("raise ModuleNotFoundError")
+    port = free_port()
+    with program("dask_scheduler", "--port", str(port), cwd=tmp_path) as scheduler:
+        until(lambda: listening(port))
+        address, read = f"tcp://127.0.0.1:{port}", []
+
+        def begin(stage):
+            return read.append if stage == "Reading" else lambda share: scheduler.kill()
+
+        with (
+            closing(Client(address, set_as_default=False, timeout=PATIENCE)) as client,
+            worker_in(runs, address),
+        ):
+            until(client.nthreads)
+            client.close()
+            with (
+                pytest.raises(spcmon.InputError, match="the scheduler was lost"),
+                replayed(runs, PLAN, Workers(scheduler=address), begin) as outcome,
+            ):
+                render(outcome)
+    assert read[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"jobs": 0}, "--jobs: 0 cannot be used"),
+        ({"jobs": 2, "scheduler": "127.0.0.1:1"}, "cannot be used together"),
+        ({"scheduler": ""}, "give an address such as"),
+        ({"scheduler": "127.0.0.1"}, "give an address such as"),
+        ({"scheduler": "http://127.0.0.1:1"}, "give an address such as"),
+        ({"scheduler": "127.0.0.1:99999"}, "give an address such as"),
+    ],
+)
+def test_options_that_cannot_be_used_are_refused(runs, options, said):
+    with pytest.raises(spcmon.InputError, match=said):
+        spcmon.replay(runs, **options)
+
+
+def test_a_wrong_path_is_refused_before_any_worker_is_sought(cluster_of):
+    with pytest.raises(spcmon.InputError, match="there is no such file"):
+        spcmon.replay("absent/*", scheduler=cluster_of(0))
+
+
+def test_without_dask_the_message_says_what_to_install(runs, monkeypatch):
+    monkeypatch.setattr(choices, "find_spec", lambda name: None)
+    with pytest.raises(spcmon.InputError, match=r'--jobs: .*pip install "spcmon\[dask\]"'):
+        spcmon.replay(runs, jobs=2)
