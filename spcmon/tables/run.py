@@ -142,6 +142,13 @@ class Run:
     def close(self) -> None:
         self._spool.close()
 
+    @property
+    def periods(self) -> list[tuple[str, int, int]]:
+        """Each file with its earliest and latest time, in order. Empty unless they lie apart."""
+        spans = [(each.place, each.order.earliest, each.order.latest) for each in self._stored]
+        apart = all(earlier[2] < later[1] for earlier, later in pairwise(spans))
+        return spans if self.timed and apart else []
+
     def batches(self) -> Iterator[Batch]:
         """Every sample in time order, as often as it is called."""
         waited: dict[str, int] = {}
