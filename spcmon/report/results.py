@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from datetime import tzinfo
+from datetime import datetime, timezone, tzinfo
 from pathlib import Path
 from typing import Any
 
@@ -95,10 +95,22 @@ def with_iso_times(table: pd.DataFrame) -> pd.DataFrame:
     table = table.copy()
     for name, column in table.items():
         if column.dtype.kind == "M":
-            spec = "microseconds" if column.dt.microsecond.gt(0).any() else "seconds"
-            written = {t: t.isoformat(timespec=spec) for t in column.dropna().unique()}
-            table[name] = column.map(written).astype("str")
+            table[name] = _iso_times(column)
     return table
+
+
+def _iso_times(times: "pd.Series[Any]") -> "pd.Series[str]":
+    wall = times.dt.tz_localize(None)
+    stamps = wall.to_numpy("M8[us]" if wall.dt.microsecond.gt(0).any() else "M8[s]")
+    written = pd.Series(np.datetime_as_string(stamps), times.index, "str").where(times.notna())
+    if times.dt.tz is None:
+        return written
+    offsets = wall - times.dt.tz_convert(None)
+    spelt = {
+        offset: datetime(1970, 1, 1, tzinfo=timezone(offset)).isoformat().partition("T00:00:00")[2]
+        for offset in offsets.dropna().unique()
+    }
+    return written.str.cat(offsets.map(spelt).astype("str"))
 
 
 def records(table: pd.DataFrame) -> list[dict[Hashable, Any]]:

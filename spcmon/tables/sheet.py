@@ -16,7 +16,7 @@ Limits: TypeAlias = tuple[float | None, float | None]
 
 CHUNK_CELLS = 1_000_000
 HEAD_ROWS, HEAD_CELLS = 2000, 40_000
-MOST_COLUMNS = 100_000
+MOST_COLUMNS = 110_000  # leaves room for the times and codes beside 100,000 channels
 
 
 @dataclass(frozen=True)

@@ -246,7 +246,7 @@ def test_a_file_that_cannot_be_used_says_why(read, content, cause):
         read(content)
 
 
-@pytest.mark.parametrize(("columns", "cause"), [(100_001, "100,000 columns"), (50_000, "under 1%")])
+@pytest.mark.parametrize(("columns", "cause"), [(110_001, "110,000 columns"), (50_000, "under 1%")])
 def test_a_small_file_cannot_become_a_vast_table(read, columns, cause):
     with pytest.raises(InputError, match=cause):
         read(",".join(f"c{n}" for n in range(columns)) + "\n" + "1.5,2.5\n" * 9000, header=1)
