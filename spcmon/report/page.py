@@ -17,6 +17,7 @@ from spcmon.figures import pattern_title, shape_figure
 from spcmon.figures.classical import histogram
 from spcmon.records import Alarm
 from spcmon.report import summary
+from spcmon.report.by_file import alarmed_files
 from spcmon.report.charts import alarmed_channels, draw_charts
 from spcmon.report.frame import fill
 from spcmon.report.outcome import Outcome
@@ -28,6 +29,7 @@ MOST_LISTED = 8  # alarms under one chart
 MOST_CATEGORIES = 12
 MOST_QUALITY_ROWS = 60
 MOST_HISTOGRAMS = 6
+MOST_FILES = 20
 MOST_HASHES = 50
 
 
@@ -76,6 +78,9 @@ def render(
         patterns=Counter(map(_named, outcome.process_alarms)).most_common(),
         alarmed=alarmed,
         charted=charted,
+        alarmed_files=alarmed_files(outcome),
+        most_files=MOST_FILES,
+        unhashed=len(inputs) + len(outcome.run.files) - len(hashed),
         lanes=[name for name in alarmed if name in charted[:MOST_LANES]],
         timeline=Timeline(outcome),
         charts=charts,

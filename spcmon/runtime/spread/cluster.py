@@ -11,7 +11,7 @@ from pathlib import Path
 
 import dask
 from distributed import Client, LocalCluster
-from distributed.comm import get_address_host_port
+from distributed.comm.addressing import get_address_host_port
 
 from spcmon.errors import InputError
 from spcmon.runtime.choices import Workers

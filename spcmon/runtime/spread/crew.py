@@ -13,14 +13,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 from distributed import Client, Future
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 
 from spcmon.errors import InputError
 from spcmon.runtime.spread.shelf import LostError, Shelf
 
+Task: TypeAlias = "Future[Any]"
 log = logging.getLogger("spcmon")
 
 FIRST_WAIT, LATER_WAIT = 10.0, 120.0  # seconds for a cluster to have any worker
@@ -33,7 +34,7 @@ class Post:
     """One thread of a worker."""
 
     address: str
-    shelf: Future
+    shelf: Task
     mark: str = ""
     lost: bool = False
 
@@ -71,24 +72,22 @@ class Crew:
         for post in self.posts:
             post.shelf.release()
 
-    def submit(self, post: Post, work: Callable[..., Any], *after: Future, rank: int = 0) -> Future:
+    def submit(self, post: Post, work: Callable[..., Any], *after: Task, rank: int = 0) -> Task:
         """Has a post call `work` with the results of those futures. A higher rank goes first."""
         return self._submit(post.address, work, *after, rank=rank)
 
-    def on_shelf(
-        self, post: Post, work: Callable[..., Any], *after: Future, rank: int = 0
-    ) -> Future:
+    def on_shelf(self, post: Post, work: Callable[..., Any], *after: Task, rank: int = 0) -> Task:
         """Like `submit`, with the shelf before those results."""
         marked = partial(_with_shelf, post.mark, work)
         return self.submit(post, marked, post.shelf, *after, rank=rank)
 
-    def _submit(self, address: str, work: Callable[..., Any], *after: Any, rank: int = 0) -> Future:
-        future: Future = self._client.submit(
+    def _submit(self, address: str, work: Callable[..., Any], *after: Any, rank: int = 0) -> Task:
+        future: Task = self._client.submit(
             self._perform, pickle.dumps(work), *after, workers=[address], pure=False, priority=rank
         )
         return future
 
-    def first_done(self, futures: Collection[Future]) -> list[Future]:
+    def first_done(self, futures: Collection[Task]) -> list[Task]:
         """Waits for any. Raises `LostError` once a worker is missed; `muster` the rest then."""
         while not (done := [future for future in futures if future.done()]):
             if any(post.mark and post.shelf.status != "finished" for post in self.posts):
@@ -96,14 +95,15 @@ class Crew:
             time.sleep(_GLANCE)
         return done
 
-    def result(self, future: Future) -> Any:
+    def result(self, future: Task) -> Any:
         self.first_done([future])
         return self._fetch(future)
 
-    def _fetch(self, future: Future) -> Any:
+    def _fetch(self, future: Task) -> Any:
         """Its worker may go before the result is here, and Dask would then wait for good."""
+        loop: Any = self._client.loop
         fetching = asyncio.run_coroutine_threadsafe(
-            self._client.gather(future, asynchronous=True), self._client.loop.asyncio_loop
+            self._client.gather(future, asynchronous=True), loop.asyncio_loop
         )
         while not concurrent.futures.wait([fetching], _GLANCE).done:
             if not future.done():
@@ -150,10 +150,10 @@ class Crew:
         except LostError:
             return False
 
-    def _mark_of(self, post: Post) -> Future:
+    def _mark_of(self, post: Post) -> Task:
         return self.submit(post, attrgetter("mark"), post.shelf, rank=2)
 
-    def _await(self, address: str, future: Future) -> Any:
+    def _await(self, address: str, future: Task) -> Any:
         """Like `result`, for a worker that need not have a post."""
         while not future.done():
             if address not in self._client.nthreads():
@@ -170,7 +170,7 @@ class Crew:
                 problem = f"too few workers have come in {patience:.0f} s"
                 if self.is_local:
                     raise InputError("--jobs", problem, "give a smaller number")
-                remedy = f"start some with: dask worker {self._client.scheduler.address}"
+                remedy = f"start some with: dask worker {self._client.scheduler_info()['address']}"
                 raise InputError("--scheduler", problem.replace("too few", "no"), remedy)
             time.sleep(5 * _GLANCE)
         return dict(present)

@@ -7,11 +7,10 @@ from functools import partial
 from itertools import count
 
 import numpy as np
-from distributed import Future
 
 from spcmon.errors import InputError
 from spcmon.records import Indexes
-from spcmon.runtime.spread.crew import Crew, Post
+from spcmon.runtime.spread.crew import Crew, Post, Task
 from spcmon.runtime.spread.pieces import Extent, Piece, Reading
 from spcmon.runtime.spread.shelf import LostError
 
@@ -40,7 +39,7 @@ class Reader:
 
     def __init__(self, crew: Crew, lots: Iterable[Lot]) -> None:
         self._crew, self._waiting = crew, deque(lots)
-        self._running: dict[Future, Lot] = {}
+        self._running: dict[Task, Lot] = {}
         self._done: set[Lot] = set()
 
     def put_first(self, lot: Lot) -> None:
@@ -76,7 +75,7 @@ class Reader:
             self._running[self._crew.on_shelf(post, partial(lot.piece.read, lot.heap))] = lot
             loads[post] += 1
 
-    def _hear(self, future: Future) -> None:
+    def _hear(self, future: Task) -> None:
         lot = self._running[future]
         try:
             lot.result = self._crew.result(future)

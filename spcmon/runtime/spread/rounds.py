@@ -7,17 +7,16 @@ from functools import cache, cached_property, partial
 from itertools import cycle
 
 import numpy as np
-from distributed import Future
 
 from spcmon.records import Ints
 from spcmon.runtime.spread import dealing
-from spcmon.runtime.spread.crew import Crew, Post
+from spcmon.runtime.spread.crew import Crew, Post, Task
 from spcmon.runtime.spread.dealing import Blocks
 from spcmon.runtime.spread.reader import HEAPS, Lot
 from spcmon.runtime.spread.shares import Dealer
 
 ROUND = 3_000_000  # samples for each shard
-Round = tuple[list[tuple[Post, Future]], float]  # its `Dealt`s, and the share of the run then done
+Round = tuple[list[tuple[Post, Task]], float]  # its `Dealt`s, and the share of the run then done
 _Wanted = defaultdict[Post, list[Blocks]]
 
 
@@ -32,7 +31,7 @@ class Rounds:
         dealer_at = cache(lambda post: self._crew.submit(post, dealer, rank=1))
         return (self._sorted if self._needs_sorting else self._as_stored)(dealer_at, shards)
 
-    def _as_stored(self, dealer_at: Callable[[Post], Future], shards: int) -> Iterator[Round]:
+    def _as_stored(self, dealer_at: Callable[[Post], Task], shards: int) -> Iterator[Round]:
         """Each worker deals the blocks that it has."""
         total = sum(extent.size for lot, _ in self._plan for extent in lot.extents)
         wanted: _Wanted = defaultdict(list)
@@ -51,7 +50,7 @@ class Rounds:
                     yield [(p, on_shelf(p, deal, dealer_at(p))) for p, deal in deals], done / total
                     wanted, began = defaultdict(list), done
 
-    def _sorted(self, dealer_at: Callable[[Post], Future], shards: int) -> Iterator[Round]:
+    def _sorted(self, dealer_at: Callable[[Post], Task], shards: int) -> Iterator[Round]:
         """One worker gathers all the blocks of a period, and sorts and deals them."""
         periods, sorters = self._by_period(), cycle(self._crew.posts)
         for first in range(0, len(periods), shards):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class SpreadRun(Run):
         shards: Sequence[Sequence[str]],
         job: Callable[[Sequence[str]], Job],
         progress: Progress,
-    ) -> Iterator[list[object]]:
+    ) -> Iterator[list[Any]]:
         """Gives each shard's samples to a job of its own. Yields what they make of each round."""
         self._rounds = self._rounds or Rounds(self._crew, self._plan(), self._needs_sorting)
         dealer = partial(Dealer, self.names, shards, settings, self._slow)
@@ -67,7 +67,7 @@ class SpreadRun(Run):
         def traced() -> list[Tracing]:
             shards = self.shards(Settings(), tracing.channels)
             *_, copies = self.tour(Settings(), shards, partial(Tracer, tracing), progress)
-            return [copy for copy in copies if isinstance(copy, Tracing)]
+            return copies
 
         return self.surely(traced)
 

@@ -7,10 +7,8 @@ from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Protocol
 
-from distributed import Future
-
 from spcmon.report.charts import Tracing
-from spcmon.runtime.spread.crew import Crew
+from spcmon.runtime.spread.crew import Crew, Task
 from spcmon.runtime.spread.rounds import Round
 from spcmon.runtime.spread.shares import Placed, Share
 from spcmon.runtime.spread.shelf import LostError, Resident
@@ -95,7 +93,7 @@ class Tour:
         self, rounds: Iterable[Round], progress: Callable[[float], None]
     ) -> Iterator[list[object]]:
         """What each job makes of each round, and lastly what each finishes with."""
-        flying = deque[tuple[list[Future], float]]()
+        flying = deque[tuple[list[Task], float]]()
         for dealt, done in rounds:
             hands = [
                 [
@@ -112,7 +110,7 @@ class Tour:
         while flying:
             yield self._land(*flying.popleft(), progress)
 
-    def _submit(self, step: Callable[..., object], hands: list[list[Future]]) -> list[Future]:
+    def _submit(self, step: Callable[..., object], hands: list[list[Task]]) -> list[Task]:
         turn = partial(_turn, step, self._turns)
         each = zip(self._posts, self._desks, self._latest, hands, strict=True)
         self._latest = [self._crew.submit(post, turn, *after, *hand) for post, *after, hand in each]
@@ -120,7 +118,7 @@ class Tour:
         return self._latest
 
     def _land(
-        self, futures: list[Future], done: float, progress: Callable[[float], None]
+        self, futures: list[Task], done: float, progress: Callable[[float], None]
     ) -> list[object]:
         made, repeats = zip(*map(self._crew.result, futures), strict=True)
         self.repeats += repeats[0]
