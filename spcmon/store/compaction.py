@@ -1,5 +1,6 @@
 """Turns the journal's blocks, written across channels, into a compressed chunk for each channel."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,14 +48,14 @@ def compact(database: Database, before: int) -> Iterator[None]:
     """
     taken = sa.select(schema.blocks).where(_blocks.end <= before).order_by(_blocks.position)
     with database.reading() as connection:
-        rows = connection.execute(taken).all()
+        rows = deque(connection.execute(taken))
         latest = [*map(Samples.unpack, connection.scalars(sa.select(schema.latest.c.data)))]
         counts = np.zeros((connection.scalar(sa.func.max(schema.names.c.id)) or 0) + 1, np.int64)
     if not rows:
         return
     start, end, pile = rows[0].position, rows[-1].end, Pile()
-    for row in rows:
-        pile.add(block := Samples.unpack(row.data))
+    while rows:
+        pile.add(block := Samples.unpack(rows.popleft().data))
         np.add.at(counts, block.channel, 1)
         yield
     pile.settle()

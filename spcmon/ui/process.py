@@ -72,6 +72,8 @@ class Dashboard:
 
     def load(self) -> None:
         """Lets the process do its imports while the caller gets the store ready for `start`."""
+        # Or glibc keeps a heap for each viewer's thread, with all that it has ever freed in it.
+        os.environ.setdefault("MALLOC_ARENA_MAX", "1")
         context = multiprocessing.get_context("spawn")
         far_end, self._lifeline = context.Pipe(duplex=False)
         arguments = self._config, self._listener, far_end, self._faults, self._player
