@@ -110,7 +110,8 @@ def _iso_times(times: "pd.Series[Any]") -> "pd.Series[str]":
         offset: datetime(1970, 1, 1, tzinfo=timezone(offset)).isoformat().partition("T00:00:00")[2]
         for offset in offsets.dropna().unique()
     }
-    return written.str.cat(offsets.map(spelt).astype("str"))
+    zoned: pd.Series[str] = written + offsets.map(spelt).astype("str")
+    return zoned
 
 
 def records(table: pd.DataFrame) -> list[dict[Hashable, Any]]:
