@@ -89,4 +89,4 @@ def measure(full):
     tenth, whole = costs(channels // 10, 100), costs(channels, 1000)
     for url, spent in whole.items():
         work = f"{url}, {channels:,} channels and alarms, 1,000 categories"
-        yield Row(work, spent, "ms", "A tenth of each", tenth[url], at_most=12)
+        yield Row(work, spent, "ms", "A tenth of each", tenth[url], at_most=10)
