@@ -111,7 +111,7 @@ class Gate:
         missing = [name for name in self._needed if not self._has(name)]
         apart = self._homes.find(missing) if missing else {}
         words = ""
-        for name in sorted(apart)[:1]:
+        if name := min(apart, default=None):
             words = (
                 f'"{self._needed[name]}" comes in {title(self._name)} and depends on "{name}", '
                 f"which comes in {title(apart[name])}; send them to one partition"
@@ -132,9 +132,8 @@ class Gate:
         return _is_subject(channel) or self.owns(channel) or channel in self._writer.expected
 
     def _has(self, name: str) -> bool:
-        return self.owns(name) or (
-            name in self._settings.tags and self._writer.has_journalled(name)
-        )
+        copied = name in self._settings.tags and self._writer.has_journalled(name)
+        return copied or self.owns(name)
 
     def _claim(self, names: tuple[str, ...]) -> Adopt | None:
         """A channel with no sample in the journal may have been claimed just before a crash."""
@@ -146,9 +145,8 @@ class Gate:
             if name in settings.tags or not settings.of(name).ignore
         ]
         unknown = [name for name in new if not self.owns(name)]
-        beyond = set(
-            unknown[max(settings.max_channels - len(self._own), 0) :] if self._name else ()
-        )
+        room = max(settings.max_channels - len(self._own), 0)
+        beyond = set(unknown[room:] if self._name else ())  # the main engine keeps its own limit
         if not (new := [name for name in new if name not in beyond]):
             self._elsewhere |= dict.fromkeys(beyond)
             return None
@@ -172,9 +170,8 @@ class Gate:
         for channel in channels:
             own = settings.of(channel)
             if not (own.ignore or channel in settings.tags):
-                for name in filter(
-                    None, (*own.tags, own.suppressed_by, *self._mates.get(channel, ()))
-                ):
+                needs = *own.tags, own.suppressed_by, *self._mates.get(channel, ())
+                for name in filter(None, needs):
                     self._needed.setdefault(name, channel)
 
     def _turn_away(self, batch: Batch, strayed: Flags, now: int) -> Iterator[Rejected]:

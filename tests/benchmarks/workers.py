@@ -42,8 +42,15 @@ def measure(full):
         )
         yield Row("The worker's memory", megabytes, "MB")
         with watched(postgres, 2) as (plant, workers):
-            together, _ = drain(plant, workers, postgres, wide(LEARNING, rows))
+            together, both = drain(plant, workers, postgres, wide(LEARNING, rows))
             yield Row("Two workers", together, "samples/s", "One worker", alone)
+            yield Row(
+                "The same for each second of processor time",
+                both,
+                "samples",
+                "One worker",
+                processor,
+            )
             stopped = takeover(plant, workers[0].terminate)
             yield Row("Taking 4 partitions over from a worker that is stopped", stopped, "s")
             workers[0].wait()

@@ -11,6 +11,7 @@ from spcmon.config.load import load_config
 from spcmon.notify.notifier import Notifier
 from spcmon.runtime import upkeep
 from spcmon.runtime.feeds import Feeds
+from spcmon.runtime.loop import Loop
 from spcmon.runtime.monitor import Monitor
 from spcmon.runtime.recorder import Recorder
 from spcmon.runtime.recovery import warm_up
@@ -20,7 +21,7 @@ from spcmon.store.writer import Writer
 
 CRASHED = 77
 STEPS = {  # of the commit: what has just been done
-    "engine": (Monitor, "_think"),
+    "engine": (Loop, "_think"),
     "routing": (Recorder, "post"),
     "writing": (Writer, "_write"),
     "transaction": (Writer, "commit"),

@@ -26,6 +26,11 @@ from tests.workers.rig import QUICK, Plant, noise
 
 FULL = bool(os.environ.get("SPCMON_FULL"))
 CLASSIC = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
+PROTOCOLS = {
+    "cooperative": CLASSIC,
+    "eager": CLASSIC | {"partition.assignment.strategy": "range"},
+    "consumer": QUICK,
+}
 COLUMNS = ["channel", "row", "time", "onset_row", "end_row", "detector", "pattern", "category"]
 ROWS, PIECE = 1200, 40
 
@@ -87,11 +92,9 @@ def two_workers(plant):
         yield sorted([one, other], key=lambda each: not plant.holder().endswith(f":{each.pid}"))
 
 
-@pytest.mark.parametrize(
-    "options", [CLASSIC, QUICK][: 1 + FULL], ids=lambda o: o.get("group.protocol", "classic")
-)
-def test_killing_one_of_two_workers_mid_stream_loses_and_doubles_nothing(plant, options):
-    plant.write(options=options)
+@pytest.mark.parametrize("protocol", PROTOCOLS if FULL else ["cooperative"])
+def test_killing_one_of_two_workers_mid_stream_loses_and_doubles_nothing(plant, protocol):
+    plant.write(options=PROTOCOLS[protocol])
     with two_workers(plant) as (main, _):
         stream(plant, 600)
         main.kill()

@@ -1,5 +1,8 @@
 """Plants whose channels do not fall neatly into partitions."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from spcmon.alarms.lifecycle import AlarmCommand
@@ -129,6 +132,16 @@ def test_what_belongs_together_but_comes_in_two_partitions_is_an_alarm(plant, se
     [alarm] = plant.until(lambda: standing(plant, "[channels plant/1]"), "the alarm")
     assert '"a0"' in alarm.explanation
     assert mode in (None, plant.modes()["b1"])
+
+
+def test_the_example_config_watches_the_message_that_it_shows(plant, monkeypatch):
+    text = (Path(__file__).parents[2] / "configs/workers.yaml").read_text("utf-8")
+    plant.path.write_text(text.replace("127.0.0.1:9092", plant.kafka.address))
+    monkeypatch.setenv("SPCMON_STORE", plant.store)
+    plant.kafka.publish("measurements", [("line1", re.search(r'\{"time".*\}', text)[0])])
+    plant.start()
+    plant.until(lambda: plant.modes() == {"line1/product": "tag", "line1/bore": "watched"})
+    assert plant.reader.samples("line1/bore").value.tolist() == [25.003]
 
 
 def test_a_group_within_one_partition_is_watched(plant):
