@@ -8,14 +8,14 @@ import concurrent.futures
 import logging
 import pickle
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeAlias
 
-from distributed import Client, Future
+from distributed import Client, Future, KilledWorker
 from distributed.comm.addressing import get_address_host
 
 from spcmon.errors import InputError
@@ -109,7 +109,22 @@ class Crew:
             if not future.done():
                 fetching.cancel()
                 raise LostError
-        return fetching.result()
+        try:
+            return fetching.result()
+        except (KilledWorker, concurrent.futures.CancelledError) as error:
+            raise LostError from error
+
+    @contextmanager
+    def bearing_loss(self) -> Iterator[None]:
+        """Ends the block quietly if a worker is lost, unless that has happened too often."""
+        try:
+            yield
+        except LostError:
+            self._losses += 1
+            if self._losses > self.MOST_LOSSES:
+                remedy = "see their logs, and check that they have memory enough"
+                problem = f"they were lost {self._losses} times"
+                raise InputError("the workers", problem, remedy) from None
 
     def muster(self) -> None:
         """Drops the posts that are lost, and takes on the workers that have come."""
@@ -117,7 +132,7 @@ class Crew:
             self._rehearsal()  # here, while they start, and where a compile is announced
             self._rehearsed.add("this one")
         while True:
-            with suppress(LostError):
+            with self.bearing_loss():
                 self._drop_lost()
                 self._take_on(self._present())
                 return
@@ -139,10 +154,6 @@ class Crew:
         self.posts = [post for post in self.posts if not post.lost]
         for address in gone:
             log.warning("The worker at %s was lost, so its work is done again.", address)
-        self._losses += bool(gone)
-        if self._losses > self.MOST_LOSSES:
-            remedy = "see their logs, and check that they have memory enough"
-            raise InputError("the workers", f"they were lost {self._losses} times", remedy)
 
     def _answers(self, post: Post) -> bool:
         try:
@@ -163,7 +174,7 @@ class Crew:
 
     def _present(self) -> dict[str, int]:
         """Each worker's threads, once there are enough workers."""
-        patience = LATER_WAIT if self._losses or self.is_local else FIRST_WAIT
+        patience = LATER_WAIT if self._rehearsed or self._losses else FIRST_WAIT
         deadline = time.monotonic() + patience
         while len(present := self._client.nthreads()) < (self._keep_up() if self._keep_up else 1):
             if time.monotonic() > deadline:

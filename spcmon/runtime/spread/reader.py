@@ -12,7 +12,6 @@ from spcmon.errors import InputError
 from spcmon.records import Indexes
 from spcmon.runtime.spread.crew import Crew, Post, Task
 from spcmon.runtime.spread.pieces import Extent, Piece, Reading
-from spcmon.runtime.spread.shelf import LostError
 
 _IN_HAND = 2  # so that a worker has its next piece while the client hears of the last
 HEAPS = count()
@@ -47,15 +46,15 @@ class Reader:
 
     def take(self, lot: Lot) -> Reading | InputError | None:
         while lot not in self._done:
-            try:
+            with self._crew.bearing_loss():
                 self._crew.welcome()
                 self._hand_out()
                 for future in self._crew.first_done(self._running):
                     self._hear(future)
-            except LostError:
-                self._crew.muster()
-                lost = [future for future, each in self._running.items() if each.is_lost]
-                self._waiting.extendleft(map(self._running.pop, reversed(lost)))
+                continue
+            self._crew.muster()
+            lost = [task for task, each in self._running.items() if each.is_lost or task.done()]
+            self._waiting.extendleft(map(self._running.pop, reversed(lost)))
         self._done.remove(lot)
         result, lot.result = lot.result, None
         return result

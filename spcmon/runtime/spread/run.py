@@ -20,7 +20,6 @@ from spcmon.runtime.spread.pieces import Piece, Reading, are_as_if_whole
 from spcmon.runtime.spread.reader import Lot, Reader
 from spcmon.runtime.spread.rounds import Rounds
 from spcmon.runtime.spread.shares import Dealer, shards_of
-from spcmon.runtime.spread.shelf import LostError
 from spcmon.runtime.spread.tour import Job, Tour, Tracer
 from spcmon.tables import files
 from spcmon.tables.hints import Hints
@@ -41,7 +40,7 @@ class SpreadRun(Run):
     def surely(self, work: Callable[[], Result]) -> Result:
         """Does it again from the start if a worker is lost, once others have read its pieces."""
         while True:
-            with suppress(LostError):
+            with self._crew.bearing_loss():
                 self._crew.muster()
                 self._read_what_was_lost()
                 return work()

@@ -1,6 +1,7 @@
 import logging
 from contextlib import ExitStack
 
+import dask
 import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
@@ -8,12 +9,20 @@ from distributed import Client, LocalCluster
 from spcmon.runtime.spread import rounds
 from spcmon.tables import block, files
 
+IDLE = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "1h",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.tick.interval": "1s",
+}
+
 
 @pytest.fixture(scope="module")
 def cluster_of():
     """Gives a client with so many workers. They talk over TCP, but live in this process."""
     clients, threads = {}, pa.cpu_count()
-    with ExitStack() as stack:
+    with dask.config.set(IDLE), ExitStack() as stack:
 
         def client(workers, threads=1):
             if (workers, threads) not in clients:

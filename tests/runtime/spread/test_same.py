@@ -238,3 +238,16 @@ def test_nothing_stays_on_the_workers_afterwards(cluster_of, tmp_path):
     kept = spcmon.replay(write(tmp_path / "runs", parts(faulty(), 3)), scheduler=client)
     until(lambda: not client.cluster.scheduler.tasks)
     assert len(kept.alarms)
+
+
+def test_the_workers_hold_a_few_rounds_however_long_the_run(cluster_of, tmp_path):
+    client, held = cluster_of(2), []
+
+    def count(share):
+        held.append(sum(len(worker.data) for worker in client.cluster.workers.values()))
+
+    runs = write(tmp_path / "runs", parts(faulty(24_000, every=10_000), 2))
+    plan = make_plan(None, None, None, None, None, {})
+    with replayed(runs, plan, Workers(None, client), lambda stage: count):
+        assert len(held) > 30
+        assert max(held) < 50

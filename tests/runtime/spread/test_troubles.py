@@ -17,8 +17,9 @@ from spcmon.report.page import render
 from spcmon.runtime import choices
 from spcmon.runtime.choices import Workers
 from spcmon.runtime.replay import make_plan, watch
-from spcmon.runtime.spread import cluster, crew, pieces
+from spcmon.runtime.spread import cluster, crew, pieces, watcher
 from spcmon.runtime.spread.replay import replayed
+from spcmon.runtime.spread.shelf import LostError
 from spcmon.tables.run import read_run
 from tests.runtime.spread.archive import BASELINE, faulty, parts, results, write
 from tests.servers import PATIENCE, free_port, listening, until
@@ -153,6 +154,16 @@ def test_a_worker_that_lacks_a_file_is_named(cluster_of, runs, monkeypatch, size
     monkeypatch.setattr(pieces, "_size_of", lambda path: size)
     with pytest.raises(spcmon.InputError, match=rf"run1\.csv: the worker at tcp://.* {said}"):
         spcmon.replay(runs, scheduler=cluster_of(1).scheduler.address)
+
+
+def test_it_gives_up_on_workers_that_are_lost_every_time(cluster_of, runs, monkeypatch):
+    def finish(_):
+        raise LostError
+
+    monkeypatch.setattr(watcher.Watcher, "finish", finish)
+    monkeypatch.setattr(crew.Crew, "MOST_LOSSES", 2)
+    with pytest.raises(spcmon.InputError, match="they were lost 3 times"):
+        spcmon.replay(runs / "run1.csv", scheduler=cluster_of(1))
 
 
 def test_a_scheduler_without_workers_says_how_to_start_one(cluster_of, runs, monkeypatch):
