@@ -1,4 +1,7 @@
-"""Compiles the per-point loops with numba, and keeps the machine code between runs."""
+"""Compiles the per-point loops with numba, and keeps the machine code between runs.
+
+Division by zero follows numpy, and no index is checked.
+"""
 
 import hashlib
 import inspect
@@ -12,11 +15,12 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import event
+from numba.extending import register_jitable
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ALWAYS = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_ALWAYS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
@@ -55,34 +59,45 @@ def _compile(function: Function, **options: object) -> Function:
     usual = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent)
     try:
-        return cast(Function, numba.njit(function, **_ALWAYS, **options))
+        return cast(Function, numba.njit(function, cache=True, nogil=True, **_ALWAYS, **options))
     finally:
         numba.config.CACHE_DIR = usual
 
 
 def kernel(function: Function) -> Function:
-    """Compiles a function. Division by zero follows numpy, and other threads run meanwhile."""
-    return _compile(function, nogil=True, _nrt=True)
-
-
-def summing(function: Function) -> Function:
-    """Like `kernel`, and a sum may be taken in any order, so several terms at a time."""
-    return _compile(function, nogil=True, _nrt=True, fastmath={"reassoc", "contract"})
+    """Compiles a function that Python calls. Other threads run meanwhile."""
+    return _compile(function, _nrt=True)
 
 
 def loop(function: Function) -> Function:
-    """Compiles a loop over points, which makes no arrays itself and so need count no references."""
-    return _compile(function, nogil=True, _nrt=False)
+    """A kernel that makes no arrays, so counts no references. A kernel that calls it merges it."""
+    return _compile(function, _nrt=False, forceinline=True)
+
+
+def _for_kernels(function: Function, merged: bool, fastmath: set[str]) -> Function:
+    """With no entry for Python and no cache of its own, it is compiled sooner."""
+    options = {"_nrt": not merged, "forceinline": merged, "fastmath": fastmath or False}
+    return cast(Function, register_jitable(no_cpython_wrapper=True, **_ALWAYS, **options)(function))
+
+
+def part(function: Function) -> Function:
+    """Lets kernels call a function."""
+    return _for_kernels(function, merged=False, fastmath=set())
+
+
+def summing(function: Function) -> Function:
+    """A part whose sums may be taken in any order, and so several terms at a time."""
+    return _for_kernels(function, merged=False, fastmath={"reassoc", "contract"})
 
 
 def inline(function: Function) -> Function:
-    """Compiles a step of such a loop, to be merged into the kernels that call it."""
-    return _compile(function, forceinline=True, _nrt=False)
+    """A part that makes no arrays, and is merged into its callers."""
+    return _for_kernels(function, merged=True, fastmath=set())
 
 
 def fused(function: Function) -> Function:
     """Like `inline`, and a product that is added to something is rounded once, not twice."""
-    return _compile(function, forceinline=True, _nrt=False, fastmath={"contract"})
+    return _for_kernels(function, merged=True, fastmath={"contract"})
 
 
 @inline

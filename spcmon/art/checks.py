@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from spcmon.art.bits import Words, pack, unpack, words_for
 from spcmon.art.passes import Dials
 from spcmon.art.search import INTERSECTION, NONE, UNION
+from spcmon.compiled import loop
 from spcmon.errors import InputError
 
 RULES = {"intersection": INTERSECTION, "union": UNION, "none": NONE}
@@ -37,12 +38,23 @@ def bit_table(rows: ArrayLike) -> NDArray[np.bool_]:
         raise InputError("ART1", f"the input has the shape {table.shape}", _ROWS_OF_BITS)
     if table.itemsize == 1 and table.view(np.uint8).max(initial=0) <= 1:
         return table.view(np.bool_)
-    bits: NDArray[np.bool_] = table == 1
-    if np.count_nonzero(bits) + np.count_nonzero(table == 0) < table.size:
+    kind = table.dtype if table.dtype in (np.int32, np.int64, np.float32) else np.float64
+    bits = np.empty(table.shape, np.bool_)
+    if _binarise(np.ascontiguousarray(table, kind).ravel(), bits.ravel()):
         row, column = np.argwhere(~bits & (table != 0))[0]
         problem = f"row {row}, column {column} holds {table[row, column]}"
         raise InputError("ART1", problem, "binarise the input to zeros and ones first")
     return bits
+
+
+@loop
+def _binarise(values: NDArray[Any], bits: NDArray[np.bool_]) -> bool:
+    """Tells whether any value is neither 0 nor 1."""
+    other = False
+    for at in range(len(values)):
+        bits[at] = values[at] == 1
+        other |= (values[at] != 1) & (values[at] != 0)
+    return other
 
 
 def field_widths(fields: Any, width: int) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spcmon.art.bits import Words, popcount
-from spcmon.compiled import inline
+from spcmon.compiled import inline, loop, unsigned
 from spcmon.records import Flags, Floats, Ints
 
 NO_CATEGORY = -1
@@ -27,8 +27,11 @@ RESET = -1.0  # in place of the choice of a category that does not resonate
 # Learning rules.
 NONE, INTERSECTION, UNION = 0, 1, 2
 
+_LARGE = np.float64(2**52)
+_BITS_OF_LARGE = _LARGE.view(np.int64)
 
-@inline
+
+@loop
 def norm(bits: NDArray[np.unsignedinteger[Any]]) -> int:
     """The number of ones."""
     ones = 0
@@ -41,6 +44,12 @@ def norm(bits: NDArray[np.unsignedinteger[Any]]) -> int:
 def _word(bits: Words, word: int, end: int) -> tuple[int, np.uint64]:
     """A word's index and bits. Past the field's end, an index that is safe to read and no bits."""
     return (word, bits[word]) if word < end else (end - 1, np.uint64(0))
+
+
+@inline
+def _as_float(count: int) -> Any:
+    """The last bits of 2 ** 52 are its units. That is much faster than converting, for AVX2."""
+    return np.int64(count | _BITS_OF_LARGE).view(np.float64) - _LARGE
 
 
 @inline
@@ -60,7 +69,7 @@ def _count_shared(
         d, bits_d = _word(bits, word + 3, end)
         ones += popcount(bits_a) + popcount(bits_b) + popcount(bits_c) + popcount(bits_d)
         for category in range(count):
-            more = np.int32(  # Narrow integers turn into floats several at a time.
+            more = _as_float(
                 popcount(bits_a & templates[category, a])
                 + popcount(bits_b & templates[category, b])
                 + popcount(bits_c & templates[category, c])
@@ -71,6 +80,19 @@ def _count_shared(
 
 
 @inline
+def _in_the_running(
+    shared: Floats, vigilance: Floats, field: int, ones: int, count: int
+) -> tuple[int, int]:
+    """The range of categories outside which none comes within a bit of passing this field."""
+    first, end = np.int32(count), np.int32(0)
+    for category in range(count):
+        near = shared[category, field] + 1 > vigilance[category, field] * ones
+        first = min(first, np.int32(category if near else count))
+        end = max(end, np.int32(category + 1 if near else 0))
+    return int(first), int(end)
+
+
+@loop
 def search(
     bits: Words,
     templates: Words,
@@ -87,36 +109,38 @@ def search(
     The first `len(eligible)` categories are searched, so the other arrays may have spare rows.
     `templates` is (categories, words) and is read fastest in Fortran order; `sizes` holds their
     norms. `vigilance` is (categories, fields), and 0 lets a field pass whatever it holds. `gain`
-    is L. The search fills `matches` (categories, fields) and `choices`, with RESET for each
-    category that is ineligible or fails vigilance.
+    is L. The search fills `choices`, with RESET for each category that is ineligible or fails
+    vigilance, and `matches` (categories, fields) for the others.
     """
-    count = len(eligible)
-    start, first, last = 0, 0, -1
+    first, count = 0, len(eligible)
+    for category in range(count):
+        choices[category] = RESET
     for field in range(len(field_ends)):
-        end = field_ends[field]
+        start, end = field_ends[field - 1] if field else 0, field_ends[field]
         ones = _count_shared(bits, templates, start, end, matches, field, count)
-        first, last = count, -1  # of the categories that pass every field so far
-        for category in range(count):
+        near, far = _in_the_running(matches, vigilance, field, ones, count)
+        for category in range(count if field else 0):
+            choices[category] = choices[category] if near <= category < far else RESET
+        first, count = near, far
+        for place in range(first, count):
+            category = unsigned(place)
             shared = matches[category, field]
-            share = shared / ones if ones else 1.0
-            matches[category, field] = share
+            share = matches[category, field] = shared / ones if ones else 1.0
             so_far = choices[category] if field else 0.0
             passes = eligible[category] & (so_far != RESET) & (share >= vigilance[category, field])
             choices[category] = so_far + shared if passes else RESET
-            first = min(first, category if passes else count)
-            last = max(last, category if passes else -1)
-        start = end
 
     winner, best = NO_CATEGORY, RESET
-    for category in range(first, last + 1):
+    for place in range(first, count):
+        category = unsigned(place)
         if choices[category] != RESET:
             choices[category] = gain * choices[category] / (gain - 1 + sizes[category])
             if choices[category] > best:
-                winner, best = category, choices[category]
+                winner, best = place, choices[category]
     return winner
 
 
-@inline
+@loop
 def take_best(choices: Floats) -> int:
     """Resets the best category that still resonates and returns it, or NO_CATEGORY.
 
@@ -131,7 +155,7 @@ def take_best(choices: Floats) -> int:
     return winner
 
 
-@inline
+@loop
 def commit(bits: Words, templates: Words, sizes: Ints, category: int) -> None:
     """Makes the input the template of an unused category."""
     for word in range(len(bits)):
@@ -139,7 +163,7 @@ def commit(bits: Words, templates: Words, sizes: Ints, category: int) -> None:
     sizes[category] = norm(bits)
 
 
-@inline
+@loop
 def learn(
     bits: Words,
     templates: Words,
@@ -156,13 +180,14 @@ def learn(
     changed = False
     for field, end in enumerate(field_ends):
         for word in range(start, end):
-            before = templates[category, word]
+            before = after = templates[category, word]
             if rules[field] == INTERSECTION:
-                templates[category, word] = before & bits[word]
+                after = before & bits[word]
             elif rules[field] == UNION:
-                templates[category, word] = before | bits[word]
-            changed |= templates[category, word] != before
-            size += popcount(templates[category, word])
+                after = before | bits[word]
+            if after != before:  # a word that is written is slow to read again among others
+                templates[category, word], changed = after, True
+            size += popcount(after)
         start = end
     sizes[category] = size
     return changed

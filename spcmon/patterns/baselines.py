@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel, loop
+from spcmon.compiled import inline, part
 from spcmon.patterns import budget, gauge, noise, statistics
 from spcmon.patterns.tracks import (
     FEWEST,
@@ -95,7 +95,7 @@ def _make_room(track: Track, pool: Pool) -> bool:
     return True
 
 
-@kernel
+@part
 def _interval(waits: Any) -> float:
     """The mean time between points, without the pauses. Coarse timestamps may repeat."""
     longer, count = np.empty(len(waits)), 0
@@ -113,7 +113,7 @@ def _interval(waits: Any) -> float:
     return total / points
 
 
-@kernel
+@part
 def _drifts(values: Floats) -> bool:
     """Whether values slope further than their own slow movement explains."""
     n = len(values)
@@ -132,7 +132,7 @@ def _drop_first(track: Track, points: int) -> None:
     track.pooled -= points
 
 
-@kernel
+@part
 def _may_grow(track: Track, values: Floats) -> bool:
     """Whether a growing baseline may be made from the pool as this leaves it.
 
@@ -159,12 +159,12 @@ def _may_grow(track: Track, values: Floats) -> bool:
     return False
 
 
-@kernel
+@part
 def _learn(track: Track, values: Floats) -> Floats:
     """Fits gauge, centre, filter, scores and cut. Returns the readings as they were filtered."""
     levels, lengths = gauge.runs_of(values)
     track.hold = gauge.hold_of(levels, lengths)
-    every = gauge.readings_of(levels, lengths, track.hold)
+    every = gauge.readings_of(levels, lengths, track.hold, len(values))
     track.readings_a_point = len(every) / len(values)
     track.run_scale = gauge.run_scale_of(lengths)
 
@@ -194,7 +194,7 @@ def _learn(track: Track, values: Floats) -> Floats:
     return centred
 
 
-@kernel
+@part
 def _accept_given(track: Track) -> None:
     """Watches by the centre and sigma that the track was given, as white normal noise."""
     track.hold, track.run_scale, track.readings = 1, GIVEN_RUN_SCALE, GIVEN_READINGS
@@ -203,7 +203,7 @@ def _accept_given(track: Track) -> None:
     budget.set_cut(track)
 
 
-@kernel
+@part
 def fit(track: Track, pool: Pool, recent: Recent, report: Any) -> bool:
     """Makes the baseline from the pooled points. Tells whether it has filled in `report`."""
     values = pool.value[track.pool_start : track.pool_start + track.pooled]
@@ -248,7 +248,7 @@ def _publish(track: Track, report: Any) -> None:
     report.arl0 = budget.points_per_alarm(track)
 
 
-@loop
+@part
 def count_long_wait(track: Track, time: int, report: Any) -> bool:
     """Learns the pace again if the baseline's was that of a backlog, whose arrival times bunch.
 

@@ -8,7 +8,7 @@ tests/benchmarks/recognition.py measures the result.
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, kernel, part
 from spcmon.patterns import statistics
 from spcmon.patterns.noise import moments
 from spcmon.patterns.statistics import (
@@ -31,7 +31,7 @@ from spcmon.patterns.tracks import FULL, GROWING, Track
 from spcmon.records import Floats
 
 WITHOUT_TIMES = 10_000.0  # the budget in points, where it is a time and there are no times
-MOST_POINTS = 1e12
+LEAST_BUDGET, MOST_POINTS = 20, 1e12
 SHORTEST_STUCK_RUN = 8
 EPISODE_CUT = 8  # a fault that is known to be there needs only this much evidence to stay
 
@@ -44,7 +44,7 @@ def points_per_alarm(track: Track) -> float:
     return float(min(max(points, track.least_budget), MOST_POINTS))
 
 
-@kernel
+@part
 def _wander(scores: Floats) -> float:
     """The spread of slow movement that the filter missed, from the means of long blocks."""
     variance = 0.0
@@ -139,7 +139,7 @@ def set_cut(track: Track) -> None:
     track.scale[RUN] = 0.0 if track.on_change else needed + 1
 
 
-@kernel
+@part
 def admit_baseline(track: Track, scores: Floats) -> None:
     """Sets the cut, wider for each statistic that the baseline's own scores light beyond chance.
 

@@ -15,7 +15,7 @@ from spcmon.art.search import NO_CATEGORY, norm, search, take_best
 from spcmon.compiled import kernel
 from spcmon.patterns import code
 from spcmon.patterns.window import KINDS, PATTERNS
-from spcmon.records import Floats
+from spcmon.records import Floats, Ints
 
 FILE = Path(__file__).with_name("built_in.json")
 FIELD_ENDS = code.FIELD_ENDS[:2]
@@ -46,17 +46,17 @@ def template_bytes() -> list[bytes]:
 
 
 @kernel
-def _search_all(looks: Any, templates: Words, vigilance: Floats, namings: Any) -> None:
+def _search_all(looks: Any, templates: Words, ends: Ints, vigilance: Floats, namings: Any) -> None:
     eligible, sizes = np.ones(KINDS, np.bool_), np.empty(KINDS, np.int64)
     for pattern in range(KINDS):
         sizes[pattern] = norm(templates[pattern])
-    matches, choices = np.empty((KINDS, len(FIELD_ENDS))), np.empty(KINDS)
+    matches, choices = np.empty((KINDS, len(ends))), np.empty(KINDS)
     for at in range(len(looks)):
         look, naming = looks[at], namings[at]
         if look.ends:
             continue
-        bits = look.bits
-        search(bits, templates, sizes, FIELD_ENDS, vigilance, eligible, GAIN, matches, choices)
+        bits = look.bits[:]  # a plain array, so that a site's categories share the compiled search
+        search(bits, templates, sizes, ends, vigilance, eligible, GAIN, matches, choices)
         naming.winner = take_best(choices)
         naming.second = take_best(choices) if look.span >= YOUNG else NO_CATEGORY
         if naming.winner != NO_CATEGORY:
@@ -66,5 +66,5 @@ def _search_all(looks: Any, templates: Words, vigilance: Floats, namings: Any) -
 def name(looks: Any) -> Any:
     """A NAMING for each look: the first and second pattern that resonate, or NO_CATEGORY."""
     namings = np.zeros(len(looks), NAMING)
-    _search_all(looks, templates(), VIGILANCE, namings)
+    _search_all(looks, templates(), FIELD_ENDS, VIGILANCE, namings)
     return namings

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from spcmon.art.bits import Words
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, part
 from spcmon.patterns.shape import SHAPE, SIZE, describe_shape, describe_size
 from spcmon.patterns.window import FAR_BEHIND, KINDS, PATTERNS
 from spcmon.records import Floats
@@ -40,7 +40,7 @@ def _word(feature: float) -> np.uint64:
     return np.uint64(thermometer | (_FULL ^ thermometer) << _HALF)
 
 
-@kernel
+@part
 def encode(
     accounts: Any, leader: int, structure: float, share: float, z: Floats, bits: Words
 ) -> None:

@@ -4,8 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import kernel
-from spcmon.patterns.window import NO_EVIDENCE, Window, gain_over_noise, price_of_size, sum_onsets
+from spcmon.compiled import inline, part
+from spcmon.patterns.window import (
+    ACCOUNT,
+    NO_EVIDENCE,
+    Window,
+    gain_over_noise,
+    offer,
+    price_of_size,
+    sum_onsets,
+)
 from spcmon.records import Floats
 
 FEWEST_TURNS = 1.15  # less of a wave than this is a trend or a bump
@@ -16,7 +24,7 @@ _CIRCLE = 256
 _COSINE = np.cos(2 * np.pi * np.arange(_CIRCLE) / _CIRCLE).astype(np.float32)
 
 
-@kernel
+@part
 def _strongest_frequency(residual: Floats) -> tuple[float, float, int]:
     """The highest peak in the periodograms of the last few, and ever more, points.
 
@@ -52,7 +60,7 @@ def _strongest_frequency(residual: Floats) -> tuple[float, float, int]:
     return best, frequency, span
 
 
-@kernel
+@part
 def _first_guess(residual: Floats) -> tuple[float, float, int]:
     """Seeks fast waves in the latest points, and slow ones in the means of blocks of all."""
     power, frequency, span = _strongest_frequency(residual[-FINE:])
@@ -67,14 +75,20 @@ def _first_guess(residual: Floats) -> tuple[float, float, int]:
     return power, frequency, span
 
 
-@kernel
+@inline
+def turn_of(frequency: float) -> complex:
+    """The factor that moves a wave on by one point."""
+    return complex(np.cos(2 * np.pi * frequency), np.sin(2 * np.pi * frequency))
+
+
+@part
 def fit_wave(values: Floats, frequency: float, explained: Floats) -> complex:
     """Fits a wave to the last 1, 2, 3... values by least squares.
 
     Writes the sum of squares that each fit explains. Returns the fit to all the values as `c`,
     such that the value `k` before the last is the real part of c * exp(2πi * frequency * k).
     """
-    turn, phase = np.exp(2j * np.pi * frequency), 1 + 0j
+    turn, phase = turn_of(frequency), 1 + 0j
     cc = ss = cs = vc = vs = a = b = 0.0
     for back in range(len(values)):
         value, c, s = values[len(values) - 1 - back], phase.real, phase.imag
@@ -85,7 +99,7 @@ def fit_wave(values: Floats, frequency: float, explained: Floats) -> complex:
     return complex(a, -b)
 
 
-@kernel
+@part
 def _sharpen(values: Floats, frequency: float, step: float, explained: Floats) -> float:
     """Moves a frequency to the top of the parabola through it and its neighbours."""
     last = len(values) - 1
@@ -99,12 +113,12 @@ def _sharpen(values: Floats, frequency: float, step: float, explained: Floats) -
     return float(min(max(moved, FEWEST_TURNS / len(values)), FASTEST))
 
 
-@kernel
+@part
 def _weigh_onsets(residual: Floats, frequency: float, explained: Floats, cycle: Any) -> None:
     n, squares = len(residual), 0.0
     fit_wave(residual, frequency, explained)
     fewest = max(SHORTEST, int(np.ceil(FEWEST_TURNS / frequency - 1e-6)))
-    evidences, most = np.full(n, NO_EVIDENCE), 0.0
+    onsets, count, most = np.empty(n, ACCOUNT), 0, 0.0
     for points in range(fewest, n + 1):
         most = max(most, explained[points - 1])
     for points in range(1, n + 1):
@@ -114,14 +128,13 @@ def _weigh_onsets(residual: Floats, frequency: float, explained: Floats, cycle: 
             evidence = gain_over_noise(squares, squares - gained, points)
             evidence -= price_of_size(np.sqrt(2 * gained / points), variance, points / 2, 1.0)
             # The phase and the frequency are fitted too, the latter to within 1 / points.
-            evidences[n - points] = evidence - np.log(
-                max(gained / variance, 1) * points * frequency * 6
-            )
+            evidence -= np.log(max(gained / variance, 1) * points * frequency * 6)
+            count = offer(onsets, count, n - points, evidence, gained)
     cycle.evidence = NO_EVIDENCE
-    sum_onsets(cycle, evidences, explained)
+    sum_onsets(cycle, onsets[:count])
 
 
-@kernel
+@part
 def fit_cycle(window: Window, ceiling: float, cycle: Any) -> None:
     """`ceiling` is the best evidence for another shape. A wave far below it gets no closer fit."""
     residual, n = window.residual, len(window.residual)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spcmon.compiled import inline, loop
+from spcmon.compiled import inline, part
 from spcmon.patterns.tracks import RECENT, Recent, Track, slot
 
 LONGEST_SPAN = RECENT // 2
@@ -14,7 +14,7 @@ def least(track: Track) -> float:
     return float(track.min_effect / (track.sigma if track.effect_in_units else 1.0))
 
 
-@loop
+@part
 def matters(track: Track, recent: Recent) -> bool:
     """Whether the latest readings, over any of several spans, show a change of `min_effect`.
 

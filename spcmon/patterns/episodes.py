@@ -54,21 +54,18 @@ class Episodes:
         self.open: dict[int, Episode] = {}
         self._site, self.zone = site, zone
 
-    def may_change(self, episode: Episode, naming: Naming, span: int) -> bool:
-        """False where a look plainly repeats the built-in names that the alarm has."""
-        alarm, site, (winner, second, _) = episode.alarm, self._site, naming
-        if alarm is None or site.has_names or site.harmless_channels or span >= episode.retell_at:
-            return True
-        names = _NAMES[winner], _NAMES[second]
-        return winner == NO_CATEGORY or (alarm.category, alarm.second_pattern) != names
-
     def take(self, episode: Episode, look: Look, naming: Naming, found: Findings) -> None:
         """Takes a look at an open episode, with what the built-in categories made of it."""
-        if look.grown or (episode.alarm is None and look.relapsed):
+        alarm, site, (winner, second, _) = episode.alarm, self._site, naming
+        if alarm and look.span < episode.retell_at and winner != NO_CATEGORY:
+            repeats = alarm.category == PATTERNS[winner] and alarm.second_pattern == _NAMES[second]
+            if repeats and not (site.has_names or site.harmless_channels):
+                return
+        if look.grown or (alarm is None and look.relapsed):
             self._judge(episode, look, naming, look, found)
             named = episode.alarm and episode.alarm.category
             episode.last = None if named else (look, naming)
-        elif episode.alarm is None and episode.last:
+        elif alarm is None and episode.last:
             self._judge(episode, *episode.last, look, found)
 
     def end(self, episode: Episode, now: Look, found: Findings) -> None:

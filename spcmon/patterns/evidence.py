@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel, unsigned
+from spcmon.compiled import inline, part, unsigned
 from spcmon.patterns import cycles, gauge, noise
 from spcmon.patterns.tracks import MAX_ORDER, Track
 from spcmon.patterns.window import (
+    ACCOUNT,
     CYCLE,
     FAR_BEHIND,
     INSTABILITY,
@@ -30,6 +31,7 @@ from spcmon.patterns.window import (
     TREND_UP,
     Window,
     gain_over_noise,
+    offer,
     price_of_size,
     sum_onsets,
 )
@@ -40,7 +42,7 @@ TREND_PRICE = 0.9  # a ramp fits from many more onsets than a step, and is no li
 OLD_TREND_PRICE = 14.0  # of its level and its slope
 
 
-@kernel
+@part
 def _fit_shape(
     window: Window,
     shape: Floats,
@@ -54,26 +56,30 @@ def _fit_shape(
     `shape` is what it leaves in the residuals, and `products` their inner product at each onset.
     """
     n, squares, energy, most = len(shape), 0.0, 0.0, 0.0
-    room = np.full((4, n), NO_EVIDENCE)
-    evidences, sizes, energies = room[:2], room[2], room[3]
+    energies, gains = np.empty(n), np.empty(n)
     for age in range(n):
-        onset = unsigned(n - 1 - age)
-        energies[onset] = energy = energy + shape[age] ** 2
-        sizes[onset] = products[onset] / energy
-        most = max(most, sizes[onset] * products[onset])
-    for points in range(1, n + 1):
-        onset = unsigned(n - points)
-        squares, explained = squares + window.residual[onset] ** 2, sizes[onset] * products[onset]
-        variance = (squares - explained) / points if squares - explained > points else 1.0
-        if explained > most - 20 * variance and explained > 2 * variance:
+        energies[age] = energy = energy + shape[age] ** 2
+        gains[age] = products[unsigned(n - 1 - age)] ** 2 / energy
+        most = max(most, gains[age])
+    rising, falling, ups, downs = np.empty(n, ACCOUNT), np.empty(n, ACCOUNT), 0, 0
+    for age in range(n):
+        onset, points, explained = n - 1 - age, age + 1, gains[age]
+        squares += window.residual[unsigned(onset)] ** 2
+        left = max(squares - explained, points)
+        # It must explain two variances of the noise, and come within twenty of the best onset.
+        if min(explained * points - 2 * left, 20 * left - (most - explained) * points) > 0:
+            size = products[onset] / energies[age]
             evidence = gain_over_noise(squares, squares - explained, points)
-            evidence -= price_of_size(sizes[onset], variance, energies[onset], smallest)
-            evidences[int(sizes[onset] > 0), onset] = evidence
-    sum_onsets(down, evidences[0], sizes)
-    sum_onsets(up, evidences[1], sizes)
+            evidence -= price_of_size(size, left / points, energies[age], smallest)
+            if size > 0:
+                ups = offer(rising, ups, onset, evidence, size)
+            else:
+                downs = offer(falling, downs, onset, evidence, size)
+    sum_onsets(down, falling[:downs])
+    sum_onsets(up, rising[:ups])
 
 
-@kernel
+@part
 def _fit_shapes(window: Window, order: int, accounts: Any) -> None:
     """Weighs a step, a ramp and an alternation. Each is a running sum of single impulses."""
     n = len(window.z)
@@ -102,7 +108,7 @@ def _fit_shapes(window: Window, order: int, accounts: Any) -> None:
         trend.size, trend.detail = trend.size * (n - trend.onset), trend.size
 
 
-@kernel
+@part
 def _fit_old_trend(window: Window, accounts: Any) -> None:
     """Weighs a trend that began before the window, and still leads away from the centre."""
     n, squares = len(window.z), noise.dot(window.residual, window.residual)
@@ -116,41 +122,47 @@ def _fit_old_trend(window: Window, accounts: Any) -> None:
         trend.size, trend.detail = level + slope * n / 2, slope
 
 
-@kernel
+@part
 def _fit_spreads(window: Window, floor: float, wider: Any, narrower: Any, mixed: Any) -> None:
     """Weighs more spread, less spread, and two levels either side of the centre.
 
     An onset whose evidence is surely below `floor` is passed over, which saves its logarithm.
     """
     n, log_noise = len(window.z), np.log(window.noise)
-    room = np.full((5, n), NO_EVIDENCE)
-    evidences, spreads, offsets = room[:3], room[3], room[4]
+    wide, narrow, split = np.empty(n, ACCOUNT), np.empty(n, ACCOUNT), np.empty(n, ACCOUNT)
+    wides = narrows = splits = 0
     squares = z_squares = distance = 0.0
     known, log_known = 1.0, 0.0  # log(variance) is at least log(known) + 1 - known / variance
     for points in range(1, n + 1):
-        onset = unsigned(n - points)
-        squares += window.residual[onset] ** 2
+        onset = n - points
+        squares += window.residual[unsigned(onset)] ** 2
         seen = squares / points
         variance = max(seen, 2.0) if seen > 1 else min(max(seen, 0.003), 0.5)
         most = squares - (squares - points * known) / variance - points * (log_known + 1)
         if most > 2 * floor:
-            known, log_known = variance, np.log(variance)
+            if variance != known:
+                known, log_known = variance, np.log(variance)
             evidence = (squares - squares / variance - points * log_known - LOGS[points]) / 2
-            spreads[onset], evidences[int(seen > 1), onset] = np.sqrt(seen), evidence
+            if seen > 1:
+                wides = offer(wide, wides, onset, evidence, np.sqrt(seen))
+            else:
+                narrows = offer(narrow, narrows, onset, evidence, np.sqrt(seen))
 
-        z_squares, distance = z_squares + window.z[onset] ** 2, distance + abs(window.z[onset])
-        offsets[onset] = distance / points
-        left = max(z_squares - distance * offsets[onset], 0.0)
+        z = window.z[unsigned(onset)]
+        z_squares, distance = z_squares + z**2, distance + abs(z)
+        offset = distance / points
+        left = max(z_squares - distance * offset, 0.0)
         variance = max((left + 1.5) / (points + 3), 0.27)  # or one quiet level would do
-        if points >= 4 and offsets[onset] ** 2 > 3 * variance:
+        if points >= 4 and offset**2 > 3 * variance:
             evidence = (squares - left / variance - points * np.log(4 * variance)) / 2
-            evidences[2, onset] = evidence + points * log_noise - LOGS[points] - 1
-    sum_onsets(narrower, evidences[0], spreads)
-    sum_onsets(wider, evidences[1], spreads)
-    sum_onsets(mixed, evidences[2], offsets)
+            evidence += points * log_noise - LOGS[points] - 1
+            splits = offer(split, splits, onset, evidence, offset)
+    sum_onsets(narrower, narrow[:narrows])
+    sum_onsets(wider, wide[:wides])
+    sum_onsets(mixed, split[:splits])
 
 
-@kernel
+@part
 def _fit_spike(window: Window, order: int, spike: Any) -> None:
     """Weighs a few wild readings around the largest residual, with all else normal."""
     residual, step, n = window.residual, window.step, len(window.z)
@@ -201,7 +213,7 @@ def _is_plain_level(window: Window, accounts: Any) -> bool:
     return bool(leader <= TREND_DOWN and evidence > 30 and squares - 2 * evidence < 1.2 * n + 20)
 
 
-@kernel
+@part
 def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     """Fills in each pattern's account, and returns the pattern that leads.
 

@@ -1,6 +1,6 @@
 """What an alarm saw, in the plant's words and units."""
 
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache
 
 from spcmon.patterns import window
@@ -9,6 +9,7 @@ from spcmon.patterns.model import NEW
 from spcmon.records import SECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MINUTE = 60 * SECOND
 _SPANS = (("second", 1), ("minute", 60), ("hour", 3600), ("day", 86400))
 
 
@@ -23,7 +24,6 @@ def _duration(seconds: float) -> str:
     return f"{_number(seconds / length)} {name}s"
 
 
-@lru_cache(maxsize=4096)
 def local_time(time: int | None, zone: tzinfo) -> datetime | None:
     """None without a time, or for one that lies outside the calendar."""
     try:
@@ -32,13 +32,23 @@ def local_time(time: int | None, zone: tzinfo) -> datetime | None:
         return None
 
 
+@lru_cache(maxsize=4096)
+def _minute(minutes: int, zone: tzinfo) -> tuple[date, str] | None:
+    then = local_time(minutes * _MINUTE, zone)
+    return (then.date(), f"{then.hour:02}:{then.minute:02}") if then else None
+
+
 def moment(row: int, time: int | None, now: int | None, zone: tzinfo) -> str:
     """A time of day, with its date if that is not today's; without times, a row."""
-    then, today = local_time(time, zone), local_time(now, zone)
+    if time is None or now is None:
+        return f"row {row}"
+    then, today = _minute(time // _MINUTE, zone), _minute(now // _MINUTE, zone)
     if then is None or today is None:
         return f"row {row}"
-    clock = f"{then.hour:02}:{then.minute:02}" + (f":{then.second:02}" if then.second else "")
-    return clock if then.date() == today.date() else f"{then.day} {then:%b} {clock}"
+    day, clock = then
+    if second := time // SECOND % 60:
+        clock += f":{second:02}"
+    return clock if day == today[0] else f"{day.day} {day:%b} {clock}"
 
 
 def first_words(name: str) -> str:

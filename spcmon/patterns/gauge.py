@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, part
 from spcmon.patterns.tracks import Track
 from spcmon.records import Floats
 
@@ -44,7 +44,7 @@ def dither(count: int) -> float:
     return float(mixed >> np.uint64(11)) / 2.0**53 - 0.5
 
 
-@kernel
+@part
 def runs_of(values: Floats) -> tuple[Floats, Floats]:
     """The value and the length of each run of equal values."""
     levels, lengths, runs = np.empty(len(values)), np.zeros(len(values)), 0
@@ -55,7 +55,7 @@ def runs_of(values: Floats) -> tuple[Floats, Floats]:
     return levels[:runs], lengths[:runs]
 
 
-@kernel
+@part
 def hold_of(levels: Floats, lengths: Floats) -> int:
     """Points for which a reading is held; NEVER if no repeat is a new reading.
 
@@ -74,10 +74,10 @@ def hold_of(levels: Floats, lengths: Floats) -> int:
     return int(whole[len(whole) // 10])
 
 
-@kernel
-def readings_of(levels: Floats, lengths: Floats, hold: int) -> Floats:
+@part
+def readings_of(levels: Floats, lengths: Floats, hold: int, points: int) -> Floats:
     """The fresh readings among runs."""
-    readings, count = np.empty(int(lengths.sum())), 0
+    readings, count = np.empty(points), 0
     for run, level in enumerate(levels):
         for _ in range(0, int(lengths[run]), hold):
             readings[count] = level
@@ -85,7 +85,7 @@ def readings_of(levels: Floats, lengths: Floats, hold: int) -> Floats:
     return readings[:count]
 
 
-@kernel
+@part
 def resolution_of(readings: Floats) -> float:
     """The gauge's step: the gap between neighbouring values that makes up most of the spread.
 
@@ -102,7 +102,7 @@ def resolution_of(readings: Floats) -> float:
     return step if widest > total * (0.08 + 6 / n) else 0.0
 
 
-@kernel
+@part
 def run_scale_of(lengths: Floats) -> float:
     """The scale of runs of equal values: the longest among r of them is about ln(r) times it."""
     rising = ordered(lengths)
@@ -110,6 +110,6 @@ def run_scale_of(lengths: Floats) -> float:
     return float(rising[-2 if once_stuck else -1] / np.log(len(rising) + 1))
 
 
-@kernel
+@part
 def ordered(values: Floats) -> Floats:
     return np.sort(values)

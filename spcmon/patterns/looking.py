@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, part
 from spcmon.patterns import code, evidence, noise
 from spcmon.patterns.look import SKETCH
 from spcmon.patterns.misfit import misfit
@@ -19,7 +19,7 @@ REVERSAL = 12  # relapses on the other side that end a shift or trend too old to
 CLOSELY = 8  # readings between looks, while an episode may be a harmless one
 
 
-@kernel
+@part
 def _read(track: Track, recent: Recent, start: int) -> Window:
     z = np.empty(track.count - start + track.order)
     for at in range(len(z)):
@@ -125,7 +125,7 @@ def _follow(track: Track, look: Any, account: int, fading: float, onset: int) ->
         track.direction = np.sign(lead.size) * (look.leader <= TREND_DOWN)
 
 
-@kernel
+@part
 def look_at(track: Track, recent: Recent, closely: bool, look: Any) -> None:
     """Fills in `look`, and sets when the track is looked at next."""
     start, known = _start_of_window(track), min(track.onset, track.began)

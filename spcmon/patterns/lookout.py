@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spcmon.patterns import baselines, watching
-from spcmon.patterns.budget import MOST_POINTS, points_per_alarm, set_cut
+from spcmon.patterns.budget import LEAST_BUDGET, MOST_POINTS, points_per_alarm, set_cut
 from spcmon.patterns.gauge import NEVER
 from spcmon.patterns.look import LOOK
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
@@ -19,7 +19,6 @@ from spcmon.records import NO_TIME, SECOND, Floats
 
 WEEK = 7 * 24 * 3600
 LEAST_DEFAULT_BUDGET = 1000
-LEAST_BUDGET = 20
 LARGEST_SPAN = 1_000_000  # points
 _AT_A_TIME = 128
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import kernel
+from spcmon.compiled import part
 from spcmon.patterns import cycles, noise
 from spcmon.patterns.shape import autocorrelations, repeats
 from spcmon.patterns.tracks import Track
@@ -24,7 +24,7 @@ LEVEL_LENIENCE = 0.25
 SHORTEST = 10  # readings that can show any structure
 
 
-@kernel
+@part
 def _remainder(z: Floats, pattern: int, account: Any) -> Floats:
     """The readings since a pattern's onset, less the pattern."""
     n, rest = len(z), z.copy()
@@ -34,7 +34,7 @@ def _remainder(z: Floats, pattern: int, account: Any) -> Floats:
             rest[at] -= mean + (slope * (at - (n - 1) / 2) if pattern > SHIFT_DOWN else 0.0)
     elif pattern == CYCLE:
         wave = cycles.fit_wave(z, 1 / account.detail, np.empty(n))
-        turn = np.exp(2j * np.pi / account.detail)
+        turn = cycles.turn_of(1 / account.detail)
         for at in range(n - 1, -1, -1):
             rest[at], wave = z[at] - wave.real, wave * turn
     elif pattern == SYSTEMATIC:
@@ -46,7 +46,7 @@ def _remainder(z: Floats, pattern: int, account: Any) -> Floats:
     return rest
 
 
-@kernel
+@part
 def _dependence(values: Floats) -> float:
     """Autocorrelation, on a scale where 1 is both beyond chance and large."""
     n = len(values)
@@ -59,7 +59,7 @@ def _dependence(values: Floats) -> float:
     return worst
 
 
-@kernel
+@part
 def _lopsidedness(track: Track, values: Floats) -> float:
     """Skewness or heavy tails beyond the channel's own, on the same scale."""
     n, scores = len(values), values.copy()
@@ -72,7 +72,7 @@ def _lopsidedness(track: Track, values: Floats) -> float:
     return float(max(skewed, (kurtosis - 3) / max(6.5 * np.sqrt(24 / n), 2.0)))
 
 
-@kernel
+@part
 def misfit(track: Track, z: Floats, pattern: int, account: Any) -> tuple[float, float]:
     """The structure that a pattern leaves, and that as a share of the whole departure.
 

@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel, summing, unsigned
+from spcmon.compiled import inline, part, summing, unsigned
 from spcmon.patterns.gauge import ordered
 from spcmon.patterns.tracks import KNOTS, MAX_ORDER, Track
 from spcmon.records import Floats
@@ -90,7 +90,7 @@ def dot(these: Floats, those: Floats) -> float:
     return total
 
 
-@kernel
+@part
 def without_outliers(values: Floats) -> Floats:
     """Leaves out the few values, if any, that lie far beyond all the rest."""
     n = len(values)
@@ -122,7 +122,7 @@ def without_outliers(values: Floats) -> Floats:
     return values
 
 
-@kernel
+@part
 def fit_filter(track: Track, centred: Floats) -> None:
     """Fits `track.ar` by Burg's method, with the order that an information criterion prefers."""
     n = len(centred)
@@ -158,7 +158,7 @@ def fit_filter(track: Track, centred: Floats) -> None:
         track.ar[lag] = reflections[lag]
 
 
-@kernel
+@part
 def whiten(track: Track, centred: Floats) -> Floats:
     """What the filter does not predict. The first `track.order` values serve only as its past."""
     residuals = centred[track.order :].copy()
@@ -169,7 +169,7 @@ def whiten(track: Track, centred: Floats) -> Floats:
     return residuals
 
 
-@kernel
+@part
 def assume_normal(track: Track, readings: float) -> None:
     """Leaves residuals as they are, but for tails that so few readings cannot vouch for."""
     track.bent = False
@@ -179,7 +179,7 @@ def assume_normal(track: Track, readings: float) -> None:
         track.tail_slope[side], track.tail_bend[side] = 1.0, 0.03 + min((55 / readings) ** 1.5, 1.0)
 
 
-@kernel
+@part
 def fit_scores(track: Track, residuals: Floats) -> None:
     """Bends the map to normal scores as far as the Jarque-Bera statistic calls for."""
     n = len(residuals)

@@ -87,7 +87,7 @@ class Recogniser:
                 episode = episodes.open[look.track] = Episode(channel, unit)
             if look.ends:
                 episodes.end(episodes.open.pop(look.track), look, found)
-            elif episodes.may_change(episode, naming, look.span):
+            else:
                 episodes.take(episode, look, naming, found)
         return found
 

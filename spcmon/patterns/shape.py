@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spcmon.compiled import kernel, summing, unsigned
+from spcmon.compiled import part, summing, unsigned
 from spcmon.patterns.noise import extremes, moments
 from spcmon.records import Floats
 
@@ -45,7 +45,7 @@ def autocorrelations(values: Floats, lags: int) -> Floats:
     return sums
 
 
-@kernel
+@part
 def _skew_and_peakedness(values: Floats, noise: float) -> tuple[float, float, float]:
     """Those of the signal under noise of this variance, from 0 to 1; and the signal's share."""
     _, sd, skewness, kurtosis = moments(values)
@@ -54,7 +54,7 @@ def _skew_and_peakedness(values: Floats, noise: float) -> tuple[float, float, fl
     return 0.5 + np.arcsinh(skewness / share**1.5) / 4.4, np.log(kurtosis) / 3.2, share
 
 
-@kernel
+@part
 def _repetition(correlations: Floats, n: int) -> tuple[float, int]:
     """The height and lag of the first high peak that follows a dip."""
     dipped, highest, period = False, 0.0, 0
@@ -67,7 +67,7 @@ def _repetition(correlations: Floats, n: int) -> tuple[float, int]:
     return highest, period
 
 
-@kernel
+@part
 def repeats(values: Floats) -> bool:
     n = len(values)
     return _repetition(autocorrelations(values, min(int(0.6 * n), LONGEST_PERIOD)), n)[0] > 0.4
@@ -83,7 +83,7 @@ def _drift_and_fading(z: Floats, mean: float, sd: float) -> tuple[float, float]:
     return 12**0.5 * rise / n**2 / (sd + 1e-12), -2 * growth / n**2 / (mean**2 + sd**2 + 1e-12)
 
 
-@kernel
+@part
 def describe_shape(z: Floats, features: Floats) -> None:
     """Writes the SHAPE of the readings since an onset, each feature from 0 to 1."""
     n = len(z)
@@ -124,7 +124,7 @@ def describe_shape(z: Floats, features: Floats) -> None:
         features[at] = feature
 
 
-@kernel
+@part
 def describe_size(z: Floats, features: Floats) -> None:
     """Writes the SIZE of the readings since an onset, on a scale that is logarithmic far out."""
     recent = z[-LATELY:]

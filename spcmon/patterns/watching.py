@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcmon.compiled import inline, loop, prefetch, unsigned
+from spcmon.compiled import inline, loop, part, prefetch, unsigned
 from spcmon.patterns import baselines, effect, gauge, noise, statistics
 from spcmon.patterns.looking import CLOSELY, LONGEST, REVERSAL, look_at
 from spcmon.patterns.statistics import PACE
@@ -68,7 +68,7 @@ def _measure(track: Track, recent: Recent, centred: float) -> int:
     return statistics.advance(track, score, 1 - 2 * (track.count & 1))
 
 
-@loop
+@part
 def _relapse(track: Track) -> None:
     """Opens an episode, or keeps one standing."""
     if track.in_episode:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel
+from spcmon.compiled import inline, part, unsigned
 from spcmon.patterns.causes import CAUSES
 from spcmon.patterns.tracks import RECENT
 from spcmon.records import Floats
@@ -56,19 +56,27 @@ ACCOUNT = np.dtype(
 )
 
 
-@kernel
-def sum_onsets(account: Any, evidences: Floats, sizes: Floats) -> None:
-    """Fills in an account from the evidence and the size at each onset, unless it has a better."""
-    best, most, total = 0, evidences[0], 0.0
-    for onset in range(len(evidences)):
-        if evidences[onset] > most:
-            best, most = onset, evidences[onset]
+@inline
+def offer(onsets: Any, count: int, onset: int, evidence: float, size: float) -> int:
+    """Adds to the `count` ACCOUNTs of a pattern from single onsets, and returns their number."""
+    entry = onsets[unsigned(count)]
+    entry.onset, entry.evidence, entry.size = onset, evidence, size
+    return count + 1
+
+
+@part
+def sum_onsets(account: Any, onsets: Any) -> None:
+    """Fills in an account from those of single onsets, latest first, unless it has a better."""
+    best, most, total = 0, NO_EVIDENCE, 0.0
+    for at in range(len(onsets)):
+        if onsets[at].evidence >= most:
+            best, most = at, onsets[at].evidence
     if most > account.evidence:
-        for evidence in evidences:
-            if evidence > most - NEGLIGIBLE:
-                total += np.exp(evidence - most)
+        for each in onsets:
+            if each.evidence > most - NEGLIGIBLE:
+                total += np.exp(each.evidence - most)
         account.evidence = most + np.log(total)
-        account.onset, account.size = best, sizes[best]
+        account.onset, account.size = onsets[best].onset, onsets[best].size
 
 
 @inline

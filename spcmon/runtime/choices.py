@@ -29,7 +29,7 @@ class Choices:
 
     def __post_init__(self) -> None:
         _check_number("--baseline", self.baseline, Integral, FEWEST, 10_000_000)
-        _check_number("--arl0", self.arl0, Real, 10, 1e12)
+        _check_number("--arl0", self.arl0, Real, LEAST_BUDGET, MOST_POINTS)
         _check_number("--min-effect", self.min_effect, Real, 0, 1e6)
 
     @property

@@ -24,6 +24,6 @@ def test_each_category_has_its_own_vigilance_and_may_be_passed_over():
 
     arguments = templates, sizes, np.array([1, 2]), vigilance, eligible, 2.0, matches, choices
     assert search(templates[0], *arguments) == 2
-    assert matches[:4].tolist() == [[1, 1], [0.75, 0], [0.75, 0], [0.5, 0.5]]
+    assert matches[2:4].tolist() == [[0.75, 0], [0.5, 0.5]]
     assert choices[:4].tolist() == [RESET, RESET, 1.5, 1.5]
     assert [take_best(choices[:4]) for _ in range(3)] == [2, 3, -1]

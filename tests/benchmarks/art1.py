@@ -1,14 +1,16 @@
-"""Rows a second of `spcmon.ART1` beside artlib's C++ back ends, on the same rows of 256 bits."""
+"""`spcmon.ART1` beside the faster of artlib's two C++ back ends, on the same rows of 256 bits."""
 
-import time
+from functools import partial
 
 import numpy as np
 from artlib.optimized.backends.cpp.ART1 import ART1
 from artlib.optimized.backends.cpp.BinaryFuzzyART import BinaryFuzzyART
 
 import spcmon
+from tests.benchmarks.rows import Row
+from tests.benchmarks.timing import side_by_side
 
-ROWS, REPEATS, VIGILANCE = 20_000, 5, 0.875
+ROWS, VIGILANCE = 20_000, 0.875
 
 
 def noisy_copies(categories):
@@ -19,35 +21,18 @@ def noisy_copies(categories):
     return np.hstack([bits, ~bits])
 
 
-def rate(call, rows):
-    """The best of a few calls, in processor time, so that other work on the machine counts less."""
-    seconds = []
-    for _ in range(REPEATS):
-        start = time.process_time()
-        call(rows)
-        seconds.append(time.process_time() - start)
-    return len(rows) / min(seconds)
-
-
-def main():
+def measure(full):
     for categories in (64, 512):
-        rows = noisy_copies(categories)
-        ours = spcmon.ART1(VIGILANCE).fit(rows)
-        assert ours.n_categories_ == categories
+        rows, ours = noisy_copies(categories), spcmon.ART1(VIGILANCE)
         peers = {
-            "ART1": ART1(rho=VIGILANCE / 2, L=2.0),  # It divides the match by 256, not 128.
-            "BinaryFuzzyART": BinaryFuzzyART(rho=VIGILANCE),
+            "artlib ART1": ART1(rho=VIGILANCE / 2, L=2.0),  # It divides the match by 256, not 128.
+            "artlib BinaryFuzzyART": BinaryFuzzyART(rho=VIGILANCE),
         }
         for method in ("fit", "predict"):
-            theirs = {name: rate(getattr(peer, method), rows) for name, peer in peers.items()}
-            fastest = max(theirs, key=theirs.get)
-            speed = rate(getattr(ours, method), rows)
-            print(
-                f"{categories:3} categories, {method:7} {speed:10,.0f} rows/s; artlib's {fastest} "
-                f"{theirs[fastest]:,.0f}: {speed / theirs[fastest]:.1f} times"
-            )
+            calls = [partial(getattr(net, method), rows) for net in (ours, *peers.values())]
+            mine, *theirs = side_by_side(*calls, rounds=5 if full else 2)
+            least, peer = min(zip(theirs, peers, strict=True))
+            work = f"{method}, {categories} categories"
+            yield Row(work, ROWS / mine, "rows/s", peer, ROWS / least, at_least=20)
+        assert ours.n_categories_ == categories
         assert all(np.array_equal(peer.labels_, ours.labels_) for peer in peers.values())
-
-
-if __name__ == "__main__":
-    main()

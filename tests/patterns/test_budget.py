@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from spcmon.patterns.settings import Every, Given, Watch
-from tests.patterns.bench import BASELINE, NOISES, ONSET, Run, faulty, run_length, white
+from spcmon.records import SECOND
+from tests.patterns.bench import BASELINE, NOISES, ONSET, Run, faulty, points, run_length, white
 
 
 def measured(noise, baseline, budget, streams=150, points=1500):
@@ -49,6 +50,14 @@ def test_a_given_baseline_keeps_the_budget_and_watches_from_the_first_point():
 def test_a_budget_in_time_becomes_points_at_the_sampling_rate(budget, points):
     run = Run(white(np.random.default_rng(4), (1, 60)), Watch(baseline=50, budget=budget))
     assert [baseline.arl0 for baseline in run.baselines] == [points]
+
+
+def test_a_budget_in_time_follows_the_true_pace_after_a_backlog_but_not_a_pause():
+    waits = np.r_[np.full(100, 1000), np.full(24, 10**9), 1000, np.full(25, 10 * SECOND)]
+    run = Run(np.empty((1, 0)), Watch(baseline=50))
+    timed = points(white(np.random.default_rng(4), (1, len(waits))))._replace(time=waits.cumsum())
+    _, (position, paced) = run.recogniser.name(run.recogniser.watch(timed)).baselines
+    assert (position, paced.version, paced.arl0) == (len(waits) - 1, 2, 7 * 24 * 360)
 
 
 def test_a_new_budget_takes_effect_without_a_new_baseline():
