@@ -17,6 +17,7 @@ from pydantic import (
 
 from spcmon.engine.settings import FEWEST, Limits
 from spcmon.fields import LocalPath, Section, Text, duration
+from spcmon.patterns.budget import LEAST_BUDGET, MOST_POINTS
 from spcmon.patterns.settings import Every
 
 MOST_POINTS = 1_000_000
@@ -53,8 +54,8 @@ def budget(given: object) -> float | Every:
     points = _number(str(given).removesuffix("points"))
     if math.isnan(points):
         return rate(given)
-    if not 10 <= points <= 1e12:
-        raise ValueError("use 10 to 1e12 points per false alarm")
+    if not LEAST_BUDGET <= points <= MOST_POINTS:
+        raise ValueError(f"use {LEAST_BUDGET} to 1e12 points per false alarm")
     return points
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from spcmon.engine.settings import FEWEST
 from spcmon.errors import InputError
+from spcmon.patterns.budget import LEAST_BUDGET, MOST_POINTS
 
 Named: TypeAlias = str | os.PathLike[str]
 
