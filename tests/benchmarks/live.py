@@ -54,9 +54,8 @@ def plant_of(channels, paced):
             wait = 1000 * np.percentile(waits, percent)
             yield Row(f"{name}: sample to commit, {title}", wait, "ms")
         with Reader.open(run.store) as reader:
-            kept = reader.samples(plant.names[-1]).row
-        assert kept[0] > 0, "retention has deleted nothing"
-        assert kept.tolist() == list(range(kept[0], BACKLOG + paced))
+            assert (reader.readings(plant.names).row == BACKLOG + paced - 1).all()
+            run.until(lambda: len(reader.samples(plant.names[-1])) <= paced)  # the rest has expired
         yield Row(f"{name}: peak memory of all processes", run.peak, "MB", at_most=3000)
 
 
