@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
+from spcmon.runtime.recovery import warm_up
 from tests.benchmarks.rows import Row
 from tests.benchmarks.timing import SPCMON
 from tests.servers import Kafka, Postgres
@@ -21,6 +22,7 @@ SESSION_MS = 10_000
 
 
 def measure(full):
+    warm_up()  # or the first worker would be given up on while it compiles
     rows = 3000 if full else 500
     with Postgres() as postgres:
         with watched(postgres, 1) as (plant, workers):
