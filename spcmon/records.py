@@ -96,6 +96,11 @@ class Alarm(NamedTuple):
         """Stays the same while the alarm is revised."""
         return self.channel, self.detector, self.row
 
+    def __repr__(self) -> str:
+        """Without the bits, which would fill a screen."""
+        parts = self._asdict().items()
+        return f"Alarm({', '.join(f'{k}={v!r}' for k, v in parts if not isinstance(v, bytes))})"
+
 
 class AlarmEvent(NamedTuple):
     """A change to an alarm, with the whole alarm as it stands afterwards."""

@@ -92,8 +92,11 @@ def alarmed_channels(outcome: Outcome) -> dict[str, list[Alarm]]:
     return dict(alarms)
 
 
-def draw_charts(outcome: Outcome, progress: Callable[[float], None]) -> list[Chart]:
-    charts = _choose(outcome)
+def draw_charts(
+    outcome: Outcome, progress: Callable[[float], None], charts: list[Chart] | None = None
+) -> list[Chart]:
+    """By default, those of the report."""
+    charts = charts or _choose(outcome)
     buckets = min(800, _BUCKETS_IN_ALL // max(len(charts), 1))
     if charts:
         _collect(outcome, charts, buckets, progress)

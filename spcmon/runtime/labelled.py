@@ -1,7 +1,5 @@
 """The values of a recorded run that its labels speak of, and the examples that they make."""
 
-from pathlib import Path
-
 import numpy as np
 
 from spcmon.engine.settings import Settings
@@ -10,15 +8,15 @@ from spcmon.patterns.model import NORMAL
 from spcmon.patterns.teaching import LEAD_IN, Example
 from spcmon.patterns.tracks import FEWEST, FULL
 from spcmon.records import Floats, Ints
-from spcmon.tables.labels import Label, checked_labels, label_cells
+from spcmon.tables.labels import Label, Labels, checked_labels, label_cells
 from spcmon.tables.run import Run
 
 
 def read_labels(
-    path: Path, run: Run, settings: Settings | None = None
+    source: Labels, run: Run, settings: Settings | None = None
 ) -> tuple[list[Label], dict[str, Floats]]:
     """The labels, and the true values of the channels that they name, with NaN for a bad one."""
-    table, settings = label_cells(path), settings or Settings()
+    table, settings = label_cells(source), settings or Settings()
     named = {cells["channel"].casefold() for cells in table.values()}
     raw = _readings(run, [name for name in run.names if name.casefold() in named])
     labels = checked_labels(table, {name: len(raw.get(name, ())) for name in run.names})

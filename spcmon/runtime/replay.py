@@ -13,11 +13,11 @@ from spcmon.errors import InputError
 from spcmon.patterns.model import Model
 from spcmon.patterns.settings import Watch
 from spcmon.report.outcome import Gathering, Outcome
-from spcmon.runtime.choices import Choices, Named, Workers
+from spcmon.runtime.choices import Choices, Named
 from spcmon.runtime.graph import Graph
 from spcmon.tables.ahead import one_ahead
 from spcmon.tables.hints import Hints, checked_hints
-from spcmon.tables.run import Recorded, Run, read_run
+from spcmon.tables.run import Run
 
 # The engine wants a zone by name, where a file gives only its offset in minutes.
 _ODD_OFFSETS = {
@@ -37,36 +37,6 @@ class Plan:
     hints: Hints
     causes: Mapping[str, Sequence[str]]
     files: tuple[Path, ...]  # the config and the model
-
-
-def replay(
-    source: Recorded,
-    *,
-    baseline: int | None = None,
-    arl0: float | None = None,
-    min_effect: float | None = None,
-    config: Named | None = None,
-    model: Named | None = None,
-    jobs: int | None = None,
-    scheduler: Any = None,
-    **hints: Any,
-) -> Outcome:
-    """Watches a DataFrame, file, folder or pattern as `spcmon replay` does, and writes nothing.
-
-    `jobs` spreads it over so many processes, and `scheduler` over the workers of a Dask
-    scheduler, given by its address or as a `distributed.Client`. The result is the same.
-
-    Other keywords are the fields of `spcmon.tables.Hints`, such as `columns=["bore"]`.
-    The result has `alarms` and `channels` as DataFrames, and prints as a summary.
-    """
-    plan = make_plan(config, model, baseline, arl0, min_effect, hints)
-    if workers := Workers(jobs, scheduler):
-        from spcmon.runtime.spread.replay import replayed  # needs Dask
-
-        with replayed(source, plan, workers, lambda stage: lambda share: None) as outcome:
-            return outcome
-    with read_run(source, plan.hints) as run:
-        return watch(run, plan)
 
 
 def make_plan(

@@ -1,4 +1,4 @@
-"""`spcmon.chart`"""
+"""Reads what a chart needs of a run, and makes a study of it."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -17,16 +17,6 @@ from spcmon.tables.run import Recorded
 
 _OF_SINGLES = ("i", "mr", "ewma", "cusum")
 _ONE_COLUMN = ("i", "mr", *OF_COUNTS)
-
-
-def chart(source: Recorded, type: str = "i", value: Any = (), **options: Any) -> Study:
-    """Charts a DataFrame, file, folder or pattern as `spcmon chart` does, and writes nothing.
-
-    The keywords are the command's options, such as `subgroup="lot"`, `baseline=25`, `usl=74.05`
-    or `exclude={15: "new operator"}`. The result has `center`, `sigma`, `lcl`, `ucl`, `signals`,
-    `capability`, `points` as a DataFrame and `figure` for Plotly, and prints as a table.
-    """
-    return make_study(source, {"type": type, "value": value, **options})
 
 
 def make_study(

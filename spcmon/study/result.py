@@ -183,14 +183,12 @@ class Study:
             spec=(study.lsl, study.usl) if study else (None, None),
         )
 
-    @cached_property
     def figure(self) -> Any:
         """The chart as a Plotly figure."""
         from plotly.graph_objects import Figure
 
         return Figure(self.drawing(), layout_template="none")
 
-    @cached_property
     def histogram(self) -> Any:
         """The capability histogram as a Plotly figure, or None without a specification."""
         from plotly.graph_objects import Figure

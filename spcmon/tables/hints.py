@@ -84,7 +84,7 @@ def checked_hints(given: dict[str, Any]) -> Hints:
         error = invalid.errors()[0]
         option = f"--{str(error['loc'][0]).replace('_', '-')}"
         if error["type"] == "extra_forbidden":
-            raise TypeError(f"replay() has no option {error['loc'][0]!r}") from None
+            raise TypeError(f"there is no keyword {error['loc'][0]!r}") from None
         remedy = error["msg"].removeprefix("Value error, ").replace("Input should be", "use")
         raise InputError(option, f"{error['input']!r} cannot be used", remedy) from None
 

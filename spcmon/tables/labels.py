@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import pyarrow as pa
 
@@ -10,6 +11,11 @@ from spcmon.errors import InputError
 from spcmon.patterns.model import check_name
 from spcmon.tables.numbers import OTHER, read_numbers
 from spcmon.tables.side import read_side_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Labels: TypeAlias = "Path | pd.DataFrame"
 
 COLUMNS = ("channel", "start_row", "end_row", "pattern")
 MOST_ERRORS = 20
@@ -53,12 +59,25 @@ def _label(place: str, cells: dict[str, str], rows: dict[str, int]) -> Label:
     return Label(place, channel, start, end, check_name(cells["pattern"], place))
 
 
-def label_cells(path: Path) -> dict[str, dict[str, str]]:
+def label_cells(labels: Labels) -> dict[str, dict[str, str]]:
     """Each line's cells, by its place."""
-    table = read_side_table(path, COLUMNS)
+    if isinstance(labels, Path):
+        place, table = str(labels), read_side_table(labels, COLUMNS)
+    else:
+        place, table = "labels", _frame_cells(labels)
     if not table:
-        raise InputError(path, "it has no labels", f"add a line with {', '.join(COLUMNS)}")
-    return {f"{path}:{line}": cells for line, cells in table}
+        raise InputError(place, "it has no labels", f"add a line with {', '.join(COLUMNS)}")
+    return {f"{place}:{line}": cells for line, cells in table}
+
+
+def _frame_cells(frame: "pd.DataFrame") -> list[tuple[int, dict[str, str]]]:
+    """Columns that have only numbers for names are taken in order."""
+    named = frame.rename(columns=dict(enumerate(COLUMNS)))
+    if missing := [name for name in COLUMNS if name not in named and len(frame)]:
+        problem = f"it has no column {', '.join(missing)}"
+        raise InputError("labels", problem, f"give it {', '.join(COLUMNS)}")
+    rows = named.reindex(columns=COLUMNS).astype("str").fillna("").to_numpy().tolist()
+    return [(at, dict(zip(COLUMNS, row, strict=True))) for at, row in enumerate(rows)]
 
 
 def checked_labels(table: dict[str, dict[str, str]], rows: dict[str, int]) -> list[Label]:

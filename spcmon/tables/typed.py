@@ -41,9 +41,7 @@ def frame_sheet(frame: "pd.DataFrame") -> Sheet | None:
     def tables(_: Plain) -> Iterator[pa.Table]:
         return (table.slice(start, rows) for start in range(0, len(table), rows))
 
-    return Sheet(
-        "the DataFrame", "a DataFrame", names, head_of(table), tables, mark=".", typed=True
-    )
+    return Sheet("the DataFrame", "a table", names, head_of(table), tables, mark=".", typed=True)
 
 
 def parquet_sheet(file: File) -> Sheet | None:

@@ -26,8 +26,12 @@ RUN = pd.DataFrame(
         [RUN.set_index("time")],
         [RUN.melt("time", var_name="channel")],
         RUN.to_dict("records"),
+        [RUN.rename(columns={"time": "at"})],
+        [RUN.convert_dtypes(dtype_backend="pyarrow")],
+        [RUN.set_index("time").bore],
+        [row for _, row in RUN.set_index("time").iterrows()],
     ],
-    ids=["wide", "indexed", "long", "dicts"],
+    ids=["wide", "indexed", "long", "dicts", "renamed", "arrow", "series", "rows"],
 )
 def test_a_users_stream_gets_the_alarms_of_a_replay(items):
     stream = Stream()
@@ -46,7 +50,7 @@ def test_text_and_gaps_are_not_numbers():
     assert batch.time[0] == pd.Timestamp("2026-01-01").value // 1000
 
 
-@pytest.mark.parametrize("item", ["text", {"time": "soon", "a": 1}, RUN.add_suffix("s")])
+@pytest.mark.parametrize("item", ["text", {"time": "soon", "a": 1}, RUN.assign(logged=RUN.time)])
 def test_an_item_that_cannot_be_read_gets_a_message(item):
     with pytest.raises(spcmon.InputError, match="the stream"):
         as_input(item, "UTC")

@@ -32,7 +32,9 @@ def test_a_time_without_an_offset_is_in_the_plants_zone_and_summer_time_comes_fi
     assert batch.time.astype("M8[us]").tolist() == [datetime(2026, 10, 25, 0, 30)]
 
 
-@pytest.mark.parametrize("row", [{"time": "yesterday", "a": 1}, {"at": datetime(2026, 3, 2)}])
+@pytest.mark.parametrize(
+    "row", [{"time": "yesterday", "a": 1}, dict.fromkeys("ab", datetime(2026, 3, 2))]
+)
 def test_a_dict_with_a_time_that_cannot_be_used_is_refused(row):
     with pytest.raises(InputError, match="time"):
         as_input(row, "UTC")

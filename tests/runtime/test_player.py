@@ -40,7 +40,7 @@ def essence(alarms):
 @pytest.mark.parametrize("dropped", [[], ["time"]], ids=["over a clock change", "without times"])
 def test_any_way_through_a_run_ends_with_the_alarms_of_a_plain_replay(frame, tmp_path, dropped):
     frame.drop(columns=dropped).to_csv(path := tmp_path / "run.csv", index=False)
-    expected = spcmon.replay(path, baseline=300).episodes
+    expected = spcmon.replay(path, baseline=300).outcome.episodes
     assert len(expected) >= 3
     with Player(make_plan(None, None, 300, None, None, {}), tmp_path) as player:
         player.load([path], lambda _: None)

@@ -143,5 +143,5 @@ def test_what_cannot_be_charted_is_refused_with_a_remedy(run, arguments, words):
 def test_python_gives_a_table_of_points_and_plotly_figures():
     study = spcmon.chart(pd.DataFrame({"x": [*VALUES, 20]}), value="x", usl=14, baseline=60)
     assert study.points.loc[61, "rules"].startswith("nelson1")
-    assert {"UCL", "value", "signals", "USL"} <= {trace.name for trace in study.figure.data}
-    assert sum(study.histogram.data[0].y) == 60
+    assert {"UCL", "value", "signals", "USL"} <= {trace.name for trace in study.figure().data}
+    assert sum(study.histogram().data[0].y) == 60

@@ -17,7 +17,7 @@ def frame():
 
 def replayed(frame, tmp_path, **hints):
     frame.to_csv(tmp_path / "run.csv", index=False)
-    outcome = spcmon.replay(tmp_path / "run.csv", baseline=100, arl0=1e8, **hints)
+    outcome = spcmon.replay(tmp_path / "run.csv", baseline=100, arl0=1e8, **hints).outcome
     counts = outcome.channels.set_index("channel").loc["lab", ["good", "bad"]].tolist()
     return counts, [(alarm.channel, alarm.detector) for alarm in outcome.episodes], outcome
 

@@ -40,9 +40,9 @@ def same(cluster_of):
     """Replays both ways, compares all that would be written, and gives the plain outcome."""
 
     def compare(source, workers=(3,), **options):
-        plain = spcmon.replay(source, **options)
+        plain = spcmon.replay(source, **options).outcome
         for count in workers:
-            spread = spcmon.replay(source, scheduler=cluster_of(count), **options)
+            spread = spcmon.replay(source, scheduler=cluster_of(count), **options).outcome
             assert results(spread) == results(plain)
         assert plain.episodes
         return plain
@@ -107,8 +107,8 @@ def test_one_large_file_is_read_in_pieces(same, tmp_path, reads):
 
 def test_threads_of_one_worker_share_the_work_too(cluster_of, tmp_path):
     runs = write(tmp_path / "runs", parts(faulty(), 3))
-    spread = spcmon.replay(runs, scheduler=cluster_of(1, threads=3))
-    assert results(spread) == results(spcmon.replay(runs))
+    spread = spcmon.replay(runs, scheduler=cluster_of(1, threads=3)).outcome
+    assert results(spread) == results(spcmon.replay(runs).outcome)
 
 
 def test_a_dataframe_is_spread_by_its_channels(same):
@@ -197,7 +197,7 @@ def test_a_tag_that_keeps_channels_from_being_watched_has_the_same_alarm(same, t
 
 
 def test_named_and_harmless_patterns_of_a_model_give_the_same(same, tmp_path):
-    first = spcmon.replay(faulty(seed=1), baseline=BASELINE)
+    first = spcmon.replay(faulty(seed=1), baseline=BASELINE).outcome
     common, second, *_ = sorted(first.formed, key=lambda category: -category.count)
     recogniser = Recogniser(first.model)
     recogniser.review(Review("name", common.id, "sawtooth"))
@@ -235,7 +235,7 @@ def test_a_bad_file_among_many_has_the_message_that_it_always_has(cluster_of, tm
 
 def test_nothing_stays_on_the_workers_afterwards(cluster_of, tmp_path):
     client = cluster_of(2)
-    kept = spcmon.replay(write(tmp_path / "runs", parts(faulty(), 3)), scheduler=client)
+    kept = spcmon.replay(write(tmp_path / "runs", parts(faulty(), 3)), scheduler=client).outcome
     until(lambda: not client.cluster.scheduler.tasks)
     assert len(kept.alarms)
 

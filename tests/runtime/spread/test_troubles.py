@@ -206,7 +206,7 @@ def test_a_scheduler_needs_no_spcmon_and_its_loss_is_no_traceback(runs, tmp_path
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"jobs": 0}, "--jobs: 0 cannot be used"),
+        ({"jobs": 0}, "`jobs`: 0 cannot be used"),
         ({"jobs": 2, "scheduler": "127.0.0.1:1"}, "cannot be used together"),
         ({"scheduler": ""}, "give an address such as"),
         ({"scheduler": "127.0.0.1"}, "give an address such as"),
@@ -226,5 +226,5 @@ def test_a_wrong_path_is_refused_before_any_worker_is_sought(cluster_of):
 
 def test_without_dask_the_message_says_what_to_install(runs, monkeypatch):
     monkeypatch.setattr(choices, "find_spec", lambda name: None)
-    with pytest.raises(spcmon.InputError, match=r'--jobs: .*pip install "spcmon\[dask\]"'):
+    with pytest.raises(spcmon.InputError, match=r'`jobs`: .*pip install "spcmon\[dask\]"'):
         spcmon.replay(runs, jobs=2)

@@ -1,0 +1,220 @@
+"""What the commands do, for a Python program or notebook. docs/python.md describes it."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from spcmon.errors import InputError
+from spcmon.patterns.model import Model
+from spcmon.report.outcome import Outcome
+from spcmon.runtime.choices import Named, Workers
+from spcmon.runtime.replay import Plan, make_plan, watch
+from spcmon.tables.hints import Hints
+from spcmon.tables.run import Recorded, read_run
+
+if TYPE_CHECKING:  # each function imports what only it needs
+    from plotly.graph_objects import Figure
+    from streamz import Stream
+
+    from spcmon.study.result import Study
+
+Data: TypeAlias = "Recorded | ArrayLike"
+
+_OPTION = re.compile(r'("[^"]*")|(?<![\w-])--([a-z][a-z0-9-]*)')
+
+
+class Replay:
+    """What `spcmon.replay` found. It prints as the command's summary."""
+
+    def __init__(self, outcome: Outcome, source: Recorded, hints: Hints) -> None:
+        self.outcome, self._hints = outcome, hints
+        self._source = [path.absolute() for path in outcome.run.files] or source
+
+    @property
+    def alarms(self) -> pd.DataFrame:
+        """A row for each alarm, like alarms.csv."""
+        return self.outcome.alarms
+
+    @property
+    def channels(self) -> pd.DataFrame:
+        """A row for each channel, like channels.csv."""
+        return self.outcome.channels
+
+    @property
+    def model(self) -> Model:
+        """The categories that were given, and those that formed."""
+        return self.outcome.model
+
+    def figure(self, channel: str | int | None = None, rows: slice = slice(None)) -> "Figure":
+        """A channel's control chart with its alarms; by default that of the largest alarm.
+
+        A long one is thinned to its extremes, so choose `rows` to see every sample.
+        """
+        from plotly.graph_objects import Figure
+
+        from spcmon.report.charts import Chart, draw_charts
+
+        outcome, name = self.outcome, self._channel(channel)
+        span = range(outcome.lengths[name])[rows.start : rows.stop]
+        if not span:
+            problem = f'"{name}" has no such rows'
+            raise InputError("`rows`", problem, f"choose some of its {outcome.lengths[name]:,}")
+        chart = Chart(name, span, [alarm for alarm in outcome.episodes if alarm.channel == name])
+        with read_run(self._source, self._hints) as run:
+            if (run.names, run.size) != (outcome.run.names, outcome.run.size):
+                raise InputError(run.place, "it has changed since the replay", "replay it again")
+            draw_charts(replace(outcome, run=run), lambda share: None, [chart])
+        return Figure(chart.figure, layout_template="none")
+
+    def _channel(self, channel: str | int | None) -> str:
+        names = list(self.outcome.lengths)
+        if channel is None:
+            largest = self.outcome.weightiest(self.outcome.process_alarms, 1)
+            return largest[0].channel if largest else names[0]
+        if str(channel) not in names:
+            remedy = f"use one of {', '.join(names[:20])}"
+            raise InputError("`channel`", f'the run has no "{channel}"', remedy)
+        return str(channel)
+
+    def __repr__(self) -> str:
+        return self.outcome.summary
+
+
+def replay(
+    source: Data,
+    *,
+    baseline: int | None = None,
+    arl0: float | None = None,
+    min_effect: float | None = None,
+    config: Named | None = None,
+    model: Model | Named | None = None,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    **hints: Any,
+) -> Replay:
+    """Watches a table, array, file, folder or pattern as `spcmon replay` does. It writes nothing.
+
+    Each channel's first `baseline` good values are in control. `arl0` is the budget in points
+    per false alarm, and `min_effect` the smallest change worth an alarm, in sigmas.
+    `jobs` spreads the work over so many processes, and `scheduler` over the workers of a Dask
+    scheduler, given by its address or as a `distributed.Client`. The result is the same.
+
+    Other keywords say how to read the source, such as `columns=["bore"]` or `time_column="at"`.
+    """
+    with _naming_keywords():
+        recorded = _recorded(source)
+        plan = _plan(config, model, baseline, arl0, min_effect, hints)
+        if workers := Workers(jobs, scheduler):
+            from spcmon.runtime.spread.replay import replayed  # needs Dask
+
+            with replayed(recorded, plan, workers, lambda stage: lambda share: None) as outcome:
+                return Replay(outcome, recorded, plan.hints)
+        with read_run(recorded, plan.hints) as run:
+            return Replay(watch(run, plan), recorded, plan.hints)
+
+
+def teach(
+    source: Data,
+    labels: Named | pd.DataFrame | Sequence[tuple[str, int, int, str]],
+    *,
+    model: Model | Named | None = None,
+    baseline: int | None = None,
+    config: Named | None = None,
+    **hints: Any,
+) -> Model:
+    """A model that knows the labelled patterns, beside those of `model`. It writes nothing.
+
+    Each label has a `channel`, `start_row`, `end_row` and `pattern`. Both ends count.
+    """
+    from spcmon.patterns import teaching
+    from spcmon.runtime.labelled import examples_of, read_labels
+
+    with _naming_keywords():
+        plan = _plan(config, model or Model(), baseline, None, None, hints)
+        with read_run(_recorded(source), plan.hints) as run:
+            examples = examples_of(*read_labels(_labels(labels), run, plan.settings), baseline)
+        taught, lessons = teaching.teach(plan.model or Model(), examples)
+    if quiet := list(lessons).count("quiet"):
+        words = f"{quiet} of {len(examples)} labels would raise no alarm, and taught nothing"
+        warnings.warn(words, stacklevel=2)
+    return taught
+
+
+def chart(source: Data, type: str = "i", value: Any = (), **options: Any) -> "Study":
+    """Draws a classical chart of a table, array or file as `spcmon chart` does. It writes nothing.
+
+    The keywords are the command's options, such as `subgroup="lot"`, `baseline=25`, `usl=74.05`
+    or `exclude={15: "new operator"}`. The result has `center`, `sigma`, `lcl`, `ucl`, `signals`,
+    `capability`, `points` as a DataFrame and `figure()` for Plotly, and prints as a table.
+    """
+    from spcmon.study.chart import make_study
+
+    with _naming_keywords():
+        return make_study(_recorded(source), {"type": type, "value": value, **options})
+
+
+def attach(
+    stream: "Stream",
+    config: Named | None = None,
+    *,
+    baseline: int | None = None,
+    arl0: float | None = None,
+    min_effect: float | None = None,
+    model: Model | Named | None = None,
+) -> "Stream":
+    """A stream of the `AlarmEvent`s that the items of `stream` cause. Nothing is stored.
+
+    An item is a number, a dict, a Series or a DataFrame, or any input of the engine, such as a
+    `Tick`. The keywords are those of `replay`.
+    """
+    from spcmon.runtime.attach import alarm_events
+
+    with _naming_keywords():
+        plan = _plan(config, model, baseline, arl0, min_effect, {})
+    return alarm_events(stream, plan.settings, plan.model)
+
+
+def _plan(config: Named | None, model: Model | Named | None, *others: Any) -> Plan:
+    if config is not None and not isinstance(config, str | os.PathLike):
+        raise InputError("--config", f"it is a {type(config).__name__}", "give a YAML file's path")
+    if isinstance(model, Model):
+        return replace(make_plan(config, None, *others), model=model)
+    return make_plan(config, model, *others)
+
+
+def _recorded(source: Any) -> Recorded:
+    """Paths as they are, and all else as a DataFrame that the caller's later edits do not reach."""
+    paths = source if isinstance(source, list | tuple) and source else [source]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        return list(paths)
+    try:
+        return pd.DataFrame(source.to_pandas() if hasattr(source, "to_pandas") else source)
+    except (TypeError, ValueError) as error:
+        remedy = "give a DataFrame, a Series, an array of rows by channels, or a path"
+        raise InputError("`source`", f"it is no table ({error})", remedy) from None
+
+
+def _labels(labels: Any) -> Path | pd.DataFrame:
+    return Path(labels) if isinstance(labels, str | os.PathLike) else pd.DataFrame(labels)
+
+
+@contextmanager
+def _naming_keywords() -> Iterator[None]:
+    """Has a message say `min_effect` where a command's says --min-effect, except in quotes."""
+
+    def spelt(found: re.Match[str]) -> str:
+        return found[1] or f"`{found[2].replace('-', '_')}`"
+
+    try:
+        yield
+    except InputError as error:
+        parts = error.place, error.problem, error.remedy
+        raise InputError(*(_OPTION.sub(spelt, part) for part in parts)) from None
