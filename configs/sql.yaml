@@ -7,4 +7,4 @@ sources:
     table: history
     cursor: id
     every: 5s
-    read: {time_column: stamp, tag_column: tag, value_column: value, good_quality: 192}
+    read: {time_column: stamp, channel_column: tag, value_column: value, good_quality: 192}

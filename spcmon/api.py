@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from spcmon.errors import InputError
 from spcmon.patterns.model import Model
 from spcmon.report.outcome import Outcome
-from spcmon.runtime.choices import Named, Workers
-from spcmon.runtime.replay import Plan, make_plan, watch
+from spcmon.runtime.choices import Choices, Named, Workers
+from spcmon.runtime.replay import Plan, make_plan, settings_for, watch
 from spcmon.tables.hints import Hints
 from spcmon.tables.run import Recorded, read_run
 
@@ -67,7 +67,7 @@ class Replay:
         if not span:
             problem = f'"{name}" has no such rows'
             raise InputError("`rows`", problem, f"choose some of its {outcome.lengths[name]:,}")
-        chart = Chart(name, span, [alarm for alarm in outcome.episodes if alarm.channel == name])
+        chart = Chart(name, span, [alarm for alarm in outcome.raised if alarm.channel == name])
         with read_run(self._source, self._hints) as run:
             if (run.names, run.size) != (outcome.run.names, outcome.run.size):
                 raise InputError(run.place, "it has changed since the replay", "replay it again")
@@ -111,7 +111,7 @@ def replay(
     """
     with _naming_keywords():
         recorded = _recorded(source)
-        plan = _plan(config, model, baseline, arl0, min_effect, hints)
+        plan = _plan(config, model, hints, baseline, arl0, min_effect)
         if workers := Workers(jobs, scheduler):
             from spcmon.runtime.spread.replay import replayed  # needs Dask
 
@@ -135,12 +135,12 @@ def teach(
     Each label has a `channel`, `start_row`, `end_row` and `pattern`. Both ends count.
     """
     from spcmon.patterns import teaching
-    from spcmon.runtime.labelled import examples_of, read_labels
+    from spcmon.runtime.labelled import read_examples
 
     with _naming_keywords():
-        plan = _plan(config, model or Model(), baseline, None, None, hints)
+        plan = _plan(config, model or Model(), hints, baseline)
         with read_run(_recorded(source), plan.hints) as run:
-            examples = examples_of(*read_labels(_labels(labels), run, plan.settings), baseline)
+            examples = read_examples(_labels(labels), run, settings_for(run, plan), baseline)
         taught, lessons = teaching.teach(plan.model or Model(), examples)
     if quiet := list(lessons).count("quiet"):
         words = f"{quiet} of {len(examples)} labels would raise no alarm, and taught nothing"
@@ -178,16 +178,18 @@ def attach(
     from spcmon.runtime.attach import alarm_events
 
     with _naming_keywords():
-        plan = _plan(config, model, baseline, arl0, min_effect, {})
+        plan = _plan(config, model, {}, baseline, arl0, min_effect)
     return alarm_events(stream, plan.settings, plan.model)
 
 
-def _plan(config: Named | None, model: Model | Named | None, *others: Any) -> Plan:
+def _plan(
+    config: Named | None, model: Model | Named | None, hints: dict[str, Any], *numbers: Any
+) -> Plan:
     if config is not None and not isinstance(config, str | os.PathLike):
         raise InputError("--config", f"it is a {type(config).__name__}", "give a YAML file's path")
     if isinstance(model, Model):
-        return replace(make_plan(config, None, *others), model=model)
-    return make_plan(config, model, *others)
+        return replace(make_plan(Choices(config, None, *numbers), hints), model=model)
+    return make_plan(Choices(config, model, *numbers), hints)
 
 
 def _recorded(source: Any) -> Recorded:

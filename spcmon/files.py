@@ -1,7 +1,9 @@
-"""Writing a file so that a crash leaves the old one or the new one, never half of either."""
+"""Writing files whole or not at all, and naming them in a command that is to be typed."""
 
 import os
 import secrets
+import shlex
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,6 +11,12 @@ from pathlib import Path
 from typing import TextIO
 
 from spcmon.errors import InputError
+
+
+def command(*words: object) -> str:
+    """A spcmon command as it is typed in this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join(["spcmon", *map(str, words)])
 
 
 @contextmanager

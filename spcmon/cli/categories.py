@@ -26,7 +26,9 @@ def show(model: ModelPath) -> None:
 @categories.command()
 def name(model: ModelPath, category: Which, name: str) -> None:
     """Give a category a name. Called "normal", it stops alarming."""
-    _review(model, f"{category} is now called {name}", "name", category, name=name)
+    _review(
+        model, f"{category} is now called {name}.\n{how_to_use(model)}", "name", category, name=name
+    )
 
 
 @categories.command()
@@ -50,6 +52,13 @@ def freeze(
 def delete(model: ModelPath, category: Which) -> None:
     """Delete a category, with any that were merged into it."""
     _review(model, f"{category} is deleted", "delete", category)
+
+
+def how_to_use(model: Path) -> str:
+    from spcmon.files import command
+
+    replay = command("replay", "FILE", "--model", model)
+    return f"To use it: {replay}, or `model:` in a config"
 
 
 def _review(path: Path, done: str, *review: Any, **details: Any) -> None:

@@ -58,10 +58,11 @@ def compare(
     from spcmon.comparison.recorded import recorded_course
     from spcmon.comparison.simulated import simulated_course
     from spcmon.report import folder, results
+    from spcmon.runtime.choices import Choices
     from spcmon.runtime.replay import make_plan
     from spcmon.tables import read_run
 
-    plan = make_plan(config, None, baseline, None, None, hints)
+    plan = make_plan(Choices(config, baseline=baseline), hints)
     # With --json the caller has the result, so files are written only when a folder is named.
     if not (out or json):
         out = folder.beside_work(files[0] if files else Path("simulated"), "compare")

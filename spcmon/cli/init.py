@@ -1,3 +1,5 @@
+"""`spcmon init`"""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,9 +18,11 @@ def init(
     **hints: Any,
 ) -> None:
     """Write a commented config to start from."""
+    from spcmon.cli.progress import say
     from spcmon.config.starter import starter
     from spcmon.errors import InputError
-    from spcmon.files import replacing
+    from spcmon.files import command, replacing
+    from spcmon.report.summary import printable
     from spcmon.tables.hints import checked_hints
 
     if file and file.suffix.lower() in (".yaml", ".yml"):
@@ -29,4 +33,7 @@ def init(
     text, notes = starter(out.absolute().parent, file, checked_hints(hints))
     with replacing(out) as draft:
         draft.write(text)
-    print(*notes, f"Wrote {out}. Edit it, then run: spcmon check {out}", sep="\n")
+    notes.append(f"Wrote {out}. Edit it, then: {command('check', out)}")
+    if file:
+        notes.append(f"To try it on this run: {command('replay', file, '--config', out)}")
+    say("\n".join(map(printable, notes)))

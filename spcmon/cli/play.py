@@ -23,7 +23,7 @@ def play(
     from spcmon.ui.process import Dashboard
 
     logging.basicConfig(level=logging.ERROR)  # the page shows the alarms
-    plan = make_plan(**vars(choices), hints=hints)
+    plan = make_plan(choices, hints)
     ours, theirs = multiprocessing.Pipe()
     with until_interrupted(), TemporaryDirectory(prefix="spcmon-replay-") as folder:
         config = player_config(choices.config, Path(folder), port)

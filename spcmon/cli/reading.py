@@ -17,14 +17,14 @@ _ONCE = {
     "time_format": "strptime codes, or a unit: s, ms, us, ns, min, h, d, excel.",
     "date_order": "dmy, mdy or ymd.",
     "timezone": "Of times that state no offset, such as Europe/Berlin.",
-    "tag_column": "In a long table, the column that names the channel.",
+    "channel_column": "In a long table, the column that names the channel.",
     "value_column": "In a long table, the column of values.",
     "quality_column": "The column of quality codes, or none.",
     "empty_cells": "bad (missing values) or skip (no samples). A slow sensor's are skipped.",
 }
 _LISTS = {
-    "columns": "Watch only these columns or tags. Commas part them; * and ? are wildcards.",
-    "ignore": "Leave out these columns or tags.",
+    "columns": "Watch only these channels. Commas part them; * and ? are wildcards.",
+    "ignore": "Leave out these channels.",
     "time_column": "The time; or the date, then the time of day; or none.",
     "good_quality": "The codes or words that mean good, such as 192.",
     "missing": "Numbers that stand for no value, such as -9999.",
@@ -49,9 +49,15 @@ def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
     *own, _ = inspect.signature(command).parameters.values()
     options = [option(name, list[str] | None, text) for name, text in _LISTS.items()]
     options += [option(name, str | None, text) for name, text in _ONCE.items()]
-    vars(run)["__signature__"] = inspect.Signature([*own, *options])
-    run.__annotations__ = {part.name: part.annotation for part in (*own, *options)}
-    return run
+    return taking(run, [*own, *options])
+
+
+def taking(command: Callable[..., None], parts: list[inspect.Parameter]) -> Callable[..., None]:
+    """Shows typer these parameters in place of the command's own. It passes all by keyword."""
+    parts = [p if p.kind == p.VAR_KEYWORD else p.replace(kind=p.KEYWORD_ONLY) for p in parts]
+    vars(command)["__signature__"] = inspect.Signature(parts)
+    command.__annotations__ = {part.name: part.annotation for part in parts}
+    return command
 
 
 def _parted(texts: list[str], option: str) -> list[str]:

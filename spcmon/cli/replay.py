@@ -2,31 +2,21 @@
 
 import sys
 from contextlib import closing
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from spcmon.cli import options
+from spcmon.cli.options import Replaying, with_replay_options
 from spcmon.cli.play import play
-from spcmon.cli.reading import with_reading_options
 from spcmon.cli.startup import head_start, import_libraries, load_kernels
 from spcmon.errors import InputError
 
 
-@with_reading_options
+@with_replay_options
 def replay(
+    given: Replaying,
     context: typer.Context,
-    files: options.Recorded,
-    config: options.Config = None,
-    baseline: options.Baseline = None,
-    arl0: options.Budget = None,
-    min_effect: options.Effect = None,
-    model: options.Model = None,
-    start: options.Start = None,
-    end: options.End = None,
-    out: options.Out = None,
     report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
-    json: options.Json = False,
     fail_on_alarm: Annotated[
         bool,
         typer.Option(
@@ -45,31 +35,29 @@ def replay(
     ] = False,
     port: Annotated[int, typer.Option(min=1, max=65535, help="Of that dashboard.")] = 8051,
     browser: Annotated[bool, typer.Option(help="Open that dashboard in a browser.")] = True,
-    **hints: Any,
 ) -> None:
     """Watch a recorded run as if it were live, and report what went wrong in it."""
-    alone = jobs is None and scheduler is None
+    files, hints, alone = given.files, given.hints, jobs is None and scheduler is None
     early = context.with_resource(head_start(files, hints)) if alone else None  # before the imports
     import_libraries()
 
     from spcmon.cli.progress import say, stages
     from spcmon.report import folder, summary
-    from spcmon.runtime.choices import Choices, Span, Workers
+    from spcmon.runtime.choices import Span, Workers
     from spcmon.runtime.replays import names_a_plant, replays, spread_replay
 
-    choices, span = Choices(config, model, baseline, arl0, min_effect), Span(start, end)
-    workers = Workers(jobs, scheduler)
+    choices, span, workers = given.choices, given.span, Workers(jobs, scheduler)
     if dashboard:
         if early is None:
             raise InputError(workers.option, "it cannot be used with --dashboard", "leave it out")
-        if names_a_plant(files) or span != Span() or out or json or fail_on_alarm:
+        if names_a_plant(files) or span != Span() or given.out or given.json or fail_on_alarm:
             problem = "it plays files, and gives no results but its pages"
             remedy = "give it a file, and none of --from, --to, --out, --json and --fail-on-alarm"
             raise InputError("--dashboard", problem, remedy)
         early.close()
         play(files, choices, hints, port, browser)
         return
-    out = out or folder.beside_work(files[0], "replay")
+    out = given.folder("replay")
     folder.check(out, folder.REPLAYED, files)
     with (
         stages() as begin,
@@ -88,6 +76,6 @@ def replay(
 
             page = render(outcome, ["spcmon", *sys.argv[1:]], outcome.inputs, begin("Drawing"))
     written = folder.write_replay(out, outcome, page, outcome.inputs)
-    say(summary.as_json(outcome, written) if json else summary.with_files(outcome, written))
-    if fail_on_alarm and (outcome.episodes or outcome.channels.not_watched.notna().all()):
+    say(summary.as_json(outcome, written) if given.json else summary.with_files(outcome, written))
+    if fail_on_alarm and (outcome.raised or outcome.channels.not_watched.notna().all()):
         raise typer.Exit(1)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from spcmon.cli.categories import how_to_use
 from spcmon.cli.options import Files, Sensors
 from spcmon.cli.reading import with_reading_options
 from spcmon.cli.startup import import_libraries
@@ -25,21 +26,23 @@ def teach(
     config: Sensors = None,
     **hints: Any,
 ) -> None:
-    """Teach named patterns from labelled stretches of a run."""
+    """Teach named patterns from labelled spans of a run."""
     import_libraries()
 
     from spcmon.cli.progress import say, stages
     from spcmon.patterns import teaching
     from spcmon.patterns.model import Model
-    from spcmon.runtime.labelled import examples_of, read_labels
-    from spcmon.runtime.replay import make_plan
+    from spcmon.report.summary import printable, unused_tags
+    from spcmon.runtime.choices import Choices
+    from spcmon.runtime.labelled import read_examples
+    from spcmon.runtime.replay import make_plan, settings_for
     from spcmon.tables import read_run
 
-    plan = make_plan(config, None, baseline, None, None, hints)
+    plan = make_plan(Choices(config, baseline=baseline), hints)
     before = Model.read(model) if model.exists() else Model()
     with stages() as begin:
         with read_run(files, plan.hints, begin("Reading")) as run:
-            examples = examples_of(*read_labels(labels, run, plan.settings), baseline)
+            examples = read_examples(labels, run, settings_for(run, plan), baseline)
         begin("Learning")
         after, lessons = teaching.teach(before, examples)
     after.write(model)
@@ -48,4 +51,6 @@ def teach(
         counts[example.name][lesson] += 1
     for name, count in counts.items():
         say(f"{name}: " + ", ".join(f"{count[k]} {_LESSONS[k]}" for k in _LESSONS if count[k]))
-    say(f"Wrote {model}. Use it with --model, or as `model:` in a config.")
+    for check in (*run.notes, *unused_tags(run)):
+        say(printable(f"Check: {check}"))
+    say(f"Wrote {model}.\n{how_to_use(model)}")

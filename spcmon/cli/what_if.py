@@ -1,12 +1,12 @@
 """`spcmon what-if`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from spcmon.cli import options
-from spcmon.cli.reading import with_reading_options
+from spcmon.cli.options import Replaying, with_replay_options
 from spcmon.cli.startup import import_libraries
 from spcmon.errors import InputError
 
@@ -15,24 +15,14 @@ def _instead(name: str) -> Any:
     return typer.Option(help=f"In place of --{name}.", rich_help_panel="What to try")
 
 
-@with_reading_options
+@with_replay_options
 def what_if(
-    files: options.Recorded,
+    given: Replaying,
     try_config: Annotated[Path | None, _instead("config")] = None,
     try_baseline: Annotated[int | None, _instead("baseline")] = None,
     try_arl0: Annotated[float | None, _instead("arl0")] = None,
     try_min_effect: Annotated[float | None, _instead("min-effect")] = None,
     try_model: Annotated[Path | None, _instead("model")] = None,
-    config: options.Config = None,
-    baseline: options.Baseline = None,
-    arl0: options.Budget = None,
-    min_effect: options.Effect = None,
-    model: options.Model = None,
-    start: options.Start = None,
-    end: options.End = None,
-    out: options.Out = None,
-    json: options.Json = False,
-    **hints: Any,
 ) -> None:
     """Replay a run under two settings, and show the alarms gained, lost, sooner and later."""
     import_libraries()
@@ -41,28 +31,21 @@ def what_if(
 
     from spcmon.cli.progress import say, stages
     from spcmon.report import changes, folder, results
-    from spcmon.runtime.choices import Choices, Span
+    from spcmon.runtime.choices import Choices
     from spcmon.runtime.replays import replays
 
-    if {try_config, try_model, try_baseline, try_arl0, try_min_effect} == {None}:
+    others = Choices(try_config, try_model, try_baseline, try_arl0, try_min_effect)
+    if not (tried := {name: value for name, value in vars(others).items() if value is not None}):
         remedy = "give --try-config, --try-model, --try-baseline, --try-arl0 or --try-min-effect"
         raise InputError("what-if", "there is nothing to try", remedy)
-    path = (out or folder.beside_work(files[0], "what-if")) / "changes.csv"
-    folder.check(path.parent, [path.name], files)
+    path = given.folder("what-if") / "changes.csv"
+    folder.check(path.parent, [path.name], given.files)
     with stages() as begin:
-        usual = Choices(config, model, baseline, arl0, min_effect)
-        tried = Choices(
-            try_config or config,
-            try_model or model,
-            baseline if try_baseline is None else try_baseline,
-            arl0 if try_arl0 is None else try_arl0,
-            min_effect if try_min_effect is None else try_min_effect,
-        )
-        before, after = replays(files, [usual, tried], hints, Span(start, end), begin)
-    table = changes.compare(before.episodes, after.episodes, after.zone)
+        trials = [given.choices, replace(given.choices, **tried)]
+        before, after = replays(given.files, trials, given.hints, given.span, begin)
+    table = changes.compare(before.raised, after.raised, after.zone)
     results.write_results(path.parent, {path.name: table})
-    say(
-        dumps(results.records(table), indent=2)
-        if json
-        else f"{changes.in_words(table)}\n\nWrote {path}"
-    )
+    if given.json:
+        say(dumps(results.records(table), indent=2))
+    else:
+        say(f"{changes.in_words(table)}\n\nWrote {path}")

@@ -1,4 +1,4 @@
-"""The parts of a config that ask for classical charts and groups of sensors."""
+"""The parts of a config that ask for classical charts and groups of channels."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -156,12 +156,12 @@ AnyChart = Annotated[
 
 
 class GroupSection(Section):
-    """Sensors that are watched together, by T² and Q."""
+    """Channels that are watched together, by T² and Q."""
 
     channels: tuple[Text, ...] = Field(min_length=2, max_length=MOST_SENSORS)
     """Their names. A channel can be in one group."""
     baseline: int = Field(default=500, ge=10, le=100_000)
-    """The first so many rounds of readings are in control."""
+    """The first so many rounds are in control."""
     components: int | None = Field(default=None, ge=1)
     """The principal components of T². By default, those that hold 90 % of the variance."""
     budget: float = Field(default=100_000, ge=20, le=1e12)
@@ -192,7 +192,7 @@ def group_problems(settings: Settings) -> Iterator[tuple[str, str, str, str]]:
             if sensor in homes:
                 yield name, "channels", f'"{sensor}" is also in "{homes[sensor]}"', "list it once"
             if is_wildcard(sensor):
-                yield name, "channels", f'"{sensor}" holds a wildcard', "name each sensor"
+                yield name, "channels", f'"{sensor}" holds a wildcard', "name each channel"
             elif sensor in settings.tags or settings.of(sensor).ignore:
                 yield name, "channels", f'"{sensor}" is not watched', "list only measured channels"
             homes[sensor] = name
@@ -200,11 +200,11 @@ def group_problems(settings: Settings) -> Iterator[tuple[str, str, str, str]]:
             yield name, "channels", "they follow different context tags", "give them the same one"
         count = len(group.channels)
         if (group.components or 0) > count:
-            yield name, "components", f"there are only {count} sensors", "keep fewer"
+            yield name, "components", f"there are only {count} channels", "keep fewer"
         if group.baseline < 2 * count + 4:
             yield (
                 name,
                 "baseline",
-                f"it is short for {count} sensors",
+                f"it is short for {count} channels",
                 f"use {2 * count + 4} or more",
             )

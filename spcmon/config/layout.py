@@ -18,7 +18,7 @@ def _not_zero(length: timedelta) -> timedelta:
     return length
 
 
-def _readings(given: Any) -> Any:
+def _tag_values(given: Any) -> Any:
     """A source delivers true and false as 1 and 0, or as words."""
     listed = given if isinstance(given, list | tuple) else [given]
     spellings = ((str(one), int(one)) if isinstance(one, bool) else (one,) for one in listed)
@@ -83,15 +83,15 @@ class ChannelSection(Section):
     resample: Length | None = None
     """Look for patterns in the mean of each such period. Limits still apply to every sample."""
     context: Text | None = None
-    """The tag that names the product or recipe. Each of its readings has its own baseline."""
+    """The tag that names the product or recipe. Each of its values has its own baseline."""
     products: dict[str, ProductSection] | None = None
-    """Limits and baselines for some of those readings."""
+    """Limits and baselines for some of those products."""
     running: Text | None = None
     """The tag that says whether the line runs. Nothing is watched while it is stopped."""
     running_when: Annotated[
-        tuple[Text, ...], BeforeValidator(_readings, json_schema_input_type=Any)
+        tuple[Text, ...], BeforeValidator(_tag_values, json_schema_input_type=Any)
     ] = ()
-    """Its readings that mean running. By default any number but 0, or a word like on or run."""
+    """Its values that mean running. By default any number but 0, or a word like on or run."""
     settle: Duration | None = None
     """For how long after a start or a changeover patterns are not looked for."""
     suppressed_by: Text | None = None

@@ -1,23 +1,19 @@
 """A whole config. `Config()` is what holds when there is none."""
 
 import re
-from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import ByteSize, Field, PlainValidator, SecretStr, TypeAdapter, ValidationInfo
 
-from spcmon.config import quantities
 from spcmon.config.charts import GroupSection
 from spcmon.config.dashboard import DashboardSettings
 from spcmon.config.health import HealthSettings
 from spcmon.config.inheritance import Inheritance
 from spcmon.config.layout import Area, ChannelSection, ChannelSections, Length, Line
-from spcmon.engine.settings import FEWEST, ChannelSettings, Settings
-from spcmon.errors import InputError
+from spcmon.engine.settings import Settings
 from spcmon.fields import LocalPath, Section, Text, Zone
 from spcmon.notify.settings import Routes
 from spcmon.patterns.causes import CAUSES
@@ -25,8 +21,6 @@ from spcmon.sources.parts import Many
 from spcmon.sources.settings import KafkaSettings
 from spcmon.sources.table import AnySource
 from spcmon.tables.hints import Hints
-
-Value = TypeVar("Value")
 
 
 def _store(given: object, info: ValidationInfo) -> Path | SecretStr:
@@ -60,7 +54,7 @@ class Config(Section):
     min_free_disk: ByteSize = ByteSize(500_000_000)
     """With less room than this beside a SQLite store, such as 2GB, an alarm is raised."""
     model: LocalPath | None = None
-    """Named categories, from `spcmon teach`."""
+    """The patterns that were named or taught: a model.json from `replay`, or from `teach`."""
     sources: tuple[AnySource, ...] = Field(default=(), max_length=1000)
     """Where live samples come from."""
     read: Hints | None = None
@@ -74,13 +68,13 @@ class Config(Section):
     areas: dict[Text, Area] = Field(default_factory=dict)
     """By name."""
     groups: dict[Text, GroupSection] = Field(default_factory=dict)
-    """Sensors that are watched together, by name."""
+    """Channels that are watched together, by name."""
     other_channels: Literal["watch", "ignore"] = "watch"
     """What to do with a channel that no name or wildcard fits."""
     max_channels: int = Field(default=100_000, ge=1, le=10_000_000)
     """Samples of further channels are rejected, and an alarm says so."""
     max_products: int = Field(default=200, ge=1, le=100_000)
-    """The most baselines that one channel keeps, one for each reading of its context tag."""
+    """The most baselines that one channel keeps, one for each value of its context tag."""
     causes: dict[Text, Many[Text]] = Field(default_factory=dict)
     """The usual causes of a pattern at this plant, in place of the built-in ones."""
     notifications: Routes = ()
@@ -121,47 +115,15 @@ class Config(Section):
     def inheritance(self) -> Inheritance:
         return Inheritance(self)
 
-    def settings(
-        self,
-        recorded: bool = False,
-        baseline: int | None = None,
-        arl0: float | None = None,
-        min_effect: float | None = None,
-    ) -> Settings:
-        """The engine's settings. The last three are options, which override every channel's."""
-        changes: dict[str, Any] = {}
-        if baseline is not None:
-            changes["baseline"] = _option("--baseline", baseline, _points)
-        if arl0 is not None:
-            changes["budget"] = _option("--arl0", arl0, quantities.budget)
-        if min_effect is not None:
-            size = _option("--min-effect", min_effect, quantities.effect).size
-            changes |= {"min_effect": size, "effect_in_units": False}
-
-        def overridden(entry: ChannelSettings) -> ChannelSettings:
-            return replace(entry, watch=replace(entry.watch, **changes)) if changes else entry
-
+    def settings(self) -> Settings:
+        """The engine's settings."""
         return Settings(
-            overridden(self.inheritance.defaults),
-            {name: overridden(entry) for name, entry in self.inheritance.channels.items()},
+            self.inheritance.defaults,
+            self.inheritance.channels,
             max_channels=self.max_channels,
             max_contexts=self.max_products,
             timezone=self.timezone,
-            recorded=recorded,
             sources=tuple(source.name for source in self.sources),
             unrepeating=tuple(source.name for source in self.sources if source.unrepeating),
             groups={name: group.settings for name, group in self.groups.items()},
         )
-
-
-def _points(given: Any) -> int:
-    if not FEWEST <= given <= quantities.MOST_POINTS or given != int(given):
-        raise ValueError(f"use a whole number from {FEWEST} to {quantities.MOST_POINTS:,}")
-    return int(given)
-
-
-def _option(name: str, given: float, read: Callable[[Any], Value]) -> Value:
-    try:
-        return read(given)
-    except ValueError as error:
-        raise InputError(name, f"{given} cannot be used", str(error)) from None

@@ -1,13 +1,18 @@
 """A first config, with comments that show what else it can say."""
 
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from spcmon.engine.tags import is_running, tag_values
+from spcmon.tables.columns import listed
 from spcmon.tables.hints import Hints
 from spcmon.tables.run import Run, read_run
+from spcmon.tables.stream import as_settings
+from spcmon.tables.tags import likely_tags
 
 _TEMPLATE = """\
 # Check this file with `spcmon check`, see what its sources deliver with `spcmon probe`,
@@ -16,6 +21,7 @@ _TEMPLATE = """\
 store: plant.db                     # or a PostgreSQL URL, such as "${{STORE_URL}}"
 {timezone}
 # retention: 90d                    # by default nothing is deleted
+# model: model.json                 # the patterns that you have named or taught
 {read}
 sources:
 {source}
@@ -26,9 +32,10 @@ defaults:                           # a channel may override any of these
   # baseline: 500                   # the first 500 good points are the in-control reference
   # budget: one false alarm a week  # on each channel
   # min_effect: 1 sigma             # smaller changes raise no alarm
-  # context: Product                # a tag that names the product; each has its own baseline
-  # running: Running                # a tag; nothing is watched while it says stopped
-  # settle: 5m                      # nor for this long after a start or a changeover
+  {context:33} # a tag that names the product; each has its own baseline
+  {running:33} # a tag; nothing is watched while it says stopped
+  {running_when:33} # its values that mean running, unless like 1, on or run
+  # settle: 5m                      # no patterns are sought so long after a start or changeover
 
 channels:                           # those not listed are watched too
 {channels}\
@@ -37,6 +44,7 @@ channels:                           # those not listed are watched too
 dashboard: {{port: 8050}}
 """
 _FOLLOWED = {".csv", ".tsv", ".txt", ".dat", ".log", ".prn", ".asc"}
+_SHORTEST_BATCH = 25  # rows of one product on average; a serial number changes more often
 
 
 def starter(folder: Path, recorded: Path | None, hints: Hints) -> tuple[str, list[str]]:
@@ -45,6 +53,9 @@ def starter(folder: Path, recorded: Path | None, hints: Hints) -> tuple[str, lis
         "timezone": "# timezone: Europe/Berlin           # the plant's; UTC by default",
         "read": "",
         "source": "  - {type: file, path: line1.csv}   # followed as it grows",
+        "context": "# context: Product",
+        "running": "# running: State",
+        "running_when": "# running_when: [AUTO]",
         "channels": "",
     }
     if hints.timezone:
@@ -55,15 +66,53 @@ def starter(folder: Path, recorded: Path | None, hints: Hints) -> tuple[str, lis
         return _TEMPLATE.format(**parts), []
 
     with read_run(recorded, hints) as run:
-        notes = [run.understood, *run.notes]
+        notes = [f"Read {run.place} as {run.understood}."]
+        checks = list(map(as_settings, run.notes))
         parts["channels"] = "".join(_channel(name, run) for name in run.names)
         source = _inline({"type": "file", "path": _relative(recorded, folder)})
         if all(file.suffix.lower() in _FOLLOWED for file in run.files):
             parts["source"] = f"  - {source}   # followed as it grows"
         else:
             parts["source"] = f"  # - {source}"
-            notes.append("only delimited text can be followed, so add a source before `spcmon run`")
-    return _TEMPLATE.format(**parts), notes
+            checks.append("only delimited text can be followed; add a source before `spcmon run`")
+    for setting, tag in likely_tags(run.left_out).items():
+        if seen := _spells(recorded, hints, tag):
+            lines, note = (_context if setting == "context" else _running)(tag, *seen)
+            parts |= lines
+            notes += filter(None, [note])
+    return _TEMPLATE.format(**parts), notes + [f"Check: {check}" for check in checks]
+
+
+def _spells(recorded: Path, hints: Hints, tag: str) -> tuple[Counter[str], int] | None:
+    """How many rows show each value of a tag, and in how many spells. None if it has no value."""
+    rows, spells, last = Counter[str](), 0, None
+    with read_run(recorded, hints.model_copy(update={"keep": (*hints.keep, tag)})) as run:
+        for batch in run.batches():
+            for _, value in tag_values(batch, batch.by_channel()[tag]):
+                rows[value] += 1
+                spells, last = spells + (value != last), value
+    return (rows, spells) if rows else None
+
+
+def _context(tag: str, rows: Counter[str], spells: int) -> tuple[dict[str, str], str]:
+    if spells > 1 and rows.total() < _SHORTEST_BATCH * spells:
+        return {}, ""
+    note = f'Took "{tag}" for the product, so each of {listed(list(rows))} has its own baseline.'
+    return {"context": f"context: {_text(tag)}"}, note
+
+
+def _running(tag: str, rows: Counter[str], spells: int) -> tuple[dict[str, str], str]:
+    """A wrong guess would leave the line unwatched, so one that is not sure stays a comment."""
+    meanings = {value: is_running(value, ()) for value, _ in rows.most_common()}
+    usual = next(iter(meanings))
+    lines = {"running": f"running: {_text(tag)}"}
+    if None in meanings.values() or meanings[usual] is False:
+        usual = next((value for value in meanings if meanings[value] is not False), usual)
+        lines["running_when"] = f"running_when: {_inline([usual])}"
+    if False in meanings.values() and meanings[rows.most_common(1)[0][0]] is not False:
+        return lines, f'Took "{tag}" for the state of the line, which runs while it is {usual}.'
+    note = f'If "{tag}" ({listed(list(meanings))}) says whether the line runs, uncomment `running`.'
+    return {setting: f"# {line}" for setting, line in lines.items()}, note
 
 
 def _channel(name: str, run: Run) -> str:
@@ -73,10 +122,19 @@ def _channel(name: str, run: Run) -> str:
     if ends and (low is None or high is None or low < high):
         settings["spec"] = ends
     key = name.replace("*", "?")  # as a wildcard, it then fits little else
-    return f"  {_inline([key])[1:-1]}: {_inline(settings) if settings else '{}'}\n"
+    return f"  {_yaml([key])[1:-1]}: {_inline(settings) if settings else '{}'}\n"
+
+
+def _text(name: str) -> str:
+    return _inline([name])[1:-1]
 
 
 def _inline(value: object) -> str:
+    """As a setting's value, where ${NAME} would be filled in from the environment."""
+    return _yaml(value).replace("${", "$${")
+
+
+def _yaml(value: object) -> str:
     text = yaml.safe_dump(
         value, default_flow_style=True, allow_unicode=True, sort_keys=False, width=10**9
     )

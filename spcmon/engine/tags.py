@@ -1,12 +1,13 @@
 """What the readings of context and running tags mean."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from hashlib import blake2b
 
 import numpy as np
 
-from spcmon.records import Batch, Floats
+from spcmon.records import Batch, Floats, Ints
 
 _RUNNING = frozenset({"true", "on", "yes", "run", "running", "execute", "producing", "production"})
 _STOPPED = frozenset({"false", "off", "no", "stop", "stopped", "idle", "down", "paused", "fault"})
@@ -30,6 +31,13 @@ def is_running(reading: str, running_when: tuple[str, ...]) -> bool | None:
     except ValueError:
         return None
     return number != 0 if math.isfinite(number) else None
+
+
+def tag_values(batch: Batch, positions: Ints) -> Iterator[tuple[int, str]]:
+    """Each of a tag's positions in a batch with its value, unless that is empty."""
+    for at in positions.tolist():
+        if (text := as_text(batch.words.get(at, float(batch.value[at])))) not in ("", "nan"):
+            yield at, text
 
 
 def with_coded_words(batch: Batch, tags: frozenset[str]) -> Floats:

@@ -21,7 +21,7 @@ _D2 = 1.128  # the mean range of two normal values, in standard deviations
 
 
 @dataclass(frozen=True)
-class Study:
+class CapabilityStudy:
     channel: str
     product: str
     capability: "Capability"
@@ -32,7 +32,7 @@ class Study:
         return min(index.value for index in self.capability.indices.values())
 
 
-class Studies:
+class CapabilityStudies:
     def __init__(self, settings: Settings, names: tuple[str, ...]) -> None:
         self._settings = settings
         limited = [
@@ -61,17 +61,17 @@ class Studies:
             values["row"], values["value"] = step.rows[at], step.samples.value[at]
             tail.add(values)
 
-    def absorb(self, other: "Studies", channels: Collection[str]) -> None:
+    def absorb(self, other: "CapabilityStudies", channels: Collection[str]) -> None:
         """Takes these channels from one that was given their steps."""
         for name in self._values.keys() & channels:
             self._values[name], self._statuses[name] = other._values[name], other._statuses[name]
 
-    def worst_first(self, alarms: Sequence[Alarm]) -> list[Study]:
+    def worst_first(self, alarms: Sequence[Alarm]) -> list[CapabilityStudy]:
         alarmed = Counter(alarm.channel for alarm in alarms if alarm.detector == "art1")
         studies = (study for name in self._values for study in self._of(name, alarmed[name]))
         return sorted(studies, key=lambda study: study.least_index)
 
-    def _of(self, name: str, alarms: int) -> list[Study]:
+    def _of(self, name: str, alarms: int) -> list[CapabilityStudy]:
         """One for each product, from the values that came while it was being watched."""
         from spcmon.charts.capability import capability  # slow to import
 
@@ -88,7 +88,7 @@ class Studies:
             if spec != Limits() and len(own) > 1 and np.ptp(own) > 0:
                 within = float(np.abs(np.diff(own)).mean()) / _D2
                 found = capability(own, within, spec.low, spec.high, unstable=unstable)
-                studies.append(Study(name, product, found, len(values) == MOST_VALUES))
+                studies.append(CapabilityStudy(name, product, found, len(values) == MOST_VALUES))
         return studies
 
 

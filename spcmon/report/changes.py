@@ -17,7 +17,7 @@ MOST_LISTED = 20
 
 
 def compare(before: Sequence[Alarm], after: Sequence[Alarm], zone: tzinfo | None) -> pd.DataFrame:
-    """A row for each episode, with what became of its alarm."""
+    """A row for each alarm, with what became of it."""
     lanes: defaultdict[tuple[str, str], tuple[list[Alarm], list[Alarm]]]
     lanes = defaultdict(lambda: ([], []))
     for side, alarms in enumerate((before, after)):
@@ -41,7 +41,7 @@ def compare(before: Sequence[Alarm], after: Sequence[Alarm], zone: tzinfo | None
 
 
 def _paired(before: list[Alarm], after: list[Alarm]) -> Iterator[tuple[Alarm | None, Alarm | None]]:
-    """Two alarms are one episode if they overlap from onset to end. Each pairs at most once."""
+    """Two alarms are the same if they overlap from onset to end. Each pairs at most once."""
     before, after = before[::-1], after[::-1]
     while before and after:
         if _end(before[-1]) < after[-1].onset_row:

@@ -16,7 +16,7 @@ from spcmon.report.outcome import Outcome
 
 MOST_CHANNELS = 100
 MOST_CLOSE_UPS = 24
-MOST_EPISODES = 200  # drawn on one chart
+MOST_DRAWN = 200  # alarms on one chart
 _BUCKETS_IN_ALL = 30_000  # keeps the page small however many charts it has
 _SLIVER = 0.1  # an episode that, with its margins, is under this share of a chart gets a close-up
 _DENSE = replace(LIGHT, line=tint(LIGHT.line, 0.5))  # lets the limits show through a solid band
@@ -87,7 +87,7 @@ def alarmed_channels(outcome: Outcome) -> dict[str, list[Alarm]]:
     alarms = defaultdict[str, list[Alarm]](list)
     for alarm in outcome.process_alarms:
         alarms[alarm.channel] = []
-    for alarm in outcome.episodes:
+    for alarm in outcome.raised:
         alarms[alarm.channel].append(alarm)
     return dict(alarms)
 
@@ -105,7 +105,7 @@ def draw_charts(
         chart.figure = control_chart(
             Series.join(chart.parts),
             () if entry.condensed else outcome.baselines.get(chart.channel, ()),
-            outcome.weightiest(chart.alarms, MOST_EPISODES),
+            outcome.weightiest(chart.alarms, MOST_DRAWN),
             zone=(outcome.run.zone or UTC) if outcome.is_on_a_time_axis else None,
             unit=entry.watch.unit,
             spec=(entry.spec.low, entry.spec.high),

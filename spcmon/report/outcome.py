@@ -15,12 +15,11 @@ from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
 from spcmon.patterns.causes import CAUSES
 from spcmon.patterns.model import Entry, Model
+from spcmon.patterns.tracks import FEWEST
 from spcmon.records import Alarm, Baseline, Batch
-from spcmon.report.capability import Studies
+from spcmon.report.capability import CapabilityStudies
 from spcmon.report.classical import Gallery
 from spcmon.report.results import Tally, alarm_table
-
-FEWEST_BY_DEFAULT = 25
 
 
 class Recording(Protocol):
@@ -49,13 +48,10 @@ class Tables:
     zone: tzinfo | None  # None: times are as a file wrote them
     settings: Settings
     tally: Tally
-    episodes: list[Alarm] = field(default_factory=list)  # in the order raised, as they ended
+    raised: list[Alarm] = field(default_factory=list)  # in that order, as they ended
     baselines: dict[str, list[Baseline]] = field(default_factory=dict)  # by channel
     causes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the plant's, by pattern
-    model: Model = field(
-        default_factory=lambda: Model(categories=())
-    )  # the categories given, and those formed
-
+    model: Model = field(default_factory=Model)  # the categories given, and those formed
     first_rows: Mapping[str, int] = field(default_factory=dict)  # where they are not 0
 
     def causes_of(self, pattern: str) -> str:
@@ -64,8 +60,8 @@ class Tables:
     @cached_property
     def alarms(self) -> pd.DataFrame:
         """Like alarms.csv."""
-        table = alarm_table(self.episodes, self.zone)
-        causes = [self.causes_of(alarm.pattern) or None for alarm in self.episodes]
+        table = alarm_table(self.raised, self.zone)
+        causes = [self.causes_of(alarm.pattern) or None for alarm in self.raised]
         return table.assign(causes=pd.Series(causes, dtype="str"))
 
     @cached_property
@@ -74,7 +70,7 @@ class Tables:
         table = self.tally.table(self.zone)
         table = table[[self._is_measured(name) for name in table.channel]].reset_index(drop=True)
         latest = [self.baselines.get(name, [None])[-1] for name in table.channel]
-        counts = Counter(alarm.channel for alarm in self.episodes)
+        counts = Counter(alarm.channel for alarm in self.raised)
 
         def of_baseline(part: str, kind: str) -> "pd.Series[Any]":
             return pd.Series(
@@ -109,7 +105,7 @@ class Tables:
             return "the run is too short: the baseline took all of it"
         if baselines:
             return baselines[-1].problem
-        wanted = self.settings.of(name).watch.baseline or FEWEST_BY_DEFAULT
+        wanted = self.settings.of(name).watch.baseline or FEWEST
         if isinstance(wanted, int) and good < wanted:
             return f"the run is too short to fill a baseline of {wanted:,} good values"
         return "too few of its values could be used to fill a baseline"
@@ -119,12 +115,12 @@ class Tables:
 class Outcome(Tables):
     run: Recording  # closed once `spcmon.replay` returns, but its description stays
     gallery: Gallery  # the classical charts
-    studies: Studies  # of capability
+    studies: CapabilityStudies  # of capability
     inputs: Sequence[Path] = ()  # the config and the model
 
     @cached_property
     def process_alarms(self) -> list[Alarm]:
-        return [alarm for alarm in self.episodes if alarm.detector != "data"]
+        return [alarm for alarm in self.raised if alarm.detector != "data"]
 
     @cached_property
     def lengths(self) -> dict[str, int]:
@@ -162,9 +158,10 @@ class Outcome(Tables):
 
     @property
     def formed(self) -> list[Entry]:
-        """The categories without a name that this run's alarms fell into."""
-        met = {alarm.category for alarm in self.episodes}
-        return [c for c in self.model.categories if c.id in met and not c.name]
+        """The categories without a name that this run's alarms fell into, commonest first."""
+        met = {alarm.category for alarm in self.raised}
+        unnamed = (c for c in self.model.categories if c.id in met and not c.name)
+        return sorted(unnamed, key=lambda category: -category.count)
 
     @property
     def summary(self) -> str:
@@ -182,7 +179,7 @@ class Gathering:
 
     def __init__(self, settings: Settings, names: tuple[str, ...]) -> None:
         self._tables = Tables(None, settings, Tally(names))
-        self._gallery, self._studies = Gallery(settings, names), Studies(settings, names)
+        self._gallery, self._studies = Gallery(settings, names), CapabilityStudies(settings, names)
         self._alarms: dict[tuple[str, str, int], Alarm] = {}
 
     def add(self, step: Step) -> None:
@@ -194,6 +191,6 @@ class Gathering:
             self._tables.baselines.setdefault(baseline.channel, []).append(baseline)
 
     def outcome(self, run: Recording, causes: Mapping[str, Sequence[str]], model: Model) -> Outcome:
-        episodes = list(self._alarms.values())
-        tables = replace(self._tables, zone=run.zone, episodes=episodes, causes=causes, model=model)
+        raised = list(self._alarms.values())
+        tables = replace(self._tables, zone=run.zone, raised=raised, causes=causes, model=model)
         return Outcome(**vars(tables), run=run, gallery=self._gallery, studies=self._studies)

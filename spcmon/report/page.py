@@ -45,11 +45,11 @@ def render(
         hashes = thread.map(_sha256, hashed)
         charts, alarmed = draw_charts(outcome, progress), alarmed_channels(outcome)
     charted = list(dict.fromkeys(chart.channel for chart in charts))
-    formed = sorted(outcome.formed, key=lambda category: -category.count)[:MOST_CATEGORIES]
+    formed = outcome.formed[:MOST_CATEGORIES]
     figures = [chart.figure for chart in charts] + [shape_figure(c.shape) for c in formed]
     axis_zone = (outcome.run.zone or UTC) if outcome.is_on_a_time_axis else None
     classical = outcome.gallery.sections(outcome.run.zone, axis_zone, figures)
-    studies = outcome.studies.worst_first(outcome.episodes)
+    studies = outcome.studies.worst_first(outcome.raised)
     histograms = range(len(figures), len(figures) + len(studies))[:MOST_HISTOGRAMS]
     figures += [
         histogram(study.capability, outcome.settings.of(study.channel).watch.unit)
@@ -57,6 +57,7 @@ def render(
     ]
     filters: dict[str, Callable[..., object]] = {
         "counted": summary.counted,
+        "sentence": summary.sentence,
         "titled": pattern_title,
         "figure": _figure,
         "kind": kind_of,

@@ -10,9 +10,12 @@ from typing import Any
 import pandas as pd
 
 from spcmon.engine.explain import duration
-from spcmon.report.outcome import Outcome
+from spcmon.files import command
+from spcmon.patterns.tracks import FEWEST, FULL
+from spcmon.report.outcome import Outcome, Recording
 from spcmon.report.results import records
 from spcmon.tables.columns import listed
+from spcmon.tables.tags import likely_tags
 
 SHORT_BASELINE = 100
 MOST_ALARMS = 12
@@ -21,6 +24,10 @@ MOST_LINES = 6  # of any other list
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def verdict(outcome: Outcome) -> str:
@@ -35,7 +42,7 @@ def verdict(outcome: Outcome) -> str:
         return "No verdict: no channel could be watched"
     if watched < len(channels):
         return f"No process alarms, but only {watched:,} of {len(channels):,} channels were watched"
-    if outcome.episodes:
+    if outcome.raised:
         return "No process alarms, but some data were bad or missing"
     return f"No alarms on {counted(watched, 'channel')}"
 
@@ -63,8 +70,9 @@ def baseline_used(outcome: Outcome) -> str:
         outcome.channels.baseline_points.dropna(),
     )
     if wanted is None:
-        reached = f"; here {_spread(points)}" if len(points) else ""
-        return f"each channel's first 25 good values, growing from normal ones to 500{reached}"
+        reached = f"; here {_spread(points)}" if points.ne(FULL).any() else ""
+        growth = f"growing from normal ones to {FULL}{reached}"
+        return f"each channel's first {FEWEST} good values, {growth}"
     if isinstance(wanted, int) and points.eq(wanted).all():
         return f"each channel's first {wanted:,} good values"
     return "as the config says" + (f": {_spread(points)} values" if len(points) else "")
@@ -87,7 +95,23 @@ def checks(outcome: Outcome) -> list[str]:
     """What deserves a second look before the verdict is believed."""
     short = outcome.channels.baseline_points.lt(SHORT_BASELINE).any()
     slow = f"a baseline of under {SHORT_BASELINE} values makes small faults slow to find"
-    return outcome.run.notes + [slow] * bool(short) + outcome.gallery.checks
+    tags = unused_tags(outcome.run) if outcome.process_alarms else []
+    return outcome.run.notes + tags + [slow] * bool(short) + outcome.gallery.checks
+
+
+def unused_tags(run: Recording) -> list[str]:
+    """A changeover or a stop looks like a fault, unless a config names the tag that shows it."""
+    if not (found := likely_tags(run.left_out)) or not run.files:
+        return []
+    shows = {"context": "changeovers", "running": "stops"}
+    guess = " and ".join(f'"{column}" shows {shows[role]}' for role, column in found.items())
+    init = command("init", run.files[0])
+    return [f"if {guess}, they pass for faults here; for a --config that knows them: {init}"]
+
+
+def patterns_known(outcome: Outcome) -> list[str]:
+    names = list(dict.fromkeys(c.name for c in outcome.model.categories if c.name))
+    return [f"knows {listed(names)}, beside the built-in patterns"] if names else []
 
 
 def by_reason(reasons: Iterable[tuple[str, Any]]) -> list[str]:
@@ -111,8 +135,8 @@ def expected_by_chance(outcome: Outcome) -> str:
 
 
 def _alarm_lines(outcome: Outcome) -> list[str]:
-    shown = outcome.weightiest(outcome.episodes, MOST_ALARMS)
-    times = dict(zip((alarm.key for alarm in outcome.episodes), outcome.alarms.time, strict=True))
+    shown = outcome.weightiest(outcome.raised, MOST_ALARMS)
+    times = dict(zip((alarm.key for alarm in outcome.raised), outcome.alarms.time, strict=True))
     rows = []
     for alarm in shown:
         when = (
@@ -120,8 +144,9 @@ def _alarm_lines(outcome: Outcome) -> list[str]:
             if alarm.time is not None
             else f"row {alarm.row}"
         )
-        rows.append((when, alarm.channel[:40], alarm.pattern[:30], alarm.explanation))
-    more = len(outcome.episodes) - len(shown)
+        named = f"new {alarm.category or ''}" if alarm.pattern == "new" else alarm.pattern[:30]
+        rows.append((when, alarm.channel[:40], named, sentence(alarm.explanation)))
+    more = len(outcome.raised) - len(shown)
     return aligned(rows) + [f"  and {more:,} more"] * (more > 0)
 
 
@@ -135,8 +160,10 @@ def summary(outcome: Outcome) -> str:
     facts = {
         "Read": [f"{run.place} as {run.understood}", extent(outcome)],
         "Left out": by_reason(run.left_out.items()),
+        "Tags": [listed(sorted(outcome.settings.tags))] * bool(outcome.settings.tags),
         "Baseline": [baseline_used(outcome)],
         "Budget": [budget_used(outcome)],
+        "Model": patterns_known(outcome),
         "Not watched": by_reason(zip(channels.channel, channels.not_watched, strict=True)),
         "Check": checks(outcome) + by_reason(zip(channels.channel, channels.caution, strict=True)),
     }
@@ -146,7 +173,7 @@ def summary(outcome: Outcome) -> str:
             len(said) > MOST_LINES
         )
         lines += [f"{'' if number else heading:13}{line}" for number, line in enumerate(said)]
-    data = len(outcome.episodes) - len(outcome.process_alarms)
+    data = len(outcome.raised) - len(outcome.process_alarms)
     extras = [counted(data, "data alarm")] * (data > 0)
     extras += [counted(len(outcome.formed), "new category", "new categories")] * bool(
         outcome.formed
@@ -160,9 +187,8 @@ def with_files(outcome: Outcome, files: Sequence[Path]) -> str:
     lines = [f"Wrote {', '.join(map(str, files))}"]
     if outcome.formed:
         model = next(path for path in files if path.suffix == ".json")
-        lines.append(
-            f"To name a new category: spcmon categories name {model} {outcome.formed[0].id} NAME"
-        )
+        naming = command("categories", "name", model, outcome.formed[0].id, "NAME")
+        lines.append(f"To name a new category: {naming}")
     return "\n".join([summary(outcome), "", *map(printable, lines)])
 
 

@@ -1,4 +1,4 @@
-"""How many alarms one run gives under each budget and least effect."""
+"""How many alarms one run gives under each budget and minimum effect."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -39,7 +39,7 @@ def sweep_table(outcomes: Iterable[Outcome]) -> pd.DataFrame:
 
 
 def _grid(table: pd.DataFrame) -> list[tuple[str, ...]]:
-    """A heading, then a row for each budget with a cell for each least effect."""
+    """A heading, then a row for each budget with a cell for each minimum effect."""
     rate = table.columns[-1]
     rows = [("Budget in points", *(f"at least {size:g}σ" for size in table.min_effect.unique()))]
     for budget, part in table.groupby("arl0"):

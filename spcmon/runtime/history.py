@@ -57,7 +57,7 @@ class History:
 
     def watch(self, choices: Choices, progress: Callable[[float], None]) -> Outcome:
         trial, gatherings, done = Trial(choices), list[Gathering](), 0
-        episodes, entries = list[Alarm](), list[Entry]()
+        raised, entries = list[Alarm](), list[Entry]()
 
         def gathering(settings: Settings) -> Gathering:
             if not gatherings:
@@ -69,13 +69,13 @@ class History:
 
         for passage in self._passages:
             alarms, model = passage.watch(trial, gathering, advance)
-            episodes += alarms
+            raised += alarms
             entries += model.categories
             done += passage.size
         if len(self._passages) > 1:
-            episodes.sort(key=lambda alarm: alarm.time or 0)
+            raised.sort(key=lambda alarm: alarm.time or 0)
         outcome = gatherings[0].outcome(self, trial.causes or self._plant.causes, model_of(entries))
-        outcome.episodes, outcome.first_rows = episodes, self._first_rows
+        outcome.raised, outcome.first_rows = raised, self._first_rows
         files = dict.fromkeys(map(Path, filter(None, (*trial.files, self._plant.model))))
         outcome.inputs = [path for path in files if path.is_file()]
         return outcome

@@ -1,5 +1,7 @@
 """The values of a recorded run that its labels speak of, and the examples that they make."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from spcmon.engine.settings import Settings
@@ -8,6 +10,7 @@ from spcmon.patterns.model import NORMAL
 from spcmon.patterns.teaching import LEAD_IN, Example
 from spcmon.patterns.tracks import FEWEST, FULL
 from spcmon.records import Floats, Ints
+from spcmon.runtime.products import UNWATCHED, products_by_row
 from spcmon.tables.labels import Label, Labels, checked_labels, label_cells
 from spcmon.tables.run import Run
 
@@ -18,7 +21,7 @@ def read_labels(
     """The labels, and the true values of the channels that they name, with NaN for a bad one."""
     table, settings = label_cells(source), settings or Settings()
     named = {cells["channel"].casefold() for cells in table.values()}
-    raw = _readings(run, [name for name in run.names if name.casefold() in named])
+    raw = _raw_values(run, [name for name in run.names if name.casefold() in named])
     labels = checked_labels(table, {name: len(raw.get(name, ())) for name in run.names})
     for label in labels:
         if (own := settings.of(label.channel)).condensed or own.resample:
@@ -27,7 +30,7 @@ def read_labels(
     return labels, {name: settings.of(name).true_values(values) for name, values in raw.items()}
 
 
-def _readings(run: Run, channels: list[str]) -> dict[str, Floats]:
+def _raw_values(run: Run, channels: list[str]) -> dict[str, Floats]:
     parts = {name: [np.empty(0)] for name in channels}
     for batch in run.batches():
         values = np.where(batch.good & np.isfinite(batch.value), batch.value, np.nan)
@@ -54,7 +57,30 @@ def _baseline_rows(
     return {name: np.flatnonzero(flags)[: baseline or FULL] for name, flags in usable.items()}
 
 
-def examples_of(
+def read_examples(
+    source: Labels, run: Run, settings: Settings, baseline: int | None
+) -> list[Example]:
+    """Each label, against the baseline of the product that was being made, with stops left out."""
+    labels, values = read_labels(source, run, settings)
+    made = products_by_row(run, settings, list(values))
+    examples: dict[Label, Example] = {}
+    by_product = defaultdict[int, list[Label]](list)
+    for label in labels:
+        products = made[label.channel][label.start : label.end + 1]
+        if (products == UNWATCHED).all():
+            problem = (
+                f'"{label.channel}" is not watched there: the line is stopped, or a tag unknown'
+            )
+            raise InputError(label.place, problem, "label rows in which the line runs")
+        by_product[int(np.bincount(products[products != UNWATCHED]).argmax())].append(label)
+    for product, own in by_product.items():
+        channels = {label.channel for label in own}
+        kept = {name: np.where(made[name] == product, values[name], np.nan) for name in channels}
+        examples.update(zip(own, _examples(own, kept, baseline), strict=True))
+    return [examples[label] for label in labels]
+
+
+def _examples(
     labels: list[Label], values: dict[str, Floats], baseline: int | None
 ) -> list[Example]:
     """Each label with its channel's baseline.

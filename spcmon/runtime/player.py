@@ -114,7 +114,7 @@ class Player:
         about = [f"{run.understood}; {summary.extent(outcome)}", *summary.checks(outcome)]
         about += [f"left out {line}" for line in summary.by_reason(run.left_out.items())]
         start, end = run.span
-        times = [a.row * SECOND if a.time is None else a.time for a in outcome.episodes]
+        times = [a.row * SECOND if a.time is None else a.time for a in outcome.raised]
         if not run.timed:
             start, end = 0, (max(outcome.lengths.values(), default=1) - 1) * SECOND
             self._settings = self._settings.rewatched(_as_without_times)

@@ -8,12 +8,11 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from spcmon.engine.engine import Engine
-from spcmon.engine.settings import ChannelSettings, Limits, Settings
+from spcmon.engine.settings import Limits, Settings
 from spcmon.errors import InputError
 from spcmon.patterns.model import Model
-from spcmon.patterns.settings import Watch
 from spcmon.report.outcome import Gathering, Outcome
-from spcmon.runtime.choices import Choices, Named
+from spcmon.runtime.choices import Choices
 from spcmon.runtime.graph import Graph
 from spcmon.tables.ahead import one_ahead
 from spcmon.tables.hints import Hints, checked_hints
@@ -39,27 +38,21 @@ class Plan:
     files: tuple[Path, ...]  # the config and the model
 
 
-def make_plan(
-    config: Named | None,
-    model: Named | None,
-    baseline: int | None,
-    arl0: float | None,
-    min_effect: float | None,
-    hints: dict[str, Any],
-) -> Plan:
+def make_plan(choices: Choices, hints: Mapping[str, Any] | None = None) -> Plan:
     """Options override the config."""
-    overrides = Choices(config, model, baseline, arl0, min_effect).overrides
-    given = {name: hint for name, hint in hints.items() if hint is not None}
+    config, model, overrides = choices.config, choices.model, choices.overrides
+    given = {name: hint for name, hint in (hints or {}).items() if hint is not None}
+    settings = Settings()
     causes: Mapping[str, Sequence[str]] = {}
-    if config is None:
-        settings = Settings(ChannelSettings(Watch(**overrides)), recorded=True)
-    else:
+    if config is not None:
         from spcmon.config.load import load_config  # slow to import
 
         plant = load_config(Path(config))
-        settings = plant.settings(True, baseline, arl0, min_effect)
         given = plant.hints.model_dump(exclude_defaults=True) | given
-        model, causes = model or plant.model, plant.causes
+        settings, model, causes = plant.settings(), model or plant.model, plant.causes
+    settings = replace(settings, recorded=True)
+    if overrides:
+        settings = settings.rewatched(lambda watch: replace(watch, **overrides))
     checked = checked_hints(given)
     checked = checked.model_copy(update={"keep": (*checked.keep, *sorted(settings.tags))})
     files = tuple(Path(path) for path in (config, model) if path)

@@ -30,7 +30,7 @@ def spread_replay(
     if names_a_plant(files):
         raise InputError(workers.option, _FOR_FILES, "leave it out")
     _refuse_span(span)
-    plan = make_plan(**vars(choices), hints=hints)
+    plan = make_plan(choices, hints)
     from spcmon.runtime.spread.replay import replayed  # needs Dask
 
     with replayed(files, plan, workers, begin) as outcome:
@@ -71,7 +71,7 @@ def replays(
                 yield history.watch(choices, watching(number))
         return
     _refuse_span(span)
-    plans = [make_plan(**vars(choices), hints=hints) for choices in trials]
+    plans = [make_plan(choices, hints) for choices in trials]
     for read, alike in groupby(enumerate(plans, 1), key=lambda numbered: numbered[1].hints):
         with reader(files, read, begin("Reading")) as run:
             for number, plan in alike:

@@ -70,8 +70,8 @@ def find_roles(inspector: sa.Inspector, settings: SqlSettings) -> Roles:
     if (cursor := column(settings.cursor or serial or time)) is None:
         raise InputError(place, "it has no integer key and no time", "name a column under cursor")
     value = column(read.value_column, vocabulary.VALUE)
-    tag = column(read.tag_column, vocabulary.TAG)
-    if value and not tag and read.tag_column is None:
+    tag = column(read.channel_column, vocabulary.TAG)
+    if value and not tag and read.channel_column is None:
         texts = (name for name, kind in types.items() if isinstance(kind, sa.String))
         tag = next((n for n in texts if vocabulary.LABEL.fullmatch(vocabulary.key(n))), None)
     quality = column(read.quality_column, *vocabulary.QUALITY)

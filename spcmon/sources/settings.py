@@ -286,7 +286,7 @@ class Columns(Values):
     """Those that are not named are found by their usual names."""
 
     time_column: Text | None = None
-    tag_column: Text | None = None
+    channel_column: Text | None = None
     value_column: Text | None = None
     quality_column: Text | None = None
     """Or "none"."""

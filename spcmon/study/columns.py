@@ -120,7 +120,9 @@ def _open(
 ) -> Run:
     """A name is a column before it is a tag, and one name before it is a list of them."""
     parted = tuple(part.strip() for name in values for part in name.split(",") if part.strip())
-    layouts = ("wide", None) if hints.layout is None and not hints.tag_column else (hints.layout,)
+    layouts = (
+        ("wide", None) if hints.layout is None and not hints.channel_column else (hints.layout,)
+    )
     keep, failures = (*hints.keep, *beside), []
     for columns in dict.fromkeys([values, parted]):
         for layout in layouts if columns or beside else (hints.layout,):

@@ -20,29 +20,50 @@ SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": 
 
 
 class Hints(BaseModel):
-    """Every field is optional. Column names match in any letter case."""
+    """What is left out is guessed. Column names match in any letter case."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
 
     encoding: str | None = None
+    """Such as utf-8, cp1252 or shift_jis."""
     separator: str | None = None
+    """A character, or comma, semicolon, tab, bar or space."""
     decimal: Mark | None = None
-    header: int | None = Field(default=None, ge=0)  # the line of names, from 1; 0 for none
+    """The decimal mark."""
+    header: int | None = Field(default=None, ge=0)
+    """The line that names the columns, from 1; 0 if none does."""
     sheet: str | None = None
+    """Of a workbook, by name or from 1."""
     layout: Literal["wide", "long"] | None = None
-    time_column: Texts = ()  # one, or a date and a time; "none" to go by the order of rows
-    time_format: str | None = None  # as for strptime, or a unit such as "ms" or "excel"
+    """A column for each channel, or a row for each value."""
+    time_column: Texts = ()
+    """One, or a date and a time; none to go by the order of rows."""
+    time_format: str | None = None
+    """strptime codes, or a unit such as ms or excel."""
     date_order: DateOrder | None = None
-    timezone: str | None = None  # of times that state no offset
-    tag_column: str | None = None
+    """Of day, month and year."""
+    timezone: str | None = None
+    """Of times that state no offset."""
+    channel_column: str | None = None
+    """In a long table, the column that names the channel."""
     value_column: str | None = None
-    quality_column: str | None = None  # "none" if no column holds quality
+    """In a long table, the column of values."""
+    quality_column: str | None = None
+    """The column of quality codes, or none."""
     good_quality: Texts = ()
-    missing: Texts = ()  # numbers that stand for no value
-    empty_cells: Literal["bad", "skip"] | None = None  # by default, a slow sensor's are skipped
-    columns: Texts = ()  # only these columns or tags; * and ? are wildcards
+    """The codes or words that mean good."""
+    missing: Texts = ()
+    """Numbers that stand for no value."""
+    empty_cells: Literal["bad", "skip"] | None = None
+    """Whether they are missing values or no samples. By default a slow sensor's are skipped."""
+    columns: Texts = ()
+    """Only these channels; * and ? are wildcards."""
     ignore: Texts = ()
-    keep: Texts = ()  # read as well, though they hold text or look like counters
+    """Not these channels."""
+    keep: Texts = ()
+    """Read these as well, though they hold text or look like counters. Tags always are."""
 
     @field_validator("encoding")
     @classmethod

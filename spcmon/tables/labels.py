@@ -47,7 +47,7 @@ def _label(place: str, cells: dict[str, str], rows: dict[str, int]) -> Label:
         alike = [name for name in rows if name.casefold() == channel.casefold()]
         if len(alike) != 1:
             close = get_close_matches(channel, rows, 1)
-            remedy = f'did you mean "{close[0]}"?' if close else "use a column or tag of the run"
+            remedy = f'did you mean "{close[0]}"?' if close else "use a channel of the run"
             raise InputError(place, f'the run has no channel "{channel}"', remedy)
         channel = alike[0]
     start, end = (_row(cells[column], column, place) for column in COLUMNS[1:3])

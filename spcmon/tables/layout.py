@@ -106,7 +106,7 @@ class _Part:
         if self.values.mark == "," or (self.values.mark and self._sheet.mark == ","):
             said.append("decimal comma" if self.values.mark == "," else "decimal point")
         if roles.tag:
-            said.append(f"tags from {named(roles.tag.number)}")
+            said.append(f"channels from {named(roles.tag.number)}")
         if self.clock is None:
             said.append("no times")
         elif own_times:
@@ -186,7 +186,7 @@ class _Part:
             ledger.units.update(zip((distinct[number] for number in fresh), units, strict=True))
         if "" in distinct:
             nameless = (at == distinct.index("")) & ~np.isnan(cells.value).all(axis=1)
-            ledger.note("with no tag, left out", nameless, table, self._sheet.place)
+            ledger.note("with no channel, left out", nameless, table, self._sheet.place)
         return np.array([self._tags[tag] for tag in distinct], np.int32).take(at, axis=0)
 
     def _open_tag(self, tag: str, heading: str) -> list[int]:

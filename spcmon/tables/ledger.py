@@ -46,7 +46,7 @@ class Ledger:
     def number(self, name: str, place: str) -> int:
         if name not in self.numbers and len(self.numbers) >= MOST_CHANNELS:
             problem = f"it names more than {MOST_CHANNELS:,} channels"
-            raise InputError(place, problem, "check the --tag-column, or choose some --columns")
+            raise InputError(place, problem, "check the --channel-column, or choose some --columns")
         return self.numbers.setdefault(name, len(self.numbers))
 
     def channels(self, hints: Hints) -> list[str]:

@@ -16,6 +16,7 @@ from spcmon.tables.header import FIGURE, TIME, WORD
 from spcmon.tables.hints import Hints, matches
 from spcmon.tables.quality import GOOD, Quality
 from spcmon.tables.sheet import Sheet
+from spcmon.tables.tags import QUALITY_CODE
 from spcmon.tables.timing import find_time
 
 
@@ -37,7 +38,11 @@ def assign_roles(sheet: Sheet, hints: Hints) -> tuple[list[Roles], dict[str, str
     columns, place = columns_in(sheet), sheet.place
     if paired := _side_by_side(columns, hints):
         return paired, {}
-    tag = called(columns, hints.tag_column, "--tag-column", place) if hints.tag_column else None
+    tag = (
+        called(columns, hints.channel_column, "--channel-column", place)
+        if hints.channel_column
+        else None
+    )
     value = None
     if hints.value_column:
         value = called(columns, hints.value_column, "--value-column", place)
@@ -54,7 +59,7 @@ def assign_roles(sheet: Sheet, hints: Hints) -> tuple[list[Roles], dict[str, str
     codes = _quality_columns(free, hints)
     judges = _judges(codes, free, hints, place)
     free = [column for column in free if column not in codes and column not in judges]
-    left_out |= {column.name: "a quality code" for column in codes if column not in judges}
+    left_out |= {column.name: QUALITY_CODE for column in codes if column not in judges}
     quality = [
         (Quality.of(c.number, c.key, c.cells, hints.good_quality, c.place_in(place)), owner)
         for c, owner in judges.items()
@@ -63,7 +68,7 @@ def assign_roles(sheet: Sheet, hints: Hints) -> tuple[list[Roles], dict[str, str
     if tag is None and hints.layout != "wide":
         tag = _find_tag(free, timing, stated=hints.layout == "long", valued=value is not None)
     if hints.layout == "long" and tag is None:
-        raise InputError(place, "no column seems to name the tags", "give --tag-column")
+        raise InputError(place, "no column seems to name the channels", "give --channel-column")
     roles = Roles(hands, [c for c in free if c is not tag], witness, tag, quality=quality)
     left_out |= _choose_values(roles, value, hints)
     return [roles], left_out
@@ -103,7 +108,7 @@ def _choose_values(roles: Roles, stated: Column | None, hints: Hints) -> dict[st
         roles.one_value = len(roles.values) == 1
     else:
         reasons |= {
-            c: "notes" for c in roles.values if c.is_for_notes and not hints.insists_on(c.name)
+            c: "text" for c in roles.values if c.is_for_notes and not hints.insists_on(c.name)
         }
         roles.values = [c for c in roles.values if c not in reasons and hints.allows(c.name)]
     return {column.name: why for column, why in reasons.items()}

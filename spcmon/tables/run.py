@@ -277,7 +277,8 @@ class Run:
             self.understood += ", newest first" * orders[0].backwards
             if self.repeats_an_hour:
                 self.notes.append(
-                    "the clock goes back an hour; --timezone gives those rows their true times"
+                    "the clock goes back an hour; for true times, "
+                    "give --timezone, such as Europe/Berlin"
                 )
         elif self.repeats_an_hour:
             problem = "the clock goes back an hour, so its rows cannot be sorted by their times"

@@ -70,7 +70,7 @@ class LineReader:
 
     def batch(self, lines: str) -> Batch:
         """The samples in these whole lines, in their order."""
-        with _as_settings():
+        with _set_in_a_config():
             blocks = list(self._layout.blocks(self._text.table(lines, self._plain)))
         self._take_up_names()
         batch = _joined([block.batch(self._names, self._renumber) for block in blocks], self._names)
@@ -105,20 +105,19 @@ def _joined(batches: list[Batch], names: tuple[str, ...]) -> Batch:
 
 def understand(head: str, hints: Hints, place: str) -> LineReader | None:
     """From whole lines at the top of a text. None until they include a row with a number."""
-    with _as_settings():
+    with _set_in_a_config():
         text = Delimited.of(head, hints, place)
         return LineReader(text, hints) if text else None
 
 
+def as_settings(advice: str) -> str:
+    """In a config, --date-order is spelt date_order."""
+    return re.sub(r"--([a-z-]+)", lambda found: f"the setting {found[1].replace('-', '_')}", advice)
+
+
 @contextmanager
-def _as_settings() -> Iterator[None]:
-    """A stream is set up in a config, where --date-order is spelt date_order."""
+def _set_in_a_config() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        remedy = re.sub(
-            r"--([a-z-]+)",
-            lambda option: f"the setting {option[1].replace('-', '_')}",
-            error.remedy,
-        )
-        raise InputError(error.place, error.problem, remedy) from None
+        raise InputError(error.place, error.problem, as_settings(error.remedy)) from None

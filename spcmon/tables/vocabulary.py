@@ -51,8 +51,18 @@ COUNTER = _words(f"""
 """)
 IDENTIFIER = _words(f"""
     (batch|lot|serial|order|job|recipe|operator|machine|cavity|shift|subgroup|station){_ID}?
-    (tool|product|program){_ID}? (part|sample|record|wafer|device|sensor|tag|line){_ID}
+    (tool|product|program|artikel|produkt|rezept){_ID}?
+    (part|sample|record|wafer|device|sensor|tag|line){_ID}
     id unnamed[0-9]* table
+""")
+PRODUCT = _words(f"""
+    (product|recipe|article|grade|variant|sku|part|item|material|program)({_ID}|name|type)?
+    (artikel|produkt|rezept|rezeptur|sorte|variante|teil|typ|programm)(nr|nummer|name)?
+    produit recette producto receta prodotto ricetta
+""")
+LINE_STATE = _words("""
+    (line|machine|run|operating)?(state|status|mode) (line|machine|is)?running run
+    (anlagen|maschinen|betriebs)?(zustand|status) betrieb(sart)? [eé]tat estado stato
 """)
 TOTAL = _words(".*(count|counter|total|totali[sz]er|z[aä]e?hler)")
 FLAG = _words(

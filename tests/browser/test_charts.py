@@ -12,6 +12,7 @@ from spcmon.config.load import load_config
 from spcmon.patterns.model import Model
 from spcmon.records import SECOND, Batch
 from spcmon.report.page import render
+from spcmon.runtime.choices import Choices
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.sources.protocol import now
 from spcmon.study.teaching import teach_groups
@@ -59,7 +60,7 @@ def test_the_report_shows_each_chart_its_capability_and_a_taught_group(page, tmp
     labels, model = tmp_path / "labels.csv", tmp_path / "model.json"
     labels.write_text("channel,start_row,end_row,pattern\npress,400,499,leak\n")
     model.write_text(teach_groups(line(1), load_config(CONFIG), labels, Model())[0].to_json())
-    plan = make_plan(CONFIG, model, None, None, None, {})
+    plan = make_plan(Choices(CONFIG, model=model))
     with read_run(line(), plan.hints) as run:
         outcome = watch(run, plan)
         opened(page, tmp_path, render(outcome))

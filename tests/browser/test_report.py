@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from spcmon.report.page import render
+from spcmon.runtime.choices import Choices
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.tables import read_run
 
@@ -17,7 +18,7 @@ def report(tmp_path_factory):
     values[400:, 5] += np.arange(500) % 20 - 9.5
     times = pd.date_range("2026-03-13", periods=900, freq="s")
     with read_run(pd.DataFrame(values, times, [MARKUP, *"bcde", "saw"])) as run:
-        page = render(watch(run, make_plan(None, None, 300, 1e8, None, {})))
+        page = render(watch(run, make_plan(Choices(baseline=300, arl0=1e8))))
     path = tmp_path_factory.mktemp("report") / "report.html"
     path.write_text(page, "utf-8")
     return path.as_uri()

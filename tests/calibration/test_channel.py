@@ -15,6 +15,7 @@ from spcmon.config.load import load_config
 from spcmon.engine.inputs import from_json, to_json
 from spcmon.engine.settings import Limits, Settings
 from spcmon.report.charts import draw_charts
+from spcmon.runtime.choices import Choices
 from spcmon.runtime.recovery import recover
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.store.database import Database
@@ -123,7 +124,7 @@ def test_the_store_shows_true_values_and_journals_the_raw_ones(tmp_path):
 
 def test_a_replay_and_its_charts_are_in_true_units(tmp_path):
     celsius = np.array(noise(500, 600)) + 6 * (np.arange(500) >= 400)
-    plan = make_plan(config(tmp_path), None, 300, 1e7, None, {})
+    plan = make_plan(Choices(config(tmp_path), baseline=300, arl0=1e7))
     with read_run(pd.DataFrame({"oven": millivolts(celsius)}), plan.hints) as run:
         outcome = watch(run, plan)
         drawn = np.concatenate([part.value for part in draw_charts(outcome, print)[0].parts])

@@ -58,7 +58,7 @@ def test_a_chart_that_cannot_be_kept_is_refused_on_its_line(loaded, text, words)
     [
         ("groups: {g: {channels: [a, b]}, h: {channels: [b, c]}}", '"b" is also in "g"'),
         ("groups: {g: {channels: [a, 'b*']}}", "wildcard"),
-        ("groups: {g: {channels: [a, b], components: 3}}", "only 2 sensors"),
+        ("groups: {g: {channels: [a, b], components: 3}}", "only 2 channels"),
         ("groups: {g: {channels: [a, b]}}\nchannels: {a: {context: part}}", "different context"),
     ],
 )

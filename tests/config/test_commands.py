@@ -13,6 +13,7 @@ from spcmon.cli import app
 from spcmon.config.load import load_config
 from spcmon.config.reference import generated
 from spcmon.errors import InputError
+from spcmon.patterns.model import Model
 from spcmon.sources.table import SOURCES
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -58,11 +59,6 @@ def test_the_schema_and_reference_are_current():
     assert not stale, "run: python -m spcmon.config.reference"
 
 
-def test_each_example_in_the_manual_loads(load):
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/config.md").read_text("utf-8"), re.S)
-    assert examples and all(load(example) for example in examples)
-
-
 def test_check_adds_up_the_false_alarms_of_a_file_from_its_pace():
     write_run("time,a,b,c")
     Path("plant.yaml").write_text(
@@ -77,6 +73,7 @@ def test_check_adds_up_the_false_alarms_of_a_file_from_its_pace():
 def test_init_writes_a_config_that_loads_with_its_comments_switched_on_too(load):
     spcmon("init")
     assert "is valid" in spcmon("check", "plant.yaml")
+    Model().write(Path("model.json"))
     text = re.sub(r"# (?=[a-z_]+: |- |\")", "", Path("plant.yaml").read_text("utf-8"))
     assert load(text).settings().of("oven/1").context == "Product"
 

@@ -8,6 +8,8 @@ from spcmon.engine.settings import Limits, Settings
 from spcmon.errors import InputError
 from spcmon.patterns.causes import CAUSES
 from spcmon.patterns.settings import Earlier, Every, Given, Span
+from spcmon.runtime.choices import Choices
+from spcmon.runtime.replay import make_plan
 
 DAY = 86_400
 
@@ -122,12 +124,12 @@ def test_an_earlier_run_gives_each_channel_in_it_a_baseline(load, tmp_path):
     assert (settings.of("new").watch.baseline, settings.named) == (None, ["c"])
 
 
-def test_options_override_every_channel_and_are_checked(load):
-    config = load("channels: {a: {baseline: 50, min_effect: 3 mm}}")
-    watch = config.settings(True, 400, 1e5, 1.0).of("a").watch
+def test_options_override_every_channel(load, tmp_path):
+    load("channels: {a: {baseline: 50, min_effect: 3 mm}}")
+    watch = make_plan(Choices(tmp_path / "plant.yaml", None, 400, 1e5, 1.0)).settings.of("a").watch
     assert (watch.baseline, watch.budget, watch.effect_in_units) == (400, 1e5, False)
     with pytest.raises(InputError, match="--arl0"):
-        config.settings(arl0=float("nan"))
+        Choices(arl0=float("nan"))
 
 
 def test_causes_replace_the_built_in_ones_of_that_pattern_only(load):

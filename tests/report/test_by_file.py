@@ -3,10 +3,11 @@ import pandas as pd
 
 from spcmon.report.by_file import alarmed_files
 from spcmon.report.page import render
+from spcmon.runtime.choices import Choices
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.tables.run import read_run
 
-PLAN = make_plan(None, None, 200, 1e7, None, {})
+PLAN = make_plan(Choices(baseline=200, arl0=1e7))
 
 
 def write(folder, starts):

@@ -6,10 +6,11 @@ import pytest
 
 from spcmon.report.charts import draw_charts
 from spcmon.report.page import render
+from spcmon.runtime.choices import Choices
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.tables import read_run
 
-PLAN = make_plan(None, None, 300, 1e9, None, {})
+PLAN = make_plan(Choices(baseline=300, arl0=1e9))
 
 
 def test_thinning_a_long_run_hides_no_extreme_and_a_sliver_gets_a_close_up(monkeypatch):
@@ -61,7 +62,7 @@ def test_limits_without_a_chart_give_capability_from_the_running_rows_of_each_pr
     bore = np.random.default_rng(0).normal(size=900) + np.repeat([10, 500, 20], 300)
     frame = pd.DataFrame({"part": np.repeat(["A", "A", "B"], 300), "bore": bore})
     frame["runs"] = np.repeat([1, 0, 1], 300)
-    plan = make_plan(config, None, 100, 1e9, None, {})
+    plan = make_plan(Choices(config, baseline=100, arl0=1e9))
     with read_run(frame, plan.hints) as run:
         outcome = watch(run, plan)
         assert 'id="capability"' in render(outcome)

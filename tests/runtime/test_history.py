@@ -88,13 +88,13 @@ def second_day(alarms):
 def test_the_whole_history_gives_the_monitors_alarms_to_the_last_bit(plant):
     alarms = stored(plant.reader)
     assert {alarm.detector for alarm in alarms} == {"art1", "data"}
-    assert replayed(plant.reader, Span()).episodes == alarms
+    assert replayed(plant.reader, Span()).raised == alarms
 
 
 def test_a_span_gives_its_own_alarms_as_they_ended_and_counts_its_own_samples(plant):
     outcome = replayed(plant.reader, Span("2026-03-13", "2026-03-13"))
-    assert outcome.episodes == second_day(stored(plant.reader))
-    assert max(alarm.end_row for alarm in outcome.episodes) > 2900
+    assert outcome.raised == second_day(stored(plant.reader))
+    assert max(alarm.end_row for alarm in outcome.raised) > 2900
     assert [alarm.pattern for alarm in outcome.standing] == ["shift_down"]
     assert outcome.channels[["good", "bad"]].to_numpy().tolist() == [[1440, 0], [1439, 1]]
 
@@ -112,7 +112,7 @@ def test_a_span_after_a_snapshot_is_replayed_from_it_though_retention_has_cut_th
     with Reader.open(place) as reader:
         assert reader.samples("bore").row[0] == 1000
         outcome = replayed(reader, Span("2026-03-13", "2026-03-13"))
-    assert outcome.episodes == second_day(alarms)
+    assert outcome.raised == second_day(alarms)
     assert outcome.channels.not_watched.isna().all()
     assert outcome.channels.centre.round().tolist() == [20, 7]
 
@@ -145,7 +145,7 @@ def test_export_and_a_backup_hold_the_monitors_alarms_and_samples(plant, command
     counts = pd.read_csv("out/channels.csv")[["good", "bad"]]
     assert counts.to_numpy().tolist() == [[3000, 0], [2999, 1]]
     with Reader.open("copy.db") as copy:
-        assert replayed(copy, Span()).episodes == alarms
+        assert replayed(copy, Span()).raised == alarms
 
 
 def test_what_if_changes_nothing_under_the_same_config_and_loses_the_small_shift(command):
@@ -182,6 +182,6 @@ def test_ticks_and_a_reload_are_replayed_too_also_under_an_empty_model(plant):
     plant.stop()
     until(lambda: not plant.reader.pulse().running)
     alarms = stored(plant.reader)
-    assert replayed(plant.reader, Span()).episodes == alarms
+    assert replayed(plant.reader, Span()).raised == alarms
     Model(categories=()).write(Path("model.json"))
-    assert replayed(plant.reader, Span(), model="model.json").episodes == alarms
+    assert replayed(plant.reader, Span(), model="model.json").raised == alarms

@@ -7,6 +7,7 @@ import pytest
 
 import spcmon
 from spcmon.playback import Order
+from spcmon.runtime.choices import Choices
 from spcmon.runtime.player import Player
 from spcmon.runtime.replay import make_plan
 from spcmon.store.reader import Reader
@@ -40,9 +41,9 @@ def essence(alarms):
 @pytest.mark.parametrize("dropped", [[], ["time"]], ids=["over a clock change", "without times"])
 def test_any_way_through_a_run_ends_with_the_alarms_of_a_plain_replay(frame, tmp_path, dropped):
     frame.drop(columns=dropped).to_csv(path := tmp_path / "run.csv", index=False)
-    expected = spcmon.replay(path, baseline=300).outcome.episodes
+    expected = spcmon.replay(path, baseline=300).outcome.raised
     assert len(expected) >= 3
-    with Player(make_plan(None, None, 300, None, None, {}), tmp_path) as player:
+    with Player(make_plan(Choices(baseline=300)), tmp_path) as player:
         player.load([path], lambda _: None)
         steer(player, "pause")
         assert [alarm.key for alarm in steer(player, "next")] == [expected[0].key]
@@ -61,7 +62,7 @@ def test_a_plants_routes_are_never_used_and_its_store_is_never_made(frame, tmp_p
         f"store: live.db\nnotifications: [{{name: all, url: 'json://{HOST}:{free_port()}/'}}]\n"
     )
     frame.to_csv(path := tmp_path / "run.csv", index=False)
-    with Player(make_plan(config, None, 300, None, None, {}), tmp_path) as player:
+    with Player(make_plan(Choices(config, baseline=300)), tmp_path) as player:
         player.load([path], lambda _: None)
         assert steer(player, "seek", 1000)
         with closing(sqlite3.connect(player.position.store)) as store:

@@ -263,7 +263,7 @@ def test_columns_and_tags_are_chosen_by_name_or_wildcard(read):
 def test_options_override_the_header_and_the_roles(read):
     text = f"x,y,z\nwho,when,much\np,{A},1.5\nq,{B},2.5\n"
     assert read(text, header=1).values == {"z": [1.5, 2.5]}
-    assert read(text, tag_column="who").values == {"p": [1.5], "q": [2.5]}
+    assert read(text, channel_column="who").values == {"p": [1.5], "q": [2.5]}
     assert not read(text, time_column="none").run.timed
 
 

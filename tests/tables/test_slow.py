@@ -19,7 +19,7 @@ def replayed(frame, tmp_path, **hints):
     frame.to_csv(tmp_path / "run.csv", index=False)
     outcome = spcmon.replay(tmp_path / "run.csv", baseline=100, arl0=1e8, **hints).outcome
     counts = outcome.channels.set_index("channel").loc["lab", ["good", "bad"]].tolist()
-    return counts, [(alarm.channel, alarm.detector) for alarm in outcome.episodes], outcome
+    return counts, [(alarm.channel, alarm.detector) for alarm in outcome.raised], outcome
 
 
 def test_a_slow_sensors_empty_cells_are_no_samples_and_that_is_said(frame, tmp_path):

@@ -77,7 +77,7 @@ def assert_as_replayed(plant, reader=None):
     assert rows_of(exported.alarms) == rows_of(replayed)
     assert (exported.channels.good + exported.channels.bad).tolist() == [len(sent)] * len(STORIES)
     history = History(reader, config, Span()).watch(Choices(), lambda _: None)
-    assert rows_of(alarm_table(history.episodes, history.zone)) == rows_of(replayed)
+    assert rows_of(alarm_table(history.raised, history.zone)) == rows_of(replayed)
     raised = [line for line in reader.audit(trigger="raise") if line.channel in STORIES]
     assert len(raised) == len(replayed)
 

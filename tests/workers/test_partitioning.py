@@ -111,7 +111,7 @@ def test_a_tag_that_is_sent_to_every_partition_serves_the_channels_of_each(plant
             ["a0", 400],
             ["b1", 400],
         ]
-        assert not [alarm for alarm in tables.episodes if alarm.detector == "art1"]
+        assert not [alarm for alarm in tables.raised if alarm.detector == "art1"]
 
 
 @pytest.mark.parametrize(

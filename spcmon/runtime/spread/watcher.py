@@ -11,7 +11,7 @@ from spcmon.engine.settings import Settings
 from spcmon.engine.work import Work
 from spcmon.patterns.model import Model
 from spcmon.records import Indexes, Ints
-from spcmon.report.capability import Studies
+from spcmon.report.capability import CapabilityStudies
 from spcmon.report.classical import Gallery
 from spcmon.report.results import Tally
 from spcmon.runtime.spread.causes import causes_of
@@ -32,7 +32,7 @@ class Account:
     own: frozenset[str]
     tally: Tally
     gallery: Gallery
-    studies: Studies
+    studies: CapabilityStudies
     model: Model
 
 
@@ -50,7 +50,7 @@ class Watcher:
         self._alone = len(shards) == 1
         self._own = frozenset(shard).union(settings.tags if shard == shards[0] else ())
         self._tally, self._gallery = Tally(names), Gallery(settings, names)
-        self._studies = Studies(settings, names)
+        self._studies = CapabilityStudies(settings, names)
         self._numbers = {name: number for number, name in enumerate(names)}
         self._is_tag = np.array([name in settings.tags for name in names])
         self._heard = np.array(

@@ -10,7 +10,7 @@ import spcmon
 from spcmon.patterns.recogniser import Recogniser
 from spcmon.patterns.review import Review
 from spcmon.report.page import render
-from spcmon.runtime.choices import Workers
+from spcmon.runtime.choices import Choices, Workers
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.runtime.spread import pieces
 from spcmon.runtime.spread.replay import replayed
@@ -44,7 +44,7 @@ def same(cluster_of):
         for count in workers:
             spread = spcmon.replay(source, scheduler=cluster_of(count), **options).outcome
             assert results(spread) == results(plain)
-        assert plain.episodes
+        assert plain.raised
         return plain
 
     return compare
@@ -210,7 +210,7 @@ def test_named_and_harmless_patterns_of_a_model_give_the_same(same, tmp_path):
 
 def test_the_report_and_the_samples_are_the_same(cluster_of, tmp_path, plant):
     runs = write(tmp_path / "runs", parts(plant_run(), 3))
-    plan, workers = make_plan(plant, None, None, None, None, {}), Workers(None, cluster_of(3))
+    plan, workers = make_plan(Choices(plant)), Workers(None, cluster_of(3))
     with (
         read_run(runs, plan.hints) as run,
         replayed(runs, plan, workers, lambda stage: lambda share: None) as spread,
@@ -247,7 +247,7 @@ def test_the_workers_hold_a_few_rounds_however_long_the_run(cluster_of, tmp_path
         held.append(sum(len(worker.data) for worker in client.cluster.workers.values()))
 
     runs = write(tmp_path / "runs", parts(faulty(24_000, every=10_000), 2))
-    plan = make_plan(None, None, None, None, None, {})
+    plan = make_plan(Choices())
     with replayed(runs, plan, Workers(None, client), lambda stage: count):
         assert len(held) > 30
         assert max(held) < 50

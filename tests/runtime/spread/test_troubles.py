@@ -15,7 +15,7 @@ from distributed import Client
 import spcmon
 from spcmon.report.page import render
 from spcmon.runtime import choices
-from spcmon.runtime.choices import Workers
+from spcmon.runtime.choices import Choices, Workers
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.runtime.spread import cluster, crew, pieces, watcher
 from spcmon.runtime.spread.replay import replayed
@@ -24,7 +24,7 @@ from spcmon.tables.run import read_run
 from tests.runtime.spread.archive import BASELINE, faulty, parts, results, write
 from tests.servers import PATIENCE, free_port, listening, until
 
-PLAN = make_plan(None, None, BASELINE, None, None, {})
+PLAN = make_plan(Choices(baseline=BASELINE))
 
 
 @pytest.fixture
