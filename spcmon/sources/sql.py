@@ -11,13 +11,13 @@ import sqlalchemy as sa
 
 from spcmon.errors import InputError
 from spcmon.records import SECOND
-from spcmon.sources.census import Census
 from spcmon.sources.collector import FULL
 from spcmon.sources.cursors import between, pack, raw, unpack
 from spcmon.sources.link import Link
 from spcmon.sources.moments import Moments
 from spcmon.sources.pace import Pace
 from spcmon.sources.protocol import TIMEOUT, Delivery, now
+from spcmon.sources.recount import Recount
 from spcmon.sources.roles import find_roles
 from spcmon.sources.settings import SqlSettings
 from spcmon.sources.trail import Trail, fingerprint
@@ -49,7 +49,7 @@ class SqlSource:
             self._table = sa.table(roles.table, *columns, schema=roles.schema)
             self._cursor = self._table.c[roles.cursor]
             positions = self._link.positions()
-            self._census = Census(self._table, roles, self._collector, positions, self._readable)
+            self._recount = Recount(self._table, roles, self._collector, positions, self._readable)
             self._resume(positions.get(roles.cursor), connection)
 
     def read(self) -> Delivery | None:
@@ -139,9 +139,9 @@ class SqlSource:
         trail = self._trail
         more = self._count_behind(connection) - len(trail.rows)
         if more > trail.most:  # too many to hold, so they are fetched by and by
-            self._census.add(trail.floor, self._last, trail.cut(self._last))
+            self._recount.add(trail.floor, self._last, trail.cut(self._last))
             self._keep_position()
-        missed = self._census.missed(connection, suspicious=more > 0)
+        missed = self._recount.missed(connection, suspicious=more > 0)
         self._mending = bool(missed)
         if missed or not more:
             return missed
@@ -203,7 +203,7 @@ class SqlSource:
             old = old.where(self._table.c[self._roles.time] <= raw(self._last_time))
         self._last, self._seen, self._highest = None, Counter(), deque()
         self._trail = Trail(self._roles, None)
-        self._census.forget()
+        self._recount.forget()
         self._pass_all(connection, old)
 
     def _readable(self, cursor: Any) -> bool:
@@ -262,7 +262,7 @@ class SqlSource:
         self._tied.clear()
         floor = self._trail.floor
         if old := self._trail.trim():
-            self._census.add(floor, self._trail.floor, old)
+            self._recount.add(floor, self._trail.floor, old)
         self._collector.positions[self._roles.cursor] = {
             "last": pack(self._last),
             "time": pack(self._last_time),

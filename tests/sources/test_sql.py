@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spcmon.sources import census, sql, trail
+from spcmon.sources import recount, sql, trail
 from spcmon.sources.collector import Collector
 from spcmon.sources.link import Link
 from tests.servers import free_port
@@ -260,7 +260,7 @@ def long_read(run, poll, monkeypatch):
     """Ten hours of one tag, far more than the trail holds, and the first ten minutes of another."""
     monkeypatch.setattr(trail, "MOST_CELLS", 90)
     monkeypatch.setattr(sql, "FULL", 40)
-    monkeypatch.setattr(census, "FULL", 7)
+    monkeypatch.setattr(recount, "FULL", 7)
     run("create table log (time datetime, tag text, value real)")
     run(minutes("wired", 600) + minutes("roaming", 10))
     monitor = poll().start()

@@ -30,7 +30,7 @@ class Stretch:
     last: dict[str, Any] = field(default_factory=dict)  # of the tags whose last row lies here
 
 
-class Census:
+class Recount:
     def __init__(
         self,
         table: sa.TableClause,
