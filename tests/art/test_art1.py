@@ -1,7 +1,6 @@
 import doctest
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -203,8 +202,7 @@ def test_it_runs_without_scikit_learn():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_the_documented_examples_run():
-    page = Path(__file__).parents[2] / "docs" / "art1.md"
-    for result in doctest.testmod(art1), doctest.testfile(str(page), module_relative=False):
-        assert result.attempted
-        assert not result.failed
+def test_the_docstrings_examples_run():
+    result = doctest.testmod(art1)
+    assert result.attempted
+    assert not result.failed

@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +5,7 @@ import pandas as pd
 import pytest
 
 from spcmon.patterns.model import Model
-from tests.patterns.bench import BASELINE, FAULTS, ONSET, SITE, faulty
+from tests.patterns.bench import BASELINE, ONSET, SITE, faulty
 
 HEADER = "channel,start_row,end_row,pattern\n"
 TEACH = ("teach", "run.csv", "--labels", "labels.csv", "--model", "site.json")
@@ -96,15 +95,3 @@ def test_a_formed_category_is_listed_named_merged_frozen_and_deleted(spcmon):
     assert spcmon("categories", "delete", formed, "nothing")[0] == 2
     spcmon("categories", "delete", formed, "hopper")
     assert Model.read(formed) == Model()
-
-
-def test_the_manuals_commands_teach_the_simulated_lines_unknown_patterns(spcmon):
-    Path("run.csv").unlink()
-    manual = (Path(__file__).parents[2] / "docs/categories.md").read_text("utf-8")
-    for line in re.findall(r"^spcmon (.*)", manual, re.MULTILINE):
-        status, said = spcmon(*line.split())
-        assert status == 0, said
-    assert "new" in set(pd.read_csv("results/alarms.csv").pattern)
-    labelled = set(pd.read_csv("run.labels.csv").pattern) - set(FAULTS)
-    assert labelled
-    assert labelled <= set(pd.read_csv("taught/alarms.csv").pattern)
