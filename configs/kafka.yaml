@@ -6,6 +6,6 @@ sources:
   - type: kafka
     brokers: ["127.0.0.1:9092"]
     topics: [measurements]
-    group: spcmon
+    consumer_group: spcmon
     payload: {channel: sensor, value: reading, time: timestamp}
 defaults: {budget: one false alarm a month}

@@ -7,7 +7,7 @@ sources:
   - type: kafka
     brokers: ["127.0.0.1:9092"]
     topics: [measurements]
-    group: spcmon
+    consumer_group: spcmon
     # Messages are keyed by line, so that a line's sensors and its tag share a partition:
     # key line1, value {"time": "2026-03-02T06:00:00Z", "product": "A", "bore": 25.003}
 lines:

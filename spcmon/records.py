@@ -13,6 +13,7 @@ Indexes: TypeAlias = NDArray[np.int32]
 Flags: TypeAlias = NDArray[np.bool_]
 
 SECOND = 1_000_000
+HOUR = 3600 * SECOND
 LARGEST = 1e150  # sums of squares of anything larger overflow
 NO_TIME = int(np.iinfo(np.int64).min)  # numpy's NaT, in arrays; records use None
 

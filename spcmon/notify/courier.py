@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from spcmon.notify.failure import DeliveryError, PartialDeliveryError
-from spcmon.notify.outbox import Notice, Outbox
+from spcmon.notify.outbox import AlarmNotice, Outbox
 from spcmon.notify.settings import Route
 from spcmon.records import SECOND
 
@@ -14,7 +14,7 @@ FIRST_RETRY, LONGEST_RETRY = 5 * SECOND, 300 * SECOND
 MOST_IN_DIGEST = 20_000
 MOST_PUBLISHED = 500  # in one connection, all of which are sent again if it breaks
 
-Deliver = Callable[[Route, Sequence[Notice]], None]
+Deliver = Callable[[Route, Sequence[AlarmNotice]], None]
 
 
 class Courier:
@@ -58,7 +58,7 @@ class Courier:
                 self.problem, self._retry = None, 0
             return False
         try:
-            self._deliver(route, [Notice.from_json(text) for text in letters.values()])
+            self._deliver(route, [AlarmNotice.from_json(text) for text in letters.values()])
         except PartialDeliveryError as error:
             self._report(f"some recipients were not reached: {error}")
         else:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from datetime import tzinfo
 
 from spcmon.notify import broker, people, wording
-from spcmon.notify.outbox import Notice
+from spcmon.notify.outbox import AlarmNotice
 from spcmon.notify.settings import Route
 
 
-def deliver(route: Route, notices: Sequence[Notice], zone: tzinfo | None) -> None:
+def deliver(route: Route, notices: Sequence[AlarmNotice], zone: tzinfo | None) -> None:
     if route.mqtt:
         broker.publish(route.mqtt, route.mqtt.topic, [*map(wording.payload, notices)])
     elif route.url:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from spcmon.alarms.lifecycle import Priority, State, Transition, Trigger
-from spcmon.notify.outbox import Change, Notice
+from spcmon.notify.outbox import AlarmNotice, Change
 from spcmon.records import Alarm, AlarmEvent
 
 Key: TypeAlias = tuple[str, str, int]
@@ -29,7 +29,7 @@ def notices(
     transitions: Sequence[Transition],
     recall: Callable[[Key], Known | None],
     place: Callable[[str], tuple[str | None, str | None]],
-) -> Iterator[Notice]:
+) -> Iterator[AlarmNotice]:
     """The notices of one step.
 
     `recall` gives a stored alarm, for what the step itself does not say, and `place` gives a
@@ -40,12 +40,12 @@ def notices(
     }
     known: dict[Key, Known] = {}
 
-    def notice(change: Change, alarm: Alarm, state: State, priority: Priority) -> Notice:
+    def notice(change: Change, alarm: Alarm, state: State, priority: Priority) -> AlarmNotice:
         known[alarm.key] = alarm, state, priority
         area, line = place(alarm.channel)
         acknowledged = state in ("acknowledged", "normal")
         suppressed = state in ("shelved", "suppressed", "out_of_service")
-        return Notice(change, alarm, priority, area, line, acknowledged, suppressed)
+        return AlarmNotice(change, alarm, priority, area, line, acknowledged, suppressed)
 
     for move in transitions:
         if move.row is None or (change := _CHANGES.get(move.trigger)) is None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import tzinfo
 
 from spcmon.notify.courier import MOST_IN_DIGEST, Courier
-from spcmon.notify.outbox import Notice, Outbox
+from spcmon.notify.outbox import AlarmNotice, Outbox
 from spcmon.notify.settings import Route
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class Notifier:
         for round_ in rounds:
             round_.join(max(0, deadline - time.monotonic()))
 
-    def _deliver(self, route: Route, notices: Sequence[Notice]) -> None:
+    def _deliver(self, route: Route, notices: Sequence[AlarmNotice]) -> None:
         from spcmon.notify.delivery import deliver  # Apprise is slow to import.
 
         deliver(route, notices, self.zone)

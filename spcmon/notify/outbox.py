@@ -13,7 +13,7 @@ Change = Literal["raised", "revised", "cleared", "acknowledged", "shelved", "uns
 
 
 @dataclass(frozen=True)
-class Notice:
+class AlarmNotice:
     """A change to an alarm, with the alarm as it stands afterwards."""
 
     change: Change
@@ -29,11 +29,11 @@ class Notice:
         return _NOTICE.dump_json(replace(self, alarm=without_code)).decode()
 
     @staticmethod
-    def from_json(text: str) -> "Notice":
+    def from_json(text: str) -> "AlarmNotice":
         return _NOTICE.validate_json(text)
 
 
-_NOTICE = TypeAdapter(Notice)
+_NOTICE = TypeAdapter(AlarmNotice)
 
 
 @dataclass(frozen=True)

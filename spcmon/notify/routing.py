@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from spcmon.notify.outbox import Letter, Notice, Post
+from spcmon.notify.outbox import AlarmNotice, Letter, Post
 from spcmon.notify.settings import Route
 from spcmon.records import SECOND
 
 AT_ONCE = 0  # rather than the present time, which a corrected clock may put in the future
 
 
-def post(routes: Sequence[Route], notices: Iterable[Notice], now: int) -> Post:
+def post(routes: Sequence[Route], notices: Iterable[AlarmNotice], now: int) -> Post:
     """What the notices of one transaction do to the outbox.
 
     A letter is about one episode. An escalation is about the channel's detector, because that is
@@ -47,7 +47,7 @@ def post(routes: Sequence[Route], notices: Iterable[Notice], now: int) -> Post:
     return Post(frozenset(settled), latest, kept)
 
 
-def _takes(route: Route, notice: Notice) -> bool:
+def _takes(route: Route, notice: AlarmNotice) -> bool:
     filters = (
         (notice.priority, route.priorities),
         (notice.area, route.areas),
@@ -57,7 +57,7 @@ def _takes(route: Route, notice: Notice) -> bool:
     return concerned and (route.mqtt is not None or _calls_for_attention(notice))
 
 
-def _calls_for_attention(notice: Notice) -> bool:
+def _calls_for_attention(notice: AlarmNotice) -> bool:
     return notice.change in ("raised", "unshelved") and not (
         notice.acknowledged or notice.suppressed
     )

@@ -14,7 +14,8 @@ from pydantic import (
 )
 
 from spcmon.alarms.lifecycle import Priority
-from spcmon.fields import Duration, LocalPath, Port, Section, Text
+from spcmon.connections import Tls
+from spcmon.fields import Duration, Port, Section, Text
 
 MAX_ROUTES = 200  # each has a thread
 
@@ -29,16 +30,7 @@ class Broker(Section):
     topic: Text = "spcmon/alarms"
     username: Text | None = None
     password: SecretStr | None = None
-    tls: bool = False
-    ca_file: LocalPath | None = None
-    """The authority that signed the broker's certificate, if the system does not know it."""
-    cert_file: LocalPath | None = None
-    """Our own certificate, if the broker asks for one."""
-    key_file: LocalPath | None = None
-
-    @property
-    def encrypted(self) -> bool:
-        return self.tls or any((self.ca_file, self.cert_file))
+    tls: Tls = None
 
     @property
     def test_topic(self) -> str:
@@ -59,8 +51,6 @@ class Broker(Section):
     def _is_complete(self) -> Self:
         if self.password and not self.username:
             raise ValueError("there is a password but no username; add `username`")
-        if self.key_file and not self.cert_file:
-            raise ValueError("there is a key but no certificate; add `cert_file`")
         return self
 
 

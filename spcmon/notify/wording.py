@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import get_args
 
 from spcmon.alarms.lifecycle import Priority
-from spcmon.notify.outbox import Notice
+from spcmon.notify.outbox import AlarmNotice
 
 LISTED = 20  # alarms that a digest describes; it counts the rest
 _URGENCY = get_args(Priority)[::-1]
@@ -22,7 +22,9 @@ class Message:
     body: str
 
 
-def message(notices: Sequence[Notice], zone: tzinfo | None, escalated: bool = False) -> Message:
+def message(
+    notices: Sequence[AlarmNotice], zone: tzinfo | None, escalated: bool = False
+) -> Message:
     """One message for one alarm or for a flood. Without a zone, times are the computer's."""
     notices = list(dict.fromkeys(notices))  # Escalations of one detector all say the same.
     title, lines = _single(notices[0], zone) if len(notices) == 1 else _digest(notices, zone)
@@ -31,7 +33,7 @@ def message(notices: Sequence[Notice], zone: tzinfo | None, escalated: bool = Fa
     return Message(_plain(title), "\n".join(map(_plain, lines)))
 
 
-def payload(notice: Notice) -> str:
+def payload(notice: AlarmNotice) -> str:
     alarm = notice.alarm
     times = {"time": alarm.time, "onset_time": alarm.onset_time, "end_time": alarm.end_time}
     return json.dumps(
@@ -55,7 +57,7 @@ def payload(notice: Notice) -> str:
     )
 
 
-def _single(notice: Notice, zone: tzinfo | None) -> tuple[str, list[str]]:
+def _single(notice: AlarmNotice, zone: tzinfo | None) -> tuple[str, list[str]]:
     alarm = notice.alarm
     facts = {
         "Where": _place(notice),
@@ -69,7 +71,7 @@ def _single(notice: Notice, zone: tzinfo | None) -> tuple[str, list[str]]:
     return _headline(notice), [alarm.explanation, "", *lines]
 
 
-def _digest(notices: Sequence[Notice], zone: tzinfo | None) -> tuple[str, list[str]]:
+def _digest(notices: Sequence[AlarmNotice], zone: tzinfo | None) -> tuple[str, list[str]]:
     urgent_first = sorted(notices, key=lambda notice: _URGENCY.index(notice.priority))
     priorities = Counter(notice.priority for notice in urgent_first)
     places = Counter(filter(None, map(_place, notices)))
@@ -83,17 +85,17 @@ def _digest(notices: Sequence[Notice], zone: tzinfo | None) -> tuple[str, list[s
     return f"{len(notices):,} alarms ({counts})", lines if places else lines[1:]
 
 
-def _headline(notice: Notice) -> str:
+def _headline(notice: AlarmNotice) -> str:
     alarm = notice.alarm
     pattern = "new pattern" if alarm.pattern == "new" else alarm.pattern.replace("_", " ")
     return f"[{notice.priority.upper()}] {alarm.channel}: {pattern}"
 
 
-def _place(notice: Notice) -> str:
+def _place(notice: AlarmNotice) -> str:
     return " / ".join(filter(None, (notice.area, notice.line)))
 
 
-def _state(notice: Notice) -> str:
+def _state(notice: AlarmNotice) -> str:
     course = "standing" if notice.alarm.end_row is None else "back to normal"
     if notice.suppressed:
         return f"{course}, suppressed"

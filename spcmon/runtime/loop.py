@@ -160,9 +160,9 @@ class Loop(ABC, Generic[Held]):
 
     def _store(self, shard: Held) -> None:
         if shard.writer.pending:
-            # 2. Alarms are routed into letters.
+            # 2. Alarms are routed into notifications.
             self._patiently(lambda: shard.recorder.post(self.config.notifications, now()))
-            # 3. Inputs, results, letters and the sources' positions are stored in one transaction.
+            # 3. Inputs, results, notifications and positions are stored in one transaction.
             self._patiently(lambda: shard.writer.commit(now()))
 
     def _acknowledge(self, deliveries: list[Delivery]) -> None:

@@ -11,7 +11,7 @@ from spcmon.engine.step import Refused, Status, Step
 from spcmon.notify import routing
 from spcmon.notify.notices import Key, Known, notices
 from spcmon.notify.settings import Route
-from spcmon.records import NO_TIME, SECOND, Batch
+from spcmon.records import HOUR, NO_TIME, SECOND, Batch
 from spcmon.runtime.graph import Graph
 from spcmon.runtime.hatch import Receipt
 from spcmon.sources.protocol import Delivery, Notice
@@ -20,7 +20,6 @@ from spcmon.store.mail import Command
 from spcmon.store.writer import Writer
 
 LOGGED_ALARMS = 20  # of one commit
-HOUR = 3600 * SECOND
 _PROBLEMS = {
     "late": "older than the channel's latest sample",
     "duplicate": "the same as the channel's latest sample",

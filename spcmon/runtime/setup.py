@@ -15,7 +15,7 @@ from spcmon.sources.table import connector
 NO_MODEL = NewModel(Model(categories=()).to_json())
 _FIXED_WHILE_RUNNING = ("store", "workers", "dashboard", "health")
 # What decides the results beside the settings and the model. Addresses and paths may differ.
-_ALIKE_IN_KAFKA = {"topics", "group", "prefix", "start", "keys_name_channels", "payload"}
+_ALIKE_IN_KAFKA = {"topics", "consumer_group", "prefix", "start", "keys_name_channels", "payload"}
 _ALIKE_IN_ROUTES = {"name", "priorities", "areas", "lines", "escalate_after", "digest_every"}
 
 

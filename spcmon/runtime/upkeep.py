@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from spcmon.engine.engine import Engine
-from spcmon.records import SECOND
+from spcmon.records import HOUR, SECOND
 from spcmon.store import compaction
 from spcmon.store.database import StoreError
 from spcmon.store.retention import expire
@@ -17,7 +17,6 @@ SLICE = 0.01  # seconds for which a sample may have to wait
 LEAST_SEGMENT = 250_000  # inputs; with many channels, as many as make chunks of CHUNK samples
 CHUNK = 64
 SEGMENTS_PER_SNAPSHOT = 16  # taking one holds up the loop, and recovery replays all that follows
-HOUR = 3600 * SECOND
 REST = 20  # times as long as a snapshot took, before a short retention calls for another
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from typing import Any, Literal
 
+from spcmon.connections import in_words
 from spcmon.errors import InputError
 from spcmon.sources.collector import Collector
 from spcmon.sources.link import Link
@@ -122,8 +123,7 @@ class Feed:
     def _report(self, error: Exception) -> None:
         log.debug("%s failed with %s", self.settings.name, type(error).__name__)
         if not self._pausing.is_set():
-            problem = str(error).strip().partition("\n")[0] or type(error).__name__
-            self._announce("disconnected", self.settings.conceal(problem))
+            self._announce("disconnected", self.settings.conceal(in_words(error)))
 
     def _positions(self) -> Positions:
         """The store's positions, moved on by the deliveries that are still on their way to it."""

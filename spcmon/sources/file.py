@@ -264,7 +264,7 @@ class FileSource:
 
     def _gather_above(self, name: str, file: Followed) -> bool:
         """Finds the new rows at the top of a file, and says whether there are any."""
-        mark, largest = file.mark, newest_first.LARGEST
+        mark, largest = file.mark, newest_first.MOST_BYTES
         if file.status[0] > largest:
             problem = f"it has its newest row first, and more than {largest >> 20} MB"
             raise InputError(name, problem, "have its writer append rows, or keep fewer")

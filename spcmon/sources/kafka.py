@@ -109,7 +109,7 @@ class KafkaSource:
             "security.protocol": security,
             **settings.options,
             "bootstrap.servers": ",".join(settings.brokers),
-            "group.id": settings.group,
+            "group.id": settings.consumer_group,
             "enable.auto.commit": False,
             "auto.offset.reset": "error",  # so that `_resume` sees the gap and reports it
             "error_cb": self._on_error,

@@ -108,7 +108,7 @@ class ModbusSource:
     def _ask(self, block: Block) -> list[int]:
         """The block's words or bits, or none if the device refuses."""
         count, request = block.end - block.start, getattr(self._client, REQUESTS[block.table])
-        answer = request(block.start, count=count, device_id=self._settings.unit)
+        answer = request(block.start, count=count, device_id=self._settings.unit_id)
         if not answer.isError():
             words: list[int] = (
                 answer.bits if block.table in ("coil", "discrete") else answer.registers
@@ -117,7 +117,7 @@ class ModbusSource:
                 return words
             refusal = "gave too short an answer"
         elif answer.exception_code in NO_DEVICE:
-            raise ConnectionError(f"the gateway cannot reach unit {self._settings.unit}")
+            raise ConnectionError(f"the gateway cannot reach unit {self._settings.unit_id}")
         else:
             refusal = REFUSALS.get(answer.exception_code, f"gave error {answer.exception_code}")
         place = f"{block.table} {block.start} to {block.end - 1}"

@@ -19,6 +19,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from spcmon.connections import mqtt_refusal
 from spcmon.sources import scans
 from spcmon.sources.collector import FULL
 from spcmon.sources.link import Link
@@ -65,7 +66,7 @@ class MqttSource:
         self._received = self._dropped = 0
         self._resumed: bool | None = None
         self._granted: list[ReasonCode] | None = None
-        self._problem = "the broker closed the connection"
+        self._problem = "the broker closed the connection; check that this is its port, and tls"
         self._busy = 0.0  # when messages last came, or were acknowledged
         self._tags = {settings.prefix + name for name in settings.payload.keep}
         self._is_tag = np.empty(0, np.bool_)  # for each of the source's channels
@@ -131,13 +132,13 @@ class MqttSource:
         Other messages may be a backlog, which a broker sends only as fast as it is acknowledged.
         """
         began = latest = time.monotonic()
-        after_lull, ended = began - self._busy > scans.QUIET, False
-        while after_lull and not ended and latest - began < scans.LONGEST:
+        after_lull, ended = began - self._busy > scans.LULL, False
+        while after_lull and not ended and latest - began < scans.LONGEST_HOLD:
             if (before := self._received) >= MOST_MESSAGES or len(self._collector) >= FULL:
                 break
-            self._exchange(scans.QUIET)
+            self._exchange(scans.LULL)
             latest = time.monotonic() if self._received > before else latest
-            ended = time.monotonic() - latest >= scans.QUIET
+            ended = time.monotonic() - latest >= scans.LULL
         self._busy = latest
         return ended
 
@@ -157,10 +158,7 @@ class MqttSource:
             password = settings.password.get_secret_value() if settings.password else None
             client.username_pw_set(settings.username, password)
         if settings.tls:
-            context = ssl.create_default_context(cafile=settings.tls.ca)
-            if settings.tls.certificate:
-                context.load_cert_chain(settings.tls.certificate, settings.tls.key)
-            client.tls_set_context(context)
+            client.tls_set_context(settings.tls.context())
         session: dict[str, Any] = {}
         if modern:
             asked = Properties(PacketTypes.CONNECT)
@@ -195,7 +193,7 @@ class MqttSource:
         deadline = time.monotonic() + TIMEOUT
         while not answered():
             if time.monotonic() > deadline:
-                raise TimeoutError("the broker does not answer")
+                raise ConnectionError("the broker does not answer; check that this is its port")
             self._exchange(WAIT)
 
     def _exchange(self, wait: float) -> None:
@@ -229,8 +227,8 @@ class MqttSource:
     ) -> None:
         if reason.is_failure:
             kind = TurnedAwayError if reason == "Unsupported protocol version" else ConnectionError
-            raise kind(f"the broker refused the connection: {reason}")
-        self._resumed = flags.session_present
+            raise kind(mqtt_refusal("refused the connection", reason))
+        self._resumed, self._problem = flags.session_present, "the broker closed the connection"
         if not self._resumed:
             self._numbering = Numbering()
             self._collector.positions["packets"] = None
@@ -239,14 +237,14 @@ class MqttSource:
         self, _client: Client, _data: Any, flags: DisconnectFlags, reason: ReasonCode, _more: Any
     ) -> None:
         if flags.is_disconnect_packet_from_server or reason == "Keep alive timeout":
-            self._problem = f"the connection ended: {reason}"
+            self._problem = mqtt_refusal("ended the connection", reason)
 
     def _on_subscribe(
         self, _client: Client, _data: Any, _packet: int, granted: list[ReasonCode], _more: Any
     ) -> None:
         for topic, reason in zip(self._settings.topics, granted, strict=True):
             if reason.is_failure:
-                raise ConnectionError(f'the broker refused the topic "{topic}": {reason}')
+                raise ConnectionError(mqtt_refusal(f'refused the topic "{topic}"', reason))
         self._granted = granted
 
     def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:

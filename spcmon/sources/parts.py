@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from spcmon.fields import LocalPath, Section, Text, Zone, duration
+from spcmon.fields import Section, Text, Zone, duration
 from spcmon.tables.hints import Texts
 
 REGISTER_FORMATS = {
@@ -59,23 +59,6 @@ Seconds: TypeAlias = Annotated[
 ]
 JsonPath: TypeAlias = Annotated[Text, AfterValidator(_json_path)]
 Order: TypeAlias = Literal["big", "little"]
-
-
-class Certificates(Section):
-    ca: LocalPath | None = None
-    """Who must have signed the server's certificate; by default one that the system trusts."""
-    certificate: LocalPath | None = None
-    """The monitor's own, if the server asks for one."""
-    key: LocalPath | None = None
-
-
-Tls: TypeAlias = Annotated[
-    Certificates | None,
-    BeforeValidator(
-        lambda given: {} if given is True else None if given is False else given,
-        json_schema_input_type=Certificates | bool | None,
-    ),
-]
 
 
 class Values(Section):

@@ -8,8 +8,8 @@ import numpy as np
 
 from spcmon.records import SECOND, Batch, Flags
 
-QUIET = 0.05  # seconds without a message, which end a scan
-LONGEST = 0.15  # seconds for which its messages are held
+LULL = 0.05  # seconds without a message, which end a scan
+LONGEST_HOLD = 0.15  # seconds for which its messages are held
 
 
 def tags_ahead(batch: Batch, is_tag: Flags, whole: bool) -> Batch:
@@ -20,7 +20,7 @@ def tags_ahead(batch: Batch, is_tag: Flags, whole: bool) -> Batch:
     """
     alone = whole & (np.bincount(batch.channel)[batch.channel] == 1)
     earliest = batch.time - SECOND  # further apart, they go by different clocks
-    latest = batch.time + np.where(alone, round(LONGEST * SECOND), 0)
+    latest = batch.time + np.where(alone, round(LONGEST_HOLD * SECOND), 0)
     place = np.arange(len(batch), dtype=float)
     before: dict[int, int] = {}  # each tag's previous sample, which it must not pass
     for at in np.flatnonzero(is_tag[batch.channel]).tolist():

@@ -17,8 +17,9 @@ from pydantic import (
     model_validator,
 )
 
+from spcmon.connections import Tls
 from spcmon.fields import LocalPath, Port, Section, Text
-from spcmon.sources.parts import Many, Payload, Register, Seconds, Tls, Values
+from spcmon.sources.parts import Many, Payload, Register, Seconds, Values
 from spcmon.tables.hints import Hints
 
 
@@ -200,7 +201,7 @@ class OpcUaSettings(LoginSettings):
     queue_size: int = Field(default=1000, ge=2, le=1_000_000)
     """The changes of each node that the server holds between two fetches."""
     repeats: bool = False
-    """Also report a reading whose value is unchanged but whose time is new."""
+    """Also report a sample whose value is unchanged but whose time is new."""
     security: Literal["none", "sign", "sign_and_encrypt"] | None = None
     """By default sign_and_encrypt if there is a certificate or a password."""
     policy: Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"] = (
@@ -238,7 +239,7 @@ class ModbusSettings(SourceSettings):
     type: Literal["modbus"]
     host: Text
     port: Port = 502
-    unit: int = Field(default=1, ge=0, le=255)
+    unit_id: int = Field(default=1, ge=0, le=255)
     every: Annotated[Seconds, Field(ge=0.01)] = 1.0
     """The time from one poll to the next."""
     registers: Many[Register]
@@ -252,7 +253,7 @@ class ModbusSettings(SourceSettings):
 
     @property
     def place(self) -> str:
-        return f"{self.host}:{self.port}/{self.unit}"
+        return f"{self.host}:{self.port}/{self.unit_id}"
 
 
 class KafkaSettings(LoginSettings):
@@ -260,7 +261,7 @@ class KafkaSettings(LoginSettings):
     brokers: Many[Text]
     """Each as host:port."""
     topics: Many[Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")]]
-    group: Text
+    consumer_group: Text
     """Monitors of one group divide the partitions, so give each store a group of its own."""
     start: Literal["beginning", "end"] = "beginning"
     """Where to start in a partition that neither the store nor the group has read."""
@@ -274,7 +275,7 @@ class KafkaSettings(LoginSettings):
 
     @property
     def place(self) -> str:
-        return self.group
+        return self.consumer_group
 
     def _secrets(self) -> Iterator[str]:
         yield from super()._secrets()
@@ -291,7 +292,7 @@ class Columns(Values):
     quality_column: Text | None = None
     """Or "none"."""
     columns: tuple[Text, ...] = ()
-    """Only these columns of a wide table, or tags of a long one; * and ? are wildcards."""
+    """Only these columns of a wide table, or channels of a long one; * and ? are wildcards."""
 
 
 class SqlSettings(SourceSettings):
@@ -305,7 +306,7 @@ class SqlSettings(SourceSettings):
     start: Literal["beginning", "end"] = "beginning"
     every: Annotated[Seconds, Field(ge=0.01)] = 1.0
     """The time from one poll to the next."""
-    settle: Seconds = 2.0
+    hold_back: Seconds = 2.0
     """For how long new rows are left, so that a slower writer's earlier rows come in order."""
     read: Columns = Columns()
 

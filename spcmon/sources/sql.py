@@ -182,12 +182,12 @@ class SqlSource:
         return connection.execute(query.order_by(*order).limit(limit)).all()
 
     def _settled(self, connection: sa.Connection) -> Any:
-        """The highest cursor value that was already there `settle` seconds ago."""
+        """The highest cursor value that was already there `hold_back` seconds ago."""
         moment, highest = time.monotonic(), self._highest_now(connection)
         if highest is not None and self._last is not None and highest < self._last:
             self._go_back(connection)
         self._highest.append((moment, highest))
-        before = moment - (0 if self._link.probing else self._settings.settle)
+        before = moment - (0 if self._link.probing else self._settings.hold_back)
         while len(self._highest) > 1 and self._highest[1][0] <= before:
             self._highest.popleft()
         return self._highest[0][1] if self._highest[0][0] <= before else None
@@ -223,7 +223,7 @@ class SqlSource:
 
     def _take(self, rows: Sequence[Any]) -> bool:
         """Whether all were taken. A cursor that went into the future would hide the present."""
-        quality, until = self._quality(rows), now() - int(self._settings.settle * SECOND)
+        quality, until = self._quality(rows), now() - int(self._settings.hold_back * SECOND)
         earlier, resumed_at = self._seen.copy(), self._last
         for row in rows:
             if row[0] != self._last:

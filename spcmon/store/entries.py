@@ -124,7 +124,7 @@ class Approve:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Reply:
     """What the monitor did with a command."""
 
     done: int  # when

@@ -46,7 +46,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         reader = self._reader
         pulse, sources, shards = reader.pulse(), reader.sources(), reader.shards()
-        vitals, letters = pulse.vitals, Outbox(reader.database).waiting()
+        vitals, unsent = pulse.vitals, Outbox(reader.database).waiting()
         yield _family("up", "1 while the monitor is storing samples", _is_alive(pulse))
         yield _family("commit_age_seconds", "Time since the last commit", _age(pulse))
         yield _family("commits_total", "Transactions of the monitor", pulse.commits)
@@ -71,7 +71,7 @@ class Metrics(Collector):
         yield _family("channels", "Channels, by what is done with their samples", modes, "mode")
         states = Counter((alarm.state, alarm.priority) for alarm in reader.states())
         yield _family("alarms", "Alarms that are not normal", states, "state", "priority")
-        yield _family("outbox_letters", "Notifications not sent yet", letters, "route")
+        yield _family("outbox_notifications", "Notifications not sent yet", unsent, "route")
         failing = dict.fromkeys(vitals.failing_routes, 1)
         yield _family("route_failing", "1 while sending fails", failing, "route")
 

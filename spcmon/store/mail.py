@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.engine import inputs
 from spcmon.store.database import Database, OustedError
-from spcmon.store.entries import Approve, Outcome
+from spcmon.store.entries import Approve, Reply
 from spcmon.store.schema import MAIN, homes, inbox, outbox
 
 Command: TypeAlias = inputs.Entry | Approve
@@ -31,12 +31,12 @@ class Inbox:
         with self._database.writing() as connection:
             return list(connection.scalars(insert, rows)) if rows else []
 
-    def outcome(self, ticket: int) -> Outcome | None:
+    def outcome(self, ticket: int) -> Reply | None:
         """None while the command still waits."""
         query = sa.select(inbox.c.done, inbox.c.refusal).where(inbox.c.id == ticket)
         with self._database.reading() as connection:
             row = connection.execute(query.where(inbox.c.done.is_not(None))).first()
-        return Outcome(*row) if row else None
+        return Reply(*row) if row else None
 
     def answered(self, tickets: Collection[int]) -> bool:
         with self._database.reading() as connection:

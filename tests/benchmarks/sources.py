@@ -106,7 +106,7 @@ def sql(folder, count):
             table.to_sql("log", connection, index=cursor == "id", index_label="id")
             connection.execute(f"create index by_cursor on log ({cursor})")
         samples = len(table) * (1 if "tag" in table else table.shape[1] - 1)
-        settings = {"url": f"sqlite:///{path}", "table": "log", "cursor": cursor, "settle": 0}
+        settings = {"url": f"sqlite:///{path}", "table": "log", "cursor": cursor, "hold_back": 0}
         yield drain(f"SQLite, {what}", samples, type="sql", **settings)
 
 
@@ -151,7 +151,7 @@ def sparkplug(count):
 def kafka(count):
     with Kafka() as cluster:
         cluster.publish("plant", [(f"c{n % 100}", "1.5") for n in range(count // 10)])
-        settings = {"brokers": cluster.address, "topics": "plant", "group": "benchmark"}
+        settings = {"brokers": cluster.address, "topics": "plant", "consumer_group": "benchmark"}
         options = {"group.protocol": "consumer"}
         yield drain("Kafka, bare numbers", count // 10, type="kafka", options=options, **settings)
 

@@ -12,7 +12,7 @@ import pytest
 
 from spcmon.config.load import load_config
 from spcmon.engine.engine import Engine
-from spcmon.notify.outbox import Notice
+from spcmon.notify.outbox import AlarmNotice
 from spcmon.runtime.monitor import Monitor
 from spcmon.store.mail import Outbox
 from spcmon.store.reader import Reader
@@ -58,7 +58,7 @@ class Sql:
         columns = "id integer primary key, time text, bore real, heat real"
         self.historian.execute(f"create table log ({columns})")
         self.source = {"type": "sql", "url": "sqlite:///historian.db", "table": "log"}
-        self.source |= {"every": 0.02, "settle": 0}
+        self.source |= {"every": 0.02, "hold_back": 0}
 
     def send(self, some):
         with self.historian:
@@ -76,7 +76,7 @@ class Kafka:
     @property
     def source(self):
         """Each life has a new group, or it would wait for the dead member's session to end."""
-        group = {"group": uuid.uuid4().hex, "options": {"group.protocol": "consumer"}}
+        group = {"consumer_group": uuid.uuid4().hex, "options": {"group.protocol": "consumer"}}
         place = {"name": "kafka", "brokers": self.cluster.address, "topics": "plant"}
         return {"type": "kafka", **place, **group, "payload": PAYLOAD}
 
@@ -134,7 +134,7 @@ class Plant:
         assert [alarm for alarm in stored if alarm.channel in values] == uninterrupted != []
 
         letters = Outbox(self.reader.database).due("pager", 2**62, 10**6).values()
-        notices = [Notice.from_json(letter) for letter in letters]
+        notices = [AlarmNotice.from_json(letter) for letter in letters]
         told = [notice.alarm.key for notice in notices if notice.change == "raised"]
         assert sorted(told) == sorted(alarm.key for alarm in stored)
 
@@ -170,7 +170,7 @@ class KafkaGroup(Kafka):
     def source(self):
         """One group for all lives, with a session that ends soon after its member does."""
         options = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
-        return super().source | {"group": "spc", "options": options}
+        return super().source | {"consumer_group": "spc", "options": options}
 
 
 def test_a_killed_monitor_takes_its_partitions_back_from_its_dead_self(request, tmp_path):

@@ -39,12 +39,12 @@ def test_the_monitors_own_alarms_do_not_come_back_as_samples(tmp_path, mosquitto
 def test_a_changeover_raises_no_alarm_in_whichever_order_a_scan_is_published(
     tmp_path, mosquitto, monkeypatch, tag_first
 ):
-    monkeypatch.setattr(scans, "QUIET", 0.5)  # which a busy machine's hiccups stay within
-    monkeypatch.setattr(scans, "LONGEST", 1.5)
+    monkeypatch.setattr(scans, "LULL", 0.5)  # which a busy machine's hiccups stay within
+    monkeypatch.setattr(scans, "LONGEST_HOLD", 1.5)
     with watching(tmp_path, mosquitto, defaults={"baseline": 30, "context": "part"}) as reader:
         mosquitto.publish([("part", "A"), *(("bore", f"{10 + each / 10}") for each in noise(40))])
         until(lambda: len(reader.samples("bore")) == 40, "product A")
-        time.sleep(2 * scans.QUIET)
+        time.sleep(2 * scans.LULL)
         mosquitto.publish([("part", "B"), ("bore", "200.0")][:: 1 if tag_first else -1])
         until(lambda: len(reader.samples("part")) + len(reader.samples("bore")) == 43, "product B")
         assert [channel.baseline for channel in reader.channels()] == [None, None]

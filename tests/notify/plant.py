@@ -9,7 +9,7 @@ from spcmon.alarms.lifecycle import TABLE, Transition
 from spcmon.notify.courier import Courier
 from spcmon.notify.failure import DeliveryError
 from spcmon.notify.notices import notices
-from spcmon.notify.outbox import Notice
+from spcmon.notify.outbox import AlarmNotice
 from spcmon.notify.routing import post
 from spcmon.notify.settings import Routes
 from spcmon.records import SECOND, Alarm, AlarmEvent
@@ -30,7 +30,7 @@ def alarm(channel="bore", row=600, **more):
 
 
 def raised(channel="bore", priority="high", **more):
-    return Notice("raised", alarm(channel), priority, **more)
+    return AlarmNotice("raised", alarm(channel), priority, **more)
 
 
 class MemoryOutbox:

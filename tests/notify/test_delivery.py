@@ -178,15 +178,23 @@ def test_mqtt_checks_the_certificate_and_reports_a_wrong_password(tmp_path):
     subprocess.run([program("mosquitto_passwd"), "-c", "-b", users, "spc", TOKEN], check=True)
     lines = f"certfile {server}", f"keyfile {server}", f"password_file {users}"
     with Mosquitto(*lines) as secure:
-        good = {"port": secure.port, "ca_file": ca, "username": "spc", "password": TOKEN}
+        good = {"port": secure.port, "tls": {"ca": ca}, "username": "spc", "password": TOKEN}
         send([raised()], mqtt=good)
         with pytest.raises(DeliveryError, match="refused the connection"):
             send([raised()], mqtt=good | {"password": "wrong"})
-        with pytest.raises(DeliveryError, match="certificate verify failed"):
-            send([raised()], mqtt=good | {"ca_file": None, "tls": True})
+        with pytest.raises(DeliveryError, match="not trusted.*tls.ca"):
+            send([raised()], mqtt=good | {"tls": True})
 
 
 def test_a_broker_that_never_answers_is_given_up_on(monkeypatch):
     monkeypatch.setattr(broker, "PATIENCE", 0.2)
-    with socket.create_server((HOST, 0)) as mute, pytest.raises(DeliveryError, match="not answer"):
+    with socket.create_server((HOST, 0)) as mute, pytest.raises(DeliveryError, match="no answer"):
         send([raised()], mqtt={"port": mute.getsockname()[1]})
+
+
+def test_a_topic_that_the_broker_forbids_is_a_failure_and_not_a_delivery(tmp_path):
+    (rules := tmp_path / "rules").write_text("topic readwrite plant/#\n")
+    with Mosquitto(f"acl_file {rules}") as strict:
+        send([raised()], mqtt={"port": strict.port, "topic": "plant/alarms"})
+        with pytest.raises(DeliveryError, match='refused to publish to "spcmon/alarms"'):
+            send([raised()], mqtt={"port": strict.port})

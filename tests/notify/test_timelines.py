@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spcmon.notify.outbox import Notice
+from spcmon.notify.outbox import AlarmNotice
 from spcmon.notify.routing import post
 from tests.notify.plant import HOUR, MINUTE, NOON, NOWHERE, Day, MemoryOutbox, alarm, routes
 
@@ -165,7 +165,7 @@ def test_an_alarm_that_another_explains_is_published_but_disturbs_nobody_until_r
 
 
 NOTICES = st.builds(
-    lambda change, channel, row, end: Notice(
+    lambda change, channel, row, end: AlarmNotice(
         change,
         alarm(channel, row, end_row=end),
         "high",

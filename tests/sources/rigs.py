@@ -112,7 +112,11 @@ class KafkaRig(Rig):
     def __init__(self, stack, folder):
         self.server = stack.enter_context(Kafka())
         self.server.publish("plant", [("bore", None)])
-        self.settings = {"brokers": self.server.address, "topics": "plant", "group": "monitor"}
+        self.settings = {
+            "brokers": self.server.address,
+            "topics": "plant",
+            "consumer_group": "monitor",
+        }
         self.settings["options"] = {"group.protocol": "consumer"}
 
     def send(self, values):
@@ -126,7 +130,7 @@ class SqlRig(Rig):
         self.engine = sa.create_engine(url, poolclass=sa.NullPool)
         with self.engine.begin() as connection:
             connection.exec_driver_sql("create table log (id serial primary key, bore float)")
-        self.settings = {"url": url, "table": "log", "every": 0.02, "settle": 0}
+        self.settings = {"url": url, "table": "log", "every": 0.02, "hold_back": 0}
 
     def send(self, values):
         with self.engine.begin() as connection:

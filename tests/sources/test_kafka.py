@@ -6,7 +6,12 @@ QUICK = {"group.protocol": "consumer"}  # the mock cluster makes a classic group
 
 
 def settings(cluster, **more):
-    basic = {"type": "kafka", "brokers": cluster.address, "topics": "plant", "group": "spc"}
+    basic = {
+        "type": "kafka",
+        "brokers": cluster.address,
+        "topics": "plant",
+        "consumer_group": "spc",
+    }
     return {**basic, "options": QUICK, **more}
 
 

@@ -140,8 +140,8 @@ def test_tls_and_a_password_are_both_checked(tmp_path, subscribe):
         distrustful = subscribe(broker, tls={"ca": other_ca}, **login).start("disconnected")
         refused = subscribe(broker, tls={"ca": ca}, username="spc", password="barley")
         refused.start("disconnected")
-    assert "certificate verify failed" in distrustful.said("disconnected")[0]
-    assert "Not authorized" in refused.said("disconnected")[0]
+    assert "certificate is not trusted" in distrustful.said("disconnected")[0]
+    assert "(Not authorized); check username" in refused.said("disconnected")[0]
 
 
 def test_sparkplug_aliases_types_and_quality_outlast_a_restart(mosquitto, subscribe):

@@ -51,7 +51,9 @@ def test_a_source_falls_back_on_the_plants_zone_and_hints_and_keeps_its_tags():
 def test_no_secret_shows_in_a_name_a_repr_or_a_quoted_error():
     sql = settings_of(type="sql", url="postgresql://spc:ses%61me@host/db", table="log")
     options = {"ssl.key.password": "sesame"}
-    kafka = settings_of(type="kafka", brokers="a:1", topics="t", group="g", options=options)
+    kafka = settings_of(
+        type="kafka", brokers="a:1", topics="t", consumer_group="g", options=options
+    )
     for source in (sql, kafka):
         assert "ses" not in f"{source.name} {source!r}"
         assert source.conceal("wrong password sesame") == "wrong password ***"

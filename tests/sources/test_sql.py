@@ -27,7 +27,7 @@ def run(tmp_path):
 @pytest.fixture
 def poll(tmp_path, intake):
     def make(**more):
-        basic = {"url": f"sqlite:///{tmp_path / 'historian.db'}", "every": 0.01, "settle": 0}
+        basic = {"url": f"sqlite:///{tmp_path / 'historian.db'}", "every": 0.01, "hold_back": 0}
         return intake(type="sql", **{"table": "log", **basic, **more})
 
     return make
@@ -130,7 +130,7 @@ def test_a_row_that_commits_after_a_later_one_is_not_passed(postgres, poll):
         connection.exec_driver_sql(
             "create table log (id serial primary key, at timestamptz, bore numeric)"
         )
-    monitor = poll(url=url, settle=1.5).start()
+    monitor = poll(url=url, hold_back=1.5).start()
     with engine.begin() as slow:
         slow.exec_driver_sql("insert into log (at, bore) values ('2026-01-01 01:00+01', 1.5)")
         with engine.begin() as quick:
@@ -218,7 +218,7 @@ def test_a_tag_whose_clock_lags_is_read_and_what_it_wrote_during_a_stop_is_a_gap
 )
 def test_rows_in_any_order_come_once_or_are_counted_in_a_gap(tmp_path_factory, writes, cursor):
     path = tmp_path_factory.mktemp("late") / "historian.db"
-    table = {"table": "log", "cursor": cursor, "every": 0.01, "settle": 0}
+    table = {"table": "log", "cursor": cursor, "every": 0.01, "hold_back": 0}
     store = Intake(type="sql", url=f"sqlite:///{path}", **table)
     source = None
 

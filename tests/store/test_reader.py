@@ -7,7 +7,7 @@ from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.patterns.settings import Given, Watch
 from spcmon.records import SECOND, Category
 from spcmon.store import compaction
-from spcmon.store.entries import Approve, Outcome, Reject
+from spcmon.store.entries import Approve, Reject, Reply
 from spcmon.store.mail import Outbox
 from spcmon.store.writer import EXAMPLES
 from tests.store.desk import START, noise, rows
@@ -131,7 +131,7 @@ def test_a_command_waits_in_the_inbox_until_its_answer_is_committed(desk):
     desk.writer.answer(tickets[0], "no baseline", 3)
     assert inbox.waiting() == dict(zip(tickets, commands, strict=True))
     desk.commit()
-    assert list(map(inbox.outcome, tickets)) == [Outcome(3, "no baseline"), None]
+    assert list(map(inbox.outcome, tickets)) == [Reply(3, "no baseline"), None]
     assert list(inbox.waiting()) == tickets[1:]
 
 

@@ -33,7 +33,12 @@ class Plant(ExitStack):
         self.path = self.write()
 
     def write(self, name="plant.yaml", options=QUICK, sources=(), defaults=None, **settings):
-        source = {"type": "kafka", "brokers": self.kafka.address, "topics": "plant", "group": "spc"}
+        source = {
+            "type": "kafka",
+            "brokers": self.kafka.address,
+            "topics": "plant",
+            "consumer_group": "spc",
+        }
         defaults = {"baseline": BASELINE, "arl0": 1e7, "stale_after": "1d", **(defaults or {})}
         sources = [source | {"options": options}, *sources]
         plant = {"store": self.store, "sources": sources, "defaults": defaults, **settings}

@@ -245,7 +245,10 @@ def test_a_store_is_either_one_monitors_or_the_workers(plant, postgres):
     ("source", "words"),
     [
         ({"type": "stdin"}, "a pipe cannot follow"),
-        ({"type": "kafka", "brokers": "127.0.0.1:1", "topics": "plant", "group": "g"}, "two Kafka"),
+        (
+            {"type": "kafka", "brokers": "127.0.0.1:1", "topics": "plant", "consumer_group": "g"},
+            "two Kafka",
+        ),
     ],
 )
 def test_sources_that_cannot_be_shared_are_refused(plant, source, words):
