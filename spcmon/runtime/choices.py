@@ -58,8 +58,8 @@ class Workers:
         if self.jobs is not None and self.scheduler is not None:
             remedy = "give --jobs for this machine, or --scheduler for a cluster"
             raise InputError("--jobs and --scheduler", "they cannot be used together", remedy)
-        if self and not find_spec("distributed"):
-            problem = "it needs Dask, which is not installed"
+        if self and not (find_spec("distributed") and find_spec("cryptography")):
+            problem = "it needs Dask and cryptography, which are not both installed"
             raise InputError(self.option, problem, 'run: pip install "spcmon[dask]"')
 
     def __bool__(self) -> bool:

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import dask
-from distributed import Client, LocalCluster
+from distributed import Client, Security, SpecCluster
 from distributed.comm.addressing import get_address_host_port
 
 from spcmon.errors import InputError
@@ -21,19 +21,8 @@ from spcmon.runtime.spread.crew import Crew
 CONNECT_SECONDS = 5
 _LOGS = ("distributed", "distributed.client", "distributed.gc", "tornado.application")
 _DASK = {"distributed.admin.large-graph-warning-threshold": "1 PB"}  # a DataFrame is sent whole
-_OWN_SCHEDULER = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.scheduler.work-stealing": False,
-    "distributed.scheduler.active-memory-manager.start": False,
-    "distributed.worker.profile.enabled": False,
-}
-_OWN_WORKER = {
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-}
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_TLS_SETTINGS = "give Dask distributed.comm.tls.ca-file, .client.cert and .client.key"
 
 
 @contextmanager
@@ -67,12 +56,20 @@ def _connect(address: str) -> Client:
     if not (host and 0 < port < 1 << 16):  # for some such, Dask would start a cluster of its own
         remedy = "give an address such as tcp://scheduler:8786"
         raise InputError("--scheduler", f'"{address}" cannot be used', remedy)
+    is_tls = address.startswith("tls://")
+    try:
+        credentials = Security().get_connection_args("client")["ssl_context"]
+    except (OSError, ValueError) as error:
+        problem = f"Dask's files for TLS cannot be used ({error})"
+        raise InputError("--scheduler", problem, _TLS_SETTINGS) from None
+    if is_tls and not credentials:
+        raise InputError("--scheduler", "tls:// needs a certificate", _TLS_SETTINGS)
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except OSError:
-        problem = f"no Dask scheduler answers at {address}"
-        remedy = "check the address, or give --jobs N to use this machine alone"
-    except (TypeError, RuntimeError) as error:
+        problem = f"no Dask scheduler answers at {address}" + " to this certificate" * is_tls
+        remedy = "check the address, tcp:// or tls://, or give --jobs N to use this machine alone"
+    except RuntimeError as error:
         problem, remedy = f"it cannot be reached ({error})", "check Dask's settings for TLS"
     raise InputError("--scheduler", problem, remedy)
 
@@ -81,26 +78,25 @@ def _start(jobs: int, stack: ExitStack) -> tuple[Client, Callable[[], int]]:
     scratch = stack.enter_context(
         tempfile.TemporaryDirectory(prefix="spcmon-", ignore_cleanup_errors=True)
     )
-    stack.enter_context(dask.config.set({**_OWN_SCHEDULER, "temporary-directory": scratch}))
-    cluster = LocalCluster(
-        n_workers=0,
-        host=local_worker.LOOPBACK,
-        dashboard_address=f"{local_worker.LOOPBACK}:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=False,  # it would silence the caller's own handlers
+    stack.enter_context(
+        dask.config.set({**local_worker.UNOBSERVED, "temporary-directory": scratch})
     )
-    stack.enter_context(closing(cluster))
+    security = Security.temporary()  # Dask runs what it is sent, and loopback is open to all users
+    options = {"host": local_worker.LOOPBACK, "port": 0, "protocol": "tls", "security": security}
+    scheduler = {"cls": local_worker.LocalScheduler, "options": options | {"dashboard": False}}
+    cluster = stack.enter_context(closing(SpecCluster(scheduler=scheduler, security=security)))
     client = Client(cluster, set_as_default=False, direct_to_workers=True)
     stack.enter_context(closing(client))
-    processes = stack.enter_context(closing(_Processes(jobs, cluster.scheduler_address, scratch)))
+    invitation = local_worker.invitation(cluster.scheduler_address, scratch, security)
+    processes = stack.enter_context(closing(_Processes(jobs, invitation, scratch)))
     processes.keep_up()
     return client, processes.keep_up
 
 
 class _Processes:
-    def __init__(self, count: int, scheduler: str, scratch: str) -> None:
+    def __init__(self, count: int, invitation: bytes, scratch: str) -> None:
         self._count, self._log = count, Path(scratch, "workers.log")
-        self._command = [sys.executable, "-P", "-m", local_worker.__name__, scheduler, scratch]
+        self._invitation = invitation
         self._running: list[subprocess.Popen[bytes]] = []
         self._spare = count + Crew.MOST_LOSSES
 
@@ -119,11 +115,16 @@ class _Processes:
         return self._count
 
     def _launch(self) -> "subprocess.Popen[bytes]":
-        environment = os.environ | _OWN_WORKER | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "-P", "-m", local_worker.__name__]
+        environment = os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)}
         with self._log.open("ab") as log:
-            return subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment
+            process = subprocess.Popen(
+                command, bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment
             )
+        assert process.stdin
+        with suppress(OSError):  # it has ended already, which `keep_up` will find
+            process.stdin.write(self._invitation)
+        return process
 
     def close(self) -> None:
         for process in self._running:

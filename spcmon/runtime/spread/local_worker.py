@@ -1,17 +1,53 @@
-"""The process behind one of `--jobs`. It is given the scheduler's address and a scratch folder.
+"""The process behind one of `--jobs`. Its first line of input says how to join the scheduler.
 
 Dask's own way to start one would run the caller's script again, as multiprocessing does.
 """
 
 import asyncio
 import gc
+import json
 import os
 import sys
 import threading
 
-from distributed import Worker
+import dask
+from distributed import Scheduler, Security, Worker
 
 LOOPBACK = "127.0.0.1"
+# Nobody looks at these nodes, so they need not keep watch on themselves.
+UNOBSERVED = {
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.http.routes": [],
+    "distributed.scheduler.work-stealing": False,
+    "distributed.worker.http.routes": [],
+    "distributed.worker.memory.monitor-interval": "1h",
+    "distributed.worker.profile.enabled": False,
+}
+
+
+class _WithoutHttp:
+    """Dask has no setting that keeps a node from opening an HTTP port, which TLS does not guard."""
+
+    def start_http_server(self, *_: object, **__: object) -> None:
+        pass
+
+
+class LocalScheduler(_WithoutHttp, Scheduler):
+    pass
+
+
+class _LocalWorker(_WithoutHttp, Worker):
+    pass
+
+
+def invitation(scheduler: str, scratch: str, security: Security) -> bytes:
+    """It holds the key, so it goes through a pipe: other users can read a command line."""
+    fields = ("tls_ca_file", "tls_worker_cert", "tls_worker_key")
+    credentials = {field: getattr(security, field) for field in fields}
+    return json.dumps([scheduler, scratch, credentials]).encode() + b"\n"
 
 
 def _end_with_parent() -> None:
@@ -20,12 +56,14 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
-async def _serve(scheduler: str, scratch: str) -> None:
-    async with Worker(
+async def _serve(scheduler: str, scratch: str, credentials: dict[str, str]) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    async with _LocalWorker(
         scheduler,
         host=LOOPBACK,
+        protocol="tls",
+        security=Security(require_encryption=True, **credentials),
         dashboard=False,
-        dashboard_address=f"{LOOPBACK}:0",
         nthreads=1,
         memory_limit=0,  # the replay keeps its own data on disk
         local_directory=scratch,
@@ -34,6 +72,6 @@ async def _serve(scheduler: str, scratch: str) -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     gc.set_threshold(100_000)
-    asyncio.run(_serve(*sys.argv[1:]))
+    dask.config.set(UNOBSERVED)
+    asyncio.run(_serve(*json.loads(sys.stdin.readline())))

@@ -14,7 +14,7 @@ from spcmon.patterns.recogniser import Looks, Recogniser
 from spcmon.patterns.settings import Watch
 from spcmon.records import NO_SAMPLES, Ints
 from spcmon.runtime.spread.sighting import Sighting, joined, taken
-from spcmon.runtime.spread.watcher import Account
+from spcmon.runtime.spread.watcher import Totals
 
 
 class Namer:
@@ -42,13 +42,13 @@ class Namer:
         step.alarms = [event for _, event in sorted(placed, key=itemgetter(0))]
         return step
 
-    def model(self, accounts: Sequence[Account]) -> Model:
+    def model(self, totals: Sequence[Totals]) -> Model:
         """A group's categories are its own, so they come whole from the shard that had it."""
         homes = {
-            name: account.model
+            name: each.model
             for name, group in self._settings.groups.items()
-            for account in accounts
-            if not account.own.isdisjoint(group.channels)
+            for each in totals
+            if not each.own.isdisjoint(group.channels)
         }
         entries = [entry for entry in self._recogniser.model.categories if entry.group not in homes]
         for name, model in homes.items():

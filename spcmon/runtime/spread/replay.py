@@ -19,7 +19,7 @@ from spcmon.runtime.spread.cluster import hired
 from spcmon.runtime.spread.naming import Namer
 from spcmon.runtime.spread.run import Progress, SpreadRun
 from spcmon.runtime.spread.shares import Dealer
-from spcmon.runtime.spread.watcher import Account, TiedError, Watcher
+from spcmon.runtime.spread.watcher import TiedError, Totals, Watcher
 from spcmon.tables.run import Recorded, read_run
 
 
@@ -52,12 +52,12 @@ def _watch(
     watcher = partial(Watcher, settings, plan.model, run.names, shards)
     made: list[Any] = []
     for made in run.tour(settings, shards, watcher, progress):
-        if not isinstance(made[0], Account):
+        if not isinstance(made[0], Totals):
             gathering.add(namer.step(made))
     outcome = finished(gathering, run, plan, namer.model(made))
-    for account in made:
-        outcome.gallery.absorb(account.gallery, account.own)
-        outcome.studies.absorb(account.studies, account.own)
+    for each in made:
+        outcome.gallery.absorb(each.gallery, each.own)
+        outcome.studies.absorb(each.studies, each.own)
     return replace(outcome, tally=JoinedTally([(each.tally, each.own) for each in made]))
 
 

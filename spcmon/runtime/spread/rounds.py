@@ -12,7 +12,7 @@ from spcmon.records import Ints
 from spcmon.runtime.spread import dealing
 from spcmon.runtime.spread.crew import Crew, Post, Task
 from spcmon.runtime.spread.dealing import Blocks
-from spcmon.runtime.spread.reader import HEAPS, Lot
+from spcmon.runtime.spread.file_reader import HEAPS, Lot
 from spcmon.runtime.spread.shares import Dealer
 
 ROUND = 3_000_000  # samples for each shard

@@ -16,8 +16,8 @@ from spcmon.records import Batch
 from spcmon.report.charts import Tracing
 from spcmon.runtime.spread import dealing
 from spcmon.runtime.spread.crew import Crew
+from spcmon.runtime.spread.file_reader import FileReader, Lot
 from spcmon.runtime.spread.pieces import Piece, Reading, are_as_if_whole
-from spcmon.runtime.spread.reader import Lot, Reader
 from spcmon.runtime.spread.rounds import Rounds
 from spcmon.runtime.spread.shares import Dealer, shards_of
 from spcmon.runtime.spread.tour import Job, Tour, Tracer
@@ -102,7 +102,7 @@ class SpreadRun(Run):
         wholes = [self._piece(path, hints) for path in self.files]
         wholes = wholes or [Piece(hints, self.place, frame=self._source)]
         cut = self.surely(partial(self._cut, wholes))
-        reader = Reader(self._crew, (lot for lots in cut for lot in lots))
+        reader = FileReader(self._crew, (lot for lots in cut for lot in lots))
         for done, (whole, lots) in enumerate(zip(wholes, cut, strict=True)):
             found = []
             for lot in lots:
@@ -138,7 +138,7 @@ class SpreadRun(Run):
 
     def _read_what_was_lost(self) -> None:
         while lost := [lot for each in self._stored for lot in each.blocks if lot.is_lost]:
-            reader = Reader(self._crew, lost)
+            reader = FileReader(self._crew, lost)
             for lot in lost:
                 if isinstance(again := reader.take(lot), InputError):
                     raise again

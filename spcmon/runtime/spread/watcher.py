@@ -26,7 +26,7 @@ class TiedError(Exception):
 
 
 @dataclass(frozen=True)
-class Account:
+class Totals:
     """What a shard ends with. Only what it says of the channels in `own` counts."""
 
     own: frozenset[str]
@@ -75,8 +75,8 @@ class Watcher:
         seen.condense()
         return seen
 
-    def finish(self) -> Account:
-        return Account(self._own, self._tally, self._gallery, self._studies, self._engine.model)
+    def finish(self) -> Totals:
+        return Totals(self._own, self._tally, self._gallery, self._studies, self._engine.model)
 
     def _take(self, batch: Placed, seen: Sighting) -> None:
         engine = self._engine

@@ -7,30 +7,24 @@ import pytest
 from distributed import Client, LocalCluster
 
 from spcmon.runtime.spread import rounds
+from spcmon.runtime.spread.local_worker import UNOBSERVED
 from spcmon.tables import block, files
-
-IDLE = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.worker.memory.monitor-interval": "1h",
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.system-monitor.interval": "1h",
-    "distributed.admin.tick.interval": "1s",
-}
 
 
 @pytest.fixture(scope="module")
 def cluster_of():
     """Gives a client with so many workers. They talk over TCP, but live in this process."""
     clients, threads = {}, pa.cpu_count()
-    with dask.config.set(IDLE), ExitStack() as stack:
+    with dask.config.set(UNOBSERVED), ExitStack() as stack:
 
-        def client(workers, threads=1):
-            if (workers, threads) not in clients:
+        def client(workers, threads=1, security=None):
+            if (key := (workers, threads, security)) not in clients:
                 cluster = LocalCluster(
                     n_workers=workers,
                     threads_per_worker=threads,
                     processes=False,
-                    protocol="tcp",
+                    protocol="tls" if security else "tcp",
+                    security=security,
                     host="127.0.0.1",
                     dashboard_address="127.0.0.1:0",
                     scheduler_kwargs={"dashboard": False},
@@ -38,9 +32,9 @@ def cluster_of():
                     silence_logs=logging.CRITICAL,
                 )
                 made = Client(stack.enter_context(cluster), set_as_default=False)
-                clients[workers, threads] = made
+                clients[key] = made
                 stack.callback(made.close)
-            return clients[workers, threads]
+            return clients[key]
 
         yield client
     pa.set_cpu_count(threads)

@@ -18,6 +18,7 @@ from spcmon.tables.run import read_run
 from tests.runtime.spread.archive import BASELINE, faulty, novel, parts, results, write
 from tests.servers import until
 
+FULL = bool(os.environ.get("SPCMON_FULL"))
 pytestmark = pytest.mark.usefixtures("in_miniature")
 PLANT = """
 store: plant.db
@@ -39,7 +40,7 @@ groups:
 def same(cluster_of):
     """Replays both ways, compares all that would be written, and gives the plain outcome."""
 
-    def compare(source, workers=(3,), **options):
+    def compare(source, workers=(3 if FULL else 2,), **options):
         plain = spcmon.replay(source, **options).outcome
         for count in workers:
             spread = spcmon.replay(source, scheduler=cluster_of(count), **options).outcome
@@ -180,7 +181,7 @@ def test_a_quoted_line_end_is_no_place_to_cut_a_file(same, tmp_path):
     assert set(plain.channels.good) == {3000}
 
 
-@pytest.mark.parametrize("seed", range(30 if os.environ.get("SPCMON_FULL") else 1))
+@pytest.mark.parametrize("seed", range(30 if FULL else 1))
 @pytest.mark.parametrize("shape", ["wide", "long", "overlapping"])
 def test_tags_groups_charts_and_limits_give_the_same(same, tmp_path, plant, shape, seed):
     frames = SHAPES.get(shape, lambda frame: parts(frame, 3))(plant_run(seed))

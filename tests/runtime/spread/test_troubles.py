@@ -1,16 +1,19 @@
 """Workers that die, are unfit or never come, and a user who loses patience."""
 
+import asyncio
 import os
 import shutil
 import signal
+import ssl
 import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import dask
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, Security, rpc
 
 import spcmon
 from spcmon.report.page import render
@@ -68,6 +71,45 @@ def test_a_worker_killed_in_each_stage_changes_nothing(runs, caplog):
     assert not workers_of(psutil.Process())
 
 
+def test_jobs_admit_nobody_who_lacks_the_certificate_of_that_replay():
+    async def ask(address, **options):
+        async with rpc(address, timeout=0.5, connection_args=options) as node:
+            return await node.identity()
+
+    stranger = Security.temporary().get_connection_args("client")
+    stranger["ssl_context"].verify_mode = ssl.CERT_NONE
+    with cluster.hired(Workers(jobs=1), rehearsal=lambda: None) as hired:
+        client = hired._client
+        for address in (client.scheduler.address, *until(client.nthreads, seconds=300)):
+            with pytest.raises(OSError):
+                asyncio.run(ask(address, **stranger))
+            with pytest.raises(OSError):
+                asyncio.run(ask(address.replace("tls://", "tcp://")))
+
+
+def test_a_scheduler_with_tls_takes_the_certificate_from_dasks_settings(
+    cluster_of, runs, tmp_path, monkeypatch
+):
+    def replay(**files):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        names = {"ca-file": "cert", "client.cert": "cert", "client.key": "key"}
+        paths = {f"distributed.comm.tls.{key}": str(tmp_path / name) for key, name in names.items()}
+        with dask.config.set(paths):
+            return spcmon.replay(runs / "run1.csv", scheduler=address)
+
+    own, other = Security.temporary(), Security.temporary()
+    address = cluster_of(1, security=own).scheduler.address
+    with pytest.raises(spcmon.InputError, match=r"needs a certificate.*distributed\.comm\.tls"):
+        spcmon.replay(runs, scheduler=address)
+    with pytest.raises(spcmon.InputError, match="files for TLS cannot be used"):
+        replay()
+    assert len(replay(cert=own.tls_client_cert, key=own.tls_client_key).alarms)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    with pytest.raises(spcmon.InputError, match=r"answers at tls://.* to this certificate"):
+        replay(cert=other.tls_client_cert, key=other.tls_client_key)
+
+
 def test_a_script_needs_no_main_guard_and_dask_says_nothing(runs, tmp_path):
     script = tmp_path / "script.py"
     script.write_text("import spcmon\nprint(len(spcmon.replay('runs/*', jobs=1).alarms))\n")
@@ -78,7 +120,7 @@ def test_a_script_needs_no_main_guard_and_dask_says_nothing(runs, tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="a Ctrl-C cannot be sent to one process")
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
-def test_jobs_listen_on_loopback_and_end_with_the_command(runs, tmp_path, ending):
+def test_jobs_open_one_loopback_port_each_and_end_with_the_command(runs, tmp_path, ending):
     for number in range(3000):
         os.link(runs / "run1.csv", runs / f"copy{number}.csv")
     command = psutil.Popen(
@@ -94,8 +136,8 @@ def test_jobs_listen_on_loopback_and_end_with_the_command(runs, tmp_path, ending
 
     try:
         [worker] = until(lambda: workers_of(command), seconds=300)
-        until(lambda: len(sockets(worker)) == 2, seconds=300)
-        assert {each.laddr.ip for each in sockets(command) + sockets(worker)} == {"127.0.0.1"}
+        until(lambda: sockets(worker) and len(worker.net_connections()) > 1, seconds=300)
+        assert [each.laddr.ip for each in sockets(command) + sockets(worker)] == ["127.0.0.1"] * 2
         command.send_signal(getattr(signal, ending))
         said = command.communicate(timeout=300)[1].decode()
     finally:

@@ -33,7 +33,7 @@ class Lot:
         return self.post is not None and self.post.lost
 
 
-class Reader:
+class FileReader:
     """Reads lots in the order given, and a little ahead of what is asked for."""
 
     def __init__(self, crew: Crew, lots: Iterable[Lot]) -> None:
