@@ -17,7 +17,7 @@ from pydantic import (
 
 from spcmon.engine.settings import FEWEST, Limits
 from spcmon.fields import LocalPath, Section, Text, duration
-from spcmon.patterns.budget import LEAST_BUDGET
+from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET
 from spcmon.patterns.settings import Every
 
 MOST_POINTS = 1_000_000
@@ -54,7 +54,7 @@ def budget(given: object) -> float | Every:
     points = _number(str(given).removesuffix("points"))
     if math.isnan(points):
         return rate(given)
-    if not LEAST_BUDGET <= points <= 1e12:
+    if not LEAST_BUDGET <= points <= MOST_BUDGET:
         raise ValueError(f"use {LEAST_BUDGET} to 1e12 points per false alarm")
     return points
 

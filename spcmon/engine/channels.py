@@ -112,11 +112,11 @@ class Channels:
         settings = channel.settings
         culprit, problem = channel, f"more than {self.settings.max_contexts} products"
         if settings.running and self._running(channel) is None:
-            culprit, problem = self.by_name[settings.running], "no reading"
+            culprit, problem = self.by_name[settings.running], "no value"
             if culprit.facts.reading is not None:
                 problem = f'"{culprit.facts.reading}", which is not listed under running_when,'
         elif settings.context and self._context(channel) is None:
-            culprit, problem = self.by_name[settings.context], "no reading"
+            culprit, problem = self.by_name[settings.context], "no value"
         since = explain.moment(int(self.row(channel)["rows"]) - 1, time, self.settings.timezone)
         words = f"{problem} at {since}, so {channel.name} is not being watched for patterns"
         culprit.latch("data").reasons.setdefault("unknown_tag", words)

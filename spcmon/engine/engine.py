@@ -35,7 +35,7 @@ from spcmon.engine.inputs import (
     to_json,
 )
 from spcmon.engine.intake import Intake
-from spcmon.engine.settings import FEWEST, Settings
+from spcmon.engine.settings import SHORTEST_BASELINE, Settings
 from spcmon.engine.silence import Silence, Subjects
 from spcmon.engine.snapshot import (
     PAGE,
@@ -193,7 +193,9 @@ class Engine:
 
     def _rebaseline(self, command: Rebaseline, work: Work) -> None:
         if not _is_usable(command.baseline):
-            raise RefusedError(f"a baseline needs {FEWEST} finite values, or a sigma above 0")
+            raise RefusedError(
+                f"a baseline needs {SHORTEST_BASELINE} finite values, or a sigma above 0"
+            )
         channels = []
         for name in dict.fromkeys(command.channels):
             channel = self._channels.by_name.get(name)
@@ -218,7 +220,9 @@ class Engine:
             return recogniser.review(command.review)
         stretch = (*command.lead_in, *command.values)
         if not (_is_usable(Earlier(command.baseline)) and command.values and _finite(stretch)):
-            raise RefusedError(f"teaching needs good values, and {FEWEST} more as a baseline")
+            raise RefusedError(
+                f"teaching needs good values, and {SHORTEST_BASELINE} more as a baseline"
+            )
         parts = (
             np.array(part, float) for part in (command.baseline, command.lead_in, command.values)
         )
@@ -322,6 +326,6 @@ def _is_usable(baseline: int | Given | Earlier | None) -> bool:
         case Given(centre, sigma):
             return _finite((centre, sigma)) and sigma > 0
         case Earlier(values):
-            return len(values) >= FEWEST and _finite(values)
+            return len(values) >= SHORTEST_BASELINE and _finite(values)
         case _:
-            return baseline is None or baseline >= FEWEST
+            return baseline is None or baseline >= SHORTEST_BASELINE

@@ -34,7 +34,7 @@ def bad_value(
     if math.isnan(value) and math.isnan(raw):
         return "missing", "no value"
     if not good:
-        return "bad_quality", "readings that the source marks as bad"
+        return "bad_quality", "values that the source marks as bad"
     if math.isinf(raw):
         return "not_a_number", "an infinite value"
     if math.isnan(value) and settings.calibration:

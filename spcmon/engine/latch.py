@@ -21,7 +21,8 @@ class Latch:
         if not self.reasons:
             self.alarm = None
             return AlarmEvent("cleared", _ended(alarm, row - 1, time)) if alarm else None
-        pattern, explanation = next(iter(self.reasons.items()))
+        pattern, reason = next(iter(self.reasons.items()))
+        explanation = _sentence(reason)
         if alarm is None:
             row = max(row, self.next_row)
             self.next_row = row + 1
@@ -33,6 +34,12 @@ class Latch:
             return None
         self.alarm = alarm._replace(pattern=pattern, explanation=explanation)
         return AlarmEvent("revised", self.alarm)
+
+
+def _sentence(reason: str) -> str:
+    """A plain first word gets a capital, and the name of a file or host stays as it is."""
+    first, space, rest = reason.partition(" ")
+    return first.capitalize() + space + rest if first.isalpha() and first.islower() else reason
 
 
 def _ended(alarm: Alarm, row: int, time: int | None) -> Alarm:

@@ -13,7 +13,7 @@ from spcmon.engine.wildcards import Wildcards, is_wildcard
 from spcmon.patterns.settings import Earlier, Given, Span, Watch
 from spcmon.records import NO_TIME, Batch, Floats
 
-FEWEST = 10  # points in a baseline
+SHORTEST_BASELINE = 10  # points in a baseline
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 from spcmon.compiled import inline, part
 from spcmon.patterns import budget, gauge, noise, statistics
 from spcmon.patterns.tracks import (
-    FEWEST,
-    FULL,
+    FIRST_BASELINE,
+    FULL_BASELINE,
     GIVEN,
     GROWING,
     MAX_ORDER,
@@ -53,7 +53,7 @@ def is_ready(track: Track, time: int) -> bool:
     if track.origin == SPAN and (time > track.span_end or time == NO_TIME):
         if track.pooled >= FEWEST_IN_SPAN:
             return True
-        track.origin, track.wanted = GROWING, FULL
+        track.origin, track.wanted = GROWING, FULL_BASELINE
     return bool(track.origin == GIVEN or track.pooled >= track.wanted)
 
 
@@ -63,7 +63,9 @@ def is_due(track: Track) -> bool:
     if track.on_trial:
         return bool(track.pooled >= track.fitted + max(YOUNG, 3 * track.fitted))
     if track.origin == GROWING:
-        return bool(track.pooled >= min(max(FEWEST, int(GROWTH * track.fitted)), FULL))
+        return bool(
+            track.pooled >= min(max(FIRST_BASELINE, int(GROWTH * track.fitted)), FULL_BASELINE)
+        )
     return bool(track.pooled >= track.wanted)
 
 
@@ -85,7 +87,7 @@ def collect(track: Track, pool: Pool, value: float, time: int) -> bool:
 @inline
 def _make_room(track: Track, pool: Pool) -> bool:
     """Moves a track's full stretch of the pool to a larger one, if the pool has it to give."""
-    start, room = pool.used[0], min(max(2 * track.pool_room, FULL), track.wanted)
+    start, room = pool.used[0], min(max(2 * track.pool_room, FULL_BASELINE), track.wanted)
     if start + room > len(pool.value):
         return False
     for at in range(track.pooled):
@@ -259,9 +261,9 @@ def count_long_wait(track: Track, time: int, report: Any) -> bool:
     if track.long_waits == 0:
         track.long_waits_from = track.last_time
     track.long_waits += 1
-    if track.long_waits < FEWEST:
+    if track.long_waits < FIRST_BASELINE:
         return False
-    track.interval, track.long_waits = (time - track.long_waits_from) / FEWEST, 0
+    track.interval, track.long_waits = (time - track.long_waits_from) / FIRST_BASELINE, 0
     budget.set_cut(track)
     report.points, report.drifts = track.fitted or track.pooled, False
     _publish(track, report)

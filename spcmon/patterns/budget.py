@@ -27,12 +27,13 @@ from spcmon.patterns.statistics import (
     TONE_SCALE,
     TONES,
 )
-from spcmon.patterns.tracks import FULL, GROWING, Track
+from spcmon.patterns.tracks import FULL_BASELINE, GROWING, Track
 from spcmon.records import Floats
 
 WITHOUT_TIMES = 10_000.0  # the budget in points, where it is a time and there are no times
-LEAST_BUDGET, MOST_POINTS = 20, 1e12
+LEAST_BUDGET, MOST_BUDGET = 20, 1e12
 SHORTEST_STUCK_RUN = 8
+WALK_MARGIN = 4  # for a walk that was unusually still during its baseline
 EPISODE_CUT = 8  # a fault that is known to be there needs only this much evidence to stay
 
 
@@ -41,7 +42,7 @@ def points_per_alarm(track: Track) -> float:
     if track.budget_points:
         return float(track.budget_points)
     points = track.budget_time / track.interval if track.interval else WITHOUT_TIMES
-    return float(min(max(points, track.least_budget), MOST_POINTS))
+    return float(min(max(points, track.least_budget), MOST_BUDGET))
 
 
 @part
@@ -84,8 +85,10 @@ def _allowances(track: Track, doubt: float, horizon: float) -> tuple[float, floa
     wider += horizon * (0.05 + 0.02 * slow**2)
     if track.origin == GROWING:
         # Whatever is slower than the baseline is long has not been seen yet.
-        unseen = np.log(max(FULL / track.fitted, 1.0))
+        unseen = np.log(max(FULL_BASELINE / track.fitted, 1.0))
         offset, wider = offset + 0.15 * unseen, wider + 0.12 * unseen
+        # And it has left out its abnormal stretches, which are where wander went furthest.
+        offset += 0.7 * track.wander
     return offset, wider
 
 
@@ -132,6 +135,9 @@ def set_cut(track: Track) -> None:
     persistence = _persistence(track)
     independent = track.readings / persistence
     limit = (independent + 1) * np.expm1(min(2 * (needed + 1) / independent, 30.0))
+    # Nothing steady strays further than a random walk, which shows a sixth of its variance so far.
+    walk = 6 * np.exp(asked) / track.readings
+    limit = min(limit, max(WALK_MARGIN * walk, 100.0))
     tails = max(track.tail_slope[0], track.tail_slope[1]) ** 2
     track.scale[DISTANCE] = needed / limit / tails**2 if persistence > 1.5 else 0.0
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from spcmon.compiled import inline, part, unsigned
 from spcmon.patterns import cycles, gauge, noise
-from spcmon.patterns.tracks import MAX_ORDER, Track
+from spcmon.patterns.tracks import MAX_ORDER, RECENT, Track
 from spcmon.patterns.window import (
     ACCOUNT,
     CYCLE,
@@ -109,15 +109,37 @@ def _fit_shapes(window: Window, order: int, accounts: Any) -> None:
 
 
 @part
-def _fit_old_trend(window: Window, accounts: Any) -> None:
-    """Weighs a trend that began before the window, and still leads away from the centre."""
+def _fit_old_step(window: Window, turn: float, up: Any, down: Any) -> None:
+    """Weighs a shift that began before the window, so that the filter shows nothing of its start.
+
+    With a `turn` of -1, it is an alternation.
+    """
+    n, sign, level, size = len(window.z), 1.0, 0.0, 0.0
+    for at in range(n):
+        level, size = level + sign * window.residual[at] / n, size + sign * window.z[at] / n
+        sign *= turn
+    squares = noise.dot(window.residual, window.residual)
+    left = squares - n * level**2
+    evidence = gain_over_noise(squares, left, n)
+    evidence -= price_of_size(level, max(left / n, 1.0), float(n), 0.0)
+    account = up if size > 0 else down
+    if evidence > account.evidence:
+        account.evidence, account.onset, account.size = evidence, 0, size
+
+
+@part
+def _fit_old_trend(window: Window, age: int, accounts: Any) -> None:
+    """Weighs a trend that began before the window, and still leads away from the centre.
+
+    Its slope must account for much of its level in `age` points, or it is a shift that wanders.
+    """
     n, squares = len(window.z), noise.dot(window.residual, window.residual)
     level, slope = noise.line(window.residual)
     left = squares - n * level**2 - slope**2 * n * (n * n - 1) / 12
     evidence = gain_over_noise(squares, left, n) - OLD_TREND_PRICE
     level, slope = noise.line(window.z)
     trend = accounts[TREND_UP if slope > 0 else TREND_DOWN]
-    if level * slope > 0 and evidence > trend.evidence:
+    if 0 < level / slope < 4 * age and evidence > trend.evidence:
         trend.evidence, trend.onset = evidence, 0
         trend.size, trend.detail = level + slope * n / 2, slope
 
@@ -224,7 +246,9 @@ def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
         account.evidence, account.onset, account.size, account.detail = NO_EVIDENCE, n - 1, 0, 0
     _fit_shapes(window, track.order, accounts)
     if outgrown:
-        _fit_old_trend(window, accounts)
+        _fit_old_step(window, 1.0, accounts[SHIFT_UP], accounts[SHIFT_DOWN])
+        _fit_old_step(window, -1.0, accounts[SYSTEMATIC], accounts[SYSTEMATIC])
+        _fit_old_trend(window, track.count - track.began + RECENT, accounts)
     ceiling = _explained(window, accounts[_leader(accounts)])
     floor = accounts[_leader(accounts)].evidence - FAR_BEHIND - NEGLIGIBLE - LOGS[n]
     _fit_spreads(window, floor, accounts[INSTABILITY], accounts[STRATIFICATION], accounts[MIXTURE])

@@ -12,7 +12,7 @@ from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track, 
 from spcmon.patterns.window import CYCLE, KINDS, SPIKE, STUCK, TREND_DOWN, Window
 from spcmon.records import Floats
 
-LONGEST = RECENT - MAX_ORDER
+LONGEST_WINDOW = RECENT - MAX_ORDER
 UNFAMILIAR = -1  # in place of the leading pattern, where that leaves much unexplained
 UNSETTLED = 3  # the latest readings, which may be the end of the fault rather than a misfit
 REVERSAL = 12  # relapses on the other side that end a shift or trend too old to be half a cycle
@@ -71,7 +71,7 @@ def _start_of_window(track: Track) -> int:
     else:
         known = min(track.onset, track.began)
         wanted = known - min(24 + track.count - known, LOOK_BACK)
-    kept = max(track.began - 2 * LOOK_BACK + 1, track.count - LONGEST)
+    kept = max(track.began - 2 * LOOK_BACK + 1, track.count - LONGEST_WINDOW)
     return int(max(wanted, track.window_from, kept))
 
 
@@ -107,8 +107,10 @@ def _wait_for_next(track: Track, look: Any, familiar: bool) -> int:
     if not look.grown:
         return 1 if age < 128 else int(min(age // 32, 64))
     if age < 14 or (lead_by > 8 and familiar):
-        return int(min(2 + age // 2, 2 * LONGEST))
-    return int(min(age // 4, LONGEST) if age > 96 else 1 + age // (40 if lead_by < 4 else 10))
+        return int(min(2 + age // 2, 2 * LONGEST_WINDOW))
+    return int(
+        min(age // 4, LONGEST_WINDOW) if age > 96 else 1 + age // (40 if lead_by < 4 else 10)
+    )
 
 
 @inline

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from spcmon.patterns import baselines, watching
-from spcmon.patterns.budget import LEAST_BUDGET, MOST_POINTS, points_per_alarm, set_cut
+from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET, points_per_alarm, set_cut
 from spcmon.patterns.gauge import NEVER
 from spcmon.patterns.look import LOOK
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
 from spcmon.patterns.state import State
-from spcmon.patterns.tracks import FEWEST, FIRST, FULL, GIVEN, GROWING, SPAN, TRACK
+from spcmon.patterns.tracks import FIRST, FIRST_BASELINE, FULL_BASELINE, GIVEN, GROWING, SPAN, TRACK
 from spcmon.patterns.watching import Points
 from spcmon.records import NO_TIME, SECOND, Floats
 
@@ -49,7 +49,7 @@ def _tuning(watch: Watch) -> dict[str, Any]:
     if isinstance(budget, Every):
         points, time = 0.0, budget.seconds * SECOND * budget.channels
     else:
-        points, time = min(max(budget, LEAST_BUDGET), MOST_POINTS), 0.0
+        points, time = min(max(budget, LEAST_BUDGET), MOST_BUDGET), 0.0
     return {
         "budget_time": time,
         "budget_points": points,
@@ -72,13 +72,13 @@ def _first_state(watch: Watch) -> bytes:
     }
     match watch.baseline:
         case None:
-            fields |= {"origin": GROWING, "wanted": FULL}
+            fields |= {"origin": GROWING, "wanted": FULL_BASELINE}
         case Span(start, end):
             fields |= {"origin": SPAN, "wanted": LARGEST_SPAN, "span_start": start, "span_end": end}
         case Given(centre, sigma):
             # Points are still collected, if a budget in time must learn the sampling rate.
             fields |= {"origin": GIVEN, "centre": centre, "sigma": sigma}
-            fields["wanted"] = FEWEST if fields["budget_time"] else 0
+            fields["wanted"] = FIRST_BASELINE if fields["budget_time"] else 0
         case Earlier(values, interval):
             fields |= {"origin": FIRST, "wanted": len(values), "interval": interval or 0}
         case points:

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.patterns.tracks import FULL, LINE, LOOK_BACK, MAX_ORDER, READING, RECENT, TRACK, Pool
+from spcmon.patterns.tracks import (
+    FULL_BASELINE,
+    LINE,
+    LOOK_BACK,
+    MAX_ORDER,
+    READING,
+    RECENT,
+    TRACK,
+    Pool,
+)
 from spcmon.records import Flags, Ints
 
 
@@ -71,21 +80,21 @@ class State:
         self._fits += fits
         if 16 * self._fits > len(self.tracks):
             self._fits = 0
-            if 4 * self._room_in_use() < len(self.pool.value):
+            if 32 * self._room_in_use() < len(self.pool.value):
                 self._repack(0)
 
     def grow_pool(self) -> None:
         """Makes room for every track that may soon outgrow its stretch, and for a few more."""
         rooms, wanted = self.tracks["pool_room"], self.tracks["wanted"]
         growing = self.tracks["collecting"] & (rooms < wanted)
-        next_rooms = np.minimum(np.maximum(2 * rooms, FULL), wanted)
+        next_rooms = np.minimum(np.maximum(2 * rooms, FULL_BASELINE), wanted)
         self._repack(int(next_rooms.sum(where=growing)) + self._room_in_use())
 
     def fill_pool(self, indexes: slice, values: Any, waits: Any) -> None:
         """Gives tracks without a stretch the points that they are said to have pooled."""
         tracks = self.tracks[indexes]
         lengths = tracks["pooled"] * tracks["collecting"]
-        rooms = np.maximum(lengths, np.minimum(tracks["wanted"], FULL) * (lengths > 0))
+        rooms = np.maximum(lengths, np.minimum(tracks["wanted"], FULL_BASELINE) * (lengths > 0))
         tracks["pool_room"] = 0
         if self.pool.used[0] + rooms.sum() > len(self.pool.value):
             self._repack(int(rooms.sum()) + self._room_in_use())

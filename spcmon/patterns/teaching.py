@@ -10,7 +10,7 @@ from spcmon.art.art1 import ART1
 from spcmon.art.bits import WORD, Words, unpack
 from spcmon.errors import InputError
 from spcmon.patterns import boxes, built_in, code
-from spcmon.patterns.catalogue import GROWN, Catalogue
+from spcmon.patterns.catalogue import GROWN, MATURE, Catalogue
 from spcmon.patterns.look import Look, read
 from spcmon.patterns.lookout import rehearse
 from spcmon.patterns.model import EVERYWHERE, MOST_TEMPLATES, NORMAL, Entry, Model, Template, new_id
@@ -21,6 +21,7 @@ from spcmon.records import Floats
 LEAD_IN = 32  # points before a stretch that are read with it
 BUDGET = 10_000
 STAGES = (20, GROWN)  # ages from which young and grown windows are kept in templates of their own
+YOUNGEST_LOOKALIKE = 16
 GROUPING = 0.72  # the vigilance at which one name's windows are put in one template
 SHAPE_SLACK, EVIDENCE_SLACK = 26, 16  # steps beyond its examples at which a template resonates
 
@@ -48,8 +49,8 @@ def _looks(example: Example, skip: int = 0) -> Any:
 
 
 def _at_other_phases(example: Example, looks: Any) -> Iterator[Any]:
-    """A shape that repeats may next be met at any point of its turn."""
-    if boxes.repeats(looks[-1]["bits"]):
+    """A shape that repeats, or a harmless one that goes on, may next be met at any point of it."""
+    if boxes.repeats(looks[-1]["bits"]) or (example.name == NORMAL and looks[-1]["age"] >= MATURE):
         for skip in np.linspace(0, min(len(example.values) // 3, 64), 8)[1:]:
             yield _looks(example, int(skip))
 
@@ -120,6 +121,17 @@ def _templates(looks: Any, last: Any, rivals: Words) -> Iterator[Template]:
             yield _template(group, code.SOME_MISFIT, rivals)
 
 
+def _lookalikes(looks: Any, last: Any, rivals: Words) -> Iterator[Template]:
+    """What a harmless pattern passes for on its way, as a slow sawtooth does for a trend."""
+    looks = looks[(looks["age"] >= YOUNGEST_LOOKALIKE) & (_misfits(looks) < code.SOME_MISFIT)]
+    faint = _misfits(last) < code.SOME_MISFIT
+    if faint.mean() > 0.5:
+        looks = looks[~np.isin(looks["leader"], last["leader"][faint])]
+    stages = np.searchsorted(STAGES, looks["age"], "right")
+    for group in _grouped(looks, stages + 3 * looks["leader"]):
+        yield _template(group, 0, rivals)
+
+
 def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson]]:
     """Adds templates for the examples, and leaves every earlier one as it was.
 
@@ -145,6 +157,8 @@ def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson
         others = [s["bits"][-1:] for e, s in zip(examples, seen, strict=True) if e.name != name]
         rivals = np.concatenate([looks["bits"][:0], *others])
         templates = tuple(_templates(looks, last, rivals))
+        if name == NORMAL:
+            templates += tuple(_lookalikes(looks, last, rivals))
         channels = [examples[at].channel for at in mine]
         site.put(_entry(site, name, templates, channels, next(read(last))))
     return site.model, lessons

@@ -22,7 +22,7 @@ LOOK_BACK = 128  # readings before an alarm in which its onset is sought
 
 # Where a baseline comes from.
 GROWING, FIRST, SPAN, GIVEN = range(4)
-FEWEST, FULL = 25, 500  # points in a growing baseline
+FIRST_BASELINE, FULL_BASELINE = 25, 500  # points in a growing baseline
 
 LINE = 64  # bytes that the processor fetches at a time
 

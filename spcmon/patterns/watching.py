@@ -11,7 +11,7 @@ import numpy as np
 
 from spcmon.compiled import inline, loop, part, prefetch, unsigned
 from spcmon.patterns import baselines, effect, gauge, noise, statistics
-from spcmon.patterns.looking import CLOSELY, LONGEST, REVERSAL, look_at
+from spcmon.patterns.looking import CLOSELY, LONGEST_WINDOW, REVERSAL, look_at
 from spcmon.patterns.statistics import PACE
 from spcmon.patterns.tracks import BUSY_BYTES, GROWING, LINE, Pool, Recent, Track, slot
 from spcmon.records import NO_TIME, Floats, Indexes, Ints
@@ -126,7 +126,7 @@ def _is_over(track: Track, lit: int) -> bool:
 @inline
 def _is_look_due(track: Track, closely: bool) -> bool:
     """Whether it is time for a look, and the fault still seems to be there to look at."""
-    quiet, young = track.count - track.relapsed, track.count - track.began < LONGEST // 2
+    quiet, young = track.count - track.relapsed, track.count - track.began < LONGEST_WINDOW // 2
     lively = quiet == 0 or (young and not track.faded and quiet <= 2 + 2.5 * track.usual_wait)
     if closely and quiet % CLOSELY == CLOSELY - 1:
         return True

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
-from spcmon.engine.settings import FEWEST
+from spcmon.engine.settings import SHORTEST_BASELINE
 from spcmon.errors import InputError
-from spcmon.patterns.budget import LEAST_BUDGET, MOST_POINTS
+from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET
 
 Named: TypeAlias = str | os.PathLike[str]
 
@@ -29,8 +29,8 @@ class Choices:
     min_effect: float | None = None
 
     def __post_init__(self) -> None:
-        _check_number("--baseline", self.baseline, Integral, FEWEST, 10_000_000)
-        _check_number("--arl0", self.arl0, Real, LEAST_BUDGET, MOST_POINTS)
+        _check_number("--baseline", self.baseline, Integral, SHORTEST_BASELINE, 10_000_000)
+        _check_number("--arl0", self.arl0, Real, LEAST_BUDGET, MOST_BUDGET)
         _check_number("--min-effect", self.min_effect, Real, 0, 1e6)
 
     @property

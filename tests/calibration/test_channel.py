@@ -50,9 +50,9 @@ def test_limits_apply_to_true_values_and_other_channels_are_left_alone():
 @pytest.mark.parametrize(
     ("reading", "pattern", "words"),
     [
-        (10.5, "out_of_range", "a raw reading of 10.5, outside the calibrated range of 0 to 10"),
+        (10.5, "out_of_range", "A raw reading of 10.5, outside the calibrated range of 0 to 10"),
         (-0.001, "out_of_range", "outside the calibrated range"),
-        (np.nan, "missing", "no value"),
+        (np.nan, "missing", "No value"),
         (np.inf, "not_a_number", "infinite"),
         ("OPEN", "not_a_number", "OPEN"),
     ],

@@ -47,7 +47,7 @@ def test_a_disconnection_and_the_silence_that_follows_are_one_alarm():
     for _ in range(2):
         plant.feed(Condition("plc", "disconnected", True, at(plant.now), "refused"))
         plant.live(100)
-    assert [(a.channel, a.explanation) for a in plant.alarms()] == [("[plc]", "refused")]
+    assert [(a.channel, a.explanation) for a in plant.alarms()] == [("[plc]", "Refused")]
     assert plant.modes("valve")[-1] == "stale"
     plant.feed(Condition("plc", "disconnected", False, at(plant.now)))
     assert standing(plant) == []

@@ -85,3 +85,10 @@ def test_an_alarm_at_a_time_outside_the_calendar_is_told_by_its_row():
     run.rows = 10**12
     [alarm] = run.feed(noise(100) + 5 * (np.arange(100) >= 50)).alarms
     assert f"since row {10**12 + 50}" in alarm.explanation
+
+
+def test_a_random_walk_keeps_its_budget_and_a_drift_far_beyond_its_reach_alarms():
+    walks = white(np.random.default_rng(1), (60, 3000)).cumsum(1)
+    assert np.mean(Run(walks).first_rows() < np.inf) < 0.3  # 2,500 points of a budget of 10,000
+    walks[:, 500:] += walks[:, :500].std(1)[:, None] * np.linspace(0, 40, 2500)
+    assert np.mean(Run(walks).first_rows() < np.inf) > 0.9

@@ -78,6 +78,15 @@ def test_a_pattern_taught_as_normal_stops_alarming_and_hides_no_other_fault(name
         assert "normal" not in Run(streams, model=model, budget=10**6).last()
 
 
+def test_a_slow_sawtooth_taught_as_normal_is_let_pass_but_a_trend_that_goes_on_is_not():
+    sawtooth = {"sawtooth": lambda s: s.noise + s.between(8, 12) * (0.5 - s.turns(55, 70))}
+    model = taught(sawtooth, "normal", length=200)
+    harmless, _ = shown(sawtooth, 40, 200)
+    assert np.mean(Run(harmless, model=model, budget=10**6).last() == "normal") > 0.8
+    trends, kinds = shown({"trend_down": FAULTS["trend_down"]}, 20, 150)
+    assert Run(trends, model=model, budget=10**6).last().tolist() == kinds.tolist()
+
+
 def test_a_brief_dip_taught_as_normal_does_not_hide_one_that_lasts():
     def dip(points):
         return {"dip": lambda s: s.noise - 6 * (s.age <= points)}

@@ -124,3 +124,11 @@ def test_the_name_comes_from_the_templates(monkeypatch):
 
 def test_the_shipped_categories_are_what_the_seeded_command_builds():
     assert json.loads(training.train()) == json.loads(built_in.FILE.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("noise", ["white", "autocorrelated 0.8", "wandering"])
+@pytest.mark.parametrize(("turn", "name"), [(1, "shift_up"), (-1, "systematic")])
+def test_a_huge_fault_keeps_its_name_when_it_has_outgrown_the_window(noise, turn, name):
+    streams = NOISES[noise](np.random.default_rng(0), (10, 3000))
+    streams[:, ONSET:] += 4000 * turn ** np.arange(3000 - ONSET)
+    assert set(Run(streams).last()) == {name}
