@@ -10,7 +10,7 @@ import numpy as np
 from spcmon.comparison.cases import MOST_BASELINE, Channel, Course, Span, lay_out
 from spcmon.engine.settings import Settings
 from spcmon.errors import InputError
-from spcmon.patterns.tracks import FEWEST, FULL
+from spcmon.patterns.tracks import FIRST_BASELINE, FULL_BASELINE
 from spcmon.records import Floats
 from spcmon.runtime.labelled import read_labels
 from spcmon.tables.labels import Label
@@ -43,10 +43,14 @@ def _spans(labels: list[Label], values: Floats, baseline: int | None) -> tuple[C
             problem = f"it overlaps the label at {earlier.place}"
             raise InputError(later.place, problem, "label each episode once, so it can be held out")
     name, place, rows = labels[0].channel, labels[0].place, np.flatnonzero(~np.isnan(values))
-    count = min(baseline or min(FULL, int(np.searchsorted(rows, labels[0].start))), len(rows))
-    if count < (baseline or FEWEST):
+    count = min(
+        baseline or min(FULL_BASELINE, int(np.searchsorted(rows, labels[0].start))), len(rows)
+    )
+    if count < (baseline or FIRST_BASELINE):
         problem = f'"{name}" has {count} good values for its baseline'
-        raise InputError(place, problem, f"it needs {baseline or FEWEST} before its first label")
+        raise InputError(
+            place, problem, f"it needs {baseline or FIRST_BASELINE} before its first label"
+        )
     reference = values[rows[:count]][-MOST_BASELINE:]
     if np.ptp(reference) == 0:
         problem = f'the baseline of "{name}" has no spread'

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from spcmon.engine.settings import FEWEST, Limits
+from spcmon.engine.settings import SHORTEST_BASELINE, Limits
 from spcmon.fields import LocalPath, Section, Text, duration
 from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET
 from spcmon.patterns.settings import Every
@@ -113,7 +113,7 @@ Moment = Annotated[datetime, BeforeValidator(_iso_time)]
 class Reference(Section):
     """A baseline: `points`, or `from` and `to`, or `centre` and `sigma`, or `file`."""
 
-    points: int | None = Field(default=None, ge=FEWEST, le=MOST_POINTS)
+    points: int | None = Field(default=None, ge=SHORTEST_BASELINE, le=MOST_POINTS)
     """The first so many good points. A bare number is short for this."""
     start: Moment | None = Field(default=None, alias="from")
     """The start of a span of time, in the plant's zone unless it states an offset."""

@@ -15,7 +15,7 @@ from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
 from spcmon.patterns.causes import CAUSES
 from spcmon.patterns.model import Entry, Model
-from spcmon.patterns.tracks import FEWEST
+from spcmon.patterns.tracks import FIRST_BASELINE
 from spcmon.records import Alarm, Baseline, Batch
 from spcmon.report.capability import CapabilityStudies
 from spcmon.report.classical import Gallery
@@ -105,7 +105,7 @@ class Tables:
             return "the run is too short: the baseline took all of it"
         if baselines:
             return baselines[-1].problem
-        wanted = self.settings.of(name).watch.baseline or FEWEST
+        wanted = self.settings.of(name).watch.baseline or FIRST_BASELINE
         if isinstance(wanted, int) and good < wanted:
             return f"the run is too short to fill a baseline of {wanted:,} good values"
         return "too few of its values could be used to fill a baseline"

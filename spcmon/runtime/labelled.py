@@ -8,7 +8,7 @@ from spcmon.engine.settings import Settings
 from spcmon.errors import InputError
 from spcmon.patterns.model import NORMAL
 from spcmon.patterns.teaching import LEAD_IN, Example
-from spcmon.patterns.tracks import FEWEST, FULL
+from spcmon.patterns.tracks import FIRST_BASELINE, FULL_BASELINE
 from spcmon.records import Floats, Ints
 from spcmon.runtime.products import UNWATCHED, products_by_row
 from spcmon.tables.labels import Label, Labels, checked_labels, label_cells
@@ -52,9 +52,11 @@ def _baseline_rows(
     for label in sorted(labels, key=lambda label: label.pattern == NORMAL) if not baseline else ():
         span = usable[label.channel][label.start : label.end + 1]
         rest = left[label.channel] - np.count_nonzero(span)
-        if label.pattern != NORMAL or rest >= FEWEST:
+        if label.pattern != NORMAL or rest >= FIRST_BASELINE:
             span[:], left[label.channel] = False, rest
-    return {name: np.flatnonzero(flags)[: baseline or FULL] for name, flags in usable.items()}
+    return {
+        name: np.flatnonzero(flags)[: baseline or FULL_BASELINE] for name, flags in usable.items()
+    }
 
 
 def read_examples(
@@ -92,10 +94,10 @@ def _examples(
     for label in labels:
         signal, rows = values[label.channel], first_rows[label.channel]
         if baseline is None:
-            rows = rows[: max(int(np.searchsorted(rows, label.start)), FEWEST)]
-        if len(rows) < (baseline or FEWEST):
+            rows = rows[: max(int(np.searchsorted(rows, label.start)), FIRST_BASELINE)]
+        if len(rows) < (baseline or FIRST_BASELINE):
             problem = f'"{label.channel}" has {len(rows)} good values for its baseline'
-            raise InputError(label.place, problem, f"it needs {baseline or FEWEST}")
+            raise InputError(label.place, problem, f"it needs {baseline or FIRST_BASELINE}")
         if np.ptp(signal[rows]) == 0:
             problem = f'the baseline of "{label.channel}" has no spread'
             raise InputError(label.place, problem, "give a longer --baseline")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from spcmon.engine.settings import FEWEST
+from spcmon.engine.settings import SHORTEST_BASELINE
 from spcmon.store.entries import Channel
 from spcmon.store.mail import Command
 from spcmon.store.samples import Samples
@@ -51,8 +51,8 @@ def span_samples(site: Site, channel: str, start: str, end: str) -> Samples:
         )
     samples = site.reader.samples(channel, *span)
     samples = samples[samples.good]
-    if len(samples) < FEWEST:
+    if len(samples) < SHORTEST_BASELINE:
         raise RefusalError(
-            f"the span holds {count(len(samples), 'good sample')}; {FEWEST} are needed"
+            f"the span holds {count(len(samples), 'good sample')}; {SHORTEST_BASELINE} are needed"
         )
     return samples
