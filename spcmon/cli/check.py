@@ -17,6 +17,9 @@ def check(config: Annotated[Path, typer.Argument(help="The plant's YAML file.")]
     plant = load_config(config)
     load_screens(plant.dashboard.screens, plant.inheritance.lines)
     lines = [f"{config} is valid.", *describe(plant, forecast(plant))]
+    if plant.notifications:
+        lines.append(f"To send a test on each route: {command('notify', config)}")
     if plant.sources:
+        lines.append(f"To see what the sources deliver: {command('probe', config)}")
         lines.append(f"To start the monitor: {command('run', config)}")
     say("\n".join(lines))

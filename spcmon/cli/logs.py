@@ -13,7 +13,8 @@ class _OneLine(logging.Formatter):
 
 def log_to_stderr(verbose: bool = False) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    # With its offset, as the computer's zone may not be the plant's, which alarms speak in.
+    handler.setFormatter(_OneLine("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S%z"))
     # Libraries repeat each failed connection with a traceback, and may quote a secret.
     handler.addFilter(logging.Filter("spcmon"))
     logging.getLogger().addHandler(handler)

@@ -1,3 +1,5 @@
+"""`spcmon notify`"""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -9,10 +9,8 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersi
 
 from spcmon.connections import in_words, mqtt_refusal
 from spcmon.errors import InputError
-from spcmon.notify.failure import DeliveryError
+from spcmon.notify.failure import PATIENCE, DeliveryError
 from spcmon.notify.settings import Broker
-
-PATIENCE = 30.0  # seconds, for each step of the exchange
 
 
 def publish(broker: Broker, topic: str, payloads: Sequence[str]) -> None:

@@ -62,7 +62,9 @@ class Courier:
         except PartialDeliveryError as error:
             self._report(f"some recipients were not reached: {error}")
         else:
-            log.info('Notified "%s" (%d from the outbox)', route.name, len(letters))
+            routine = route.mqtt and not self.problem  # it would double each line of the log
+            level = logging.DEBUG if routine else logging.INFO
+            log.log(level, 'Notified "%s" (%d from the outbox)', route.name, len(letters))
             self.problem = None
         self._sent, self._retry = list(letters), 0
         if route.url:

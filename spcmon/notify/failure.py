@@ -1,4 +1,6 @@
-"""The error of a delivery that did not go through."""
+"""When a delivery counts as failed, and its errors."""
+
+PATIENCE = 30.0  # seconds for which a server may leave each step unanswered
 
 
 class DeliveryError(Exception):

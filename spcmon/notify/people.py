@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 
 import apprise
 
-from spcmon.notify.failure import DeliveryError, PartialDeliveryError
+from spcmon.notify.failure import PATIENCE, DeliveryError, PartialDeliveryError
 from spcmon.notify.wording import Message
 
 # These libraries log URLs, or parts of them, and most services keep their token in the URL.
@@ -38,6 +38,8 @@ def service_at(url: str) -> Any:
         )
     if service.overflow_mode == apprise.OverflowMode.UPSTREAM:
         service.overflow_mode = apprise.OverflowMode.TRUNCATE  # or it may be refused for ever
+    if "rto=" not in url:  # Apprise's 4 s would have a slow server sent the same again for ever.
+        service.socket_read_timeout = max(service.socket_read_timeout, PATIENCE)
     return service
 
 

@@ -12,6 +12,7 @@ from spcmon.notify import routing
 from spcmon.notify.notices import Key, Known, notices
 from spcmon.notify.settings import Route
 from spcmon.records import HOUR, NO_TIME, SECOND, Batch
+from spcmon.runtime.alarm_log import AlarmLog
 from spcmon.runtime.graph import Graph
 from spcmon.runtime.hatch import Receipt
 from spcmon.sources.protocol import Delivery, Notice
@@ -19,7 +20,6 @@ from spcmon.store.entries import Approve, Channel, Reject
 from spcmon.store.mail import Command
 from spcmon.store.writer import Writer
 
-LOGGED_ALARMS = 20  # of one commit
 _PROBLEMS = {
     "late": "older than the channel's latest sample",
     "duplicate": "the same as the channel's latest sample",
@@ -36,6 +36,7 @@ class Recorder:
         self.graph, self._writer = graph, writer
         self._steps: list[Step] = []
         self._posted = False
+        self._alarm_log = AlarmLog()
         self._complained: dict[tuple[str, str], int] = {}
         self._heard_from: dict[str, tuple[str, str]] = {}  # each channel's last two sources
         self._told_of_shared = 0
@@ -91,20 +92,9 @@ class Recorder:
         self._posted = bool(post.add)
 
     def announce(self) -> bool:
-        """Logs the alarms that have been committed, and says whether there is a new letter."""
+        """Logs the alarms that have been committed, and says whether there is news to send."""
         steps, posted, self._steps, self._posted = self._steps, self._posted, [], False
-        refused = [limits for step in steps for limits in step.limits if limits.problem]
-        for limits in refused[:LOGGED_ALARMS]:
-            log.warning("The chart of %s has no limits yet: %s", limits.channel, limits.problem)
-        events = [event for step in steps for event in step.alarms if event.change != "revised"]
-        for event in events[:LOGGED_ALARMS]:
-            alarm = event.alarm
-            if event.change == "raised":
-                log.warning("Alarm on %s: %s: %s", alarm.channel, alarm.pattern, alarm.explanation)
-            else:
-                log.info("Cleared on %s: %s", alarm.channel, alarm.pattern)
-        if len(events) > LOGGED_ALARMS:
-            log.warning("And %d more alarms raised or cleared", len(events) - LOGGED_ALARMS)
+        self._alarm_log.write(steps)
         return posted
 
     def _hear(self, source: str, notice: Notice, now: int) -> None:
@@ -115,8 +105,9 @@ class Recorder:
             return
         health.connected, health.since = notice.kind == "connected", notice.time
         down = notice.kind == "disconnected"
-        log.log(logging.WARNING if down else logging.INFO, "%s: %s", source, notice.text)
-        self.feed(Condition(source, "disconnected", down, notice.time, notice.text), now)
+        step = self.feed(Condition(source, "disconnected", down, notice.time, notice.text), now)
+        if not any(event.change == "raised" for event in step.alarms):  # which is logged itself
+            log.log(logging.WARNING if down else logging.INFO, "%s: %s", source, notice.text)
 
     def _flag(self, event: Condition, now: int) -> None:
         """An alarm about something that is over at once, and then waits to be acknowledged."""
@@ -124,7 +115,7 @@ class Recorder:
         self.feed(replace(event, standing=False), now)
 
     def _notice_shared_names(self, statuses: Sequence[Status], now: int) -> None:
-        """A channel may move to another source. One that keeps moving back is two sensors."""
+        """A channel may move to another source. One that keeps moving back is two channels."""
         for status in statuses:
             earlier, latest = self._heard_from.get(status.channel, ("", ""))
             if status.source in ("", latest):

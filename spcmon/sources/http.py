@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import queue
 import socket
+import ssl
 import threading
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -17,6 +18,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from spcmon.connections import load_certificate
 from spcmon.errors import InputError
 from spcmon.records import Batch
 from spcmon.sources.lines import HEAD, Lines
@@ -66,10 +68,11 @@ class HttpSource:
             lifespan="off",
             ws="none",
             timeout_graceful_shutdown=2,
-            ssl_certfile=settings.certificate,
-            ssl_keyfile=settings.key,
         )
         config.load()
+        if settings.certificate:
+            config.ssl = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            load_certificate(config.ssl, settings.certificate, settings.key)
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
         listener = socket.create_server((settings.host, settings.port), family=family)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -56,7 +56,7 @@ class Lines:
         if (text := self._text(head)).lstrip().startswith(('{"', '{ "')):
             self.reader, self._quoting = JsonLines(settings), False
         elif text:
-            self.reader = understand(text, hints, place)
+            self.reader = understand(text, hints, place, growing=not final)
         self.start = 0  # of the first data row
         for _ in range(self.reader.skip if self.reader else 0):
             self.start = self.after_break(head, self.start)

@@ -2,9 +2,12 @@
 
 import logging
 import struct
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pymodbus.client import ModbusTcpClient
+from pymodbus.exceptions import ConnectionException, ModbusIOException
+from pymodbus.pdu import ModbusPdu
 
 from spcmon.records import SECOND
 from spcmon.sources.link import Link
@@ -21,7 +24,13 @@ REQUESTS = {
     "coil": "read_coils",
     "discrete": "read_discrete_inputs",
 }
-REFUSALS = {1: "has no such table", 2: "has no such address", 4: "failed", 6: "is busy"}
+REFUSALS = {
+    1: "has no such table",
+    2: "has no such address; addresses count from 0, so a manual's 40001 is holding register 0",
+    4: "failed",
+    6: "is busy",
+}
+TOO_MUCH = (2, 3)  # answers to a request that has one wrong address, or is longer than it likes
 NO_DEVICE = (10, 11)  # a gateway's answers when the device behind it is silent
 
 logging.getLogger("pymodbus").setLevel(logging.CRITICAL)  # it would log every attempt to connect
@@ -36,8 +45,12 @@ class Block:
     end: int
     registers: list[Register]
 
+    def halves(self) -> list["Block"]:
+        middle = len(self.registers) // 2
+        return [*blocks(self.registers[:middle]), *blocks(self.registers[middle:])]
 
-def blocks(registers: tuple[Register, ...]) -> list[Block]:
+
+def blocks(registers: Iterable[Register]) -> list[Block]:
     """No block spans an address that was not asked for, since devices may refuse those."""
     found: list[Block] = []
     for register in sorted(registers, key=lambda each: (each.table, each.address)):
@@ -79,7 +92,9 @@ class ModbusSource:
         self._polled: int | None = self._link.positions().get("polled")
         self._allowance = 0.0
         if not self._client.connect():
-            raise ConnectionError("the device does not accept a connection")
+            raise ConnectionError(
+                "the device takes no connection; check host and port, and that it has one free"
+            )
         self._ask(self._blocks[0])  # a gateway accepts connections for a device that is dead
 
     def read(self) -> Delivery | None:
@@ -89,8 +104,8 @@ class ModbusSource:
         away = (moment - (self._polled or moment)) / SECOND
         if away > 2 * self._settings.every + self._allowance:
             self._collector.gap(f"the device was not read for {away:,.1f} s")
-        for block in self._blocks:
-            words = self._ask(block)
+        for block, answer in self._poll():
+            words = self._words(block, answer)
             for register in block.registers:
                 mine = words[register.address - block.start :][: register.width]
                 value = decode(register, mine) if words else None
@@ -105,21 +120,38 @@ class ModbusSource:
     def close(self) -> None:
         self._client.close()
 
-    def _ask(self, block: Block) -> list[int]:
+    def _poll(self) -> Iterator[tuple[Block, ModbusPdu]]:
+        """A refused block is halved for good, so that one wrong address costs no neighbour."""
+        waiting, self._blocks = self._blocks[::-1], []
+        while waiting:
+            answer = self._ask(block := waiting.pop())
+            if answer.isError() and answer.exception_code in TOO_MUCH and block.registers[1:]:
+                waiting += block.halves()[::-1]
+            else:
+                self._blocks.append(block)
+                yield block, answer
+
+    def _ask(self, block: Block) -> ModbusPdu:
+        request, unit = getattr(self._client, REQUESTS[block.table]), self._settings.unit_id
+        try:
+            answer: ModbusPdu = request(block.start, count=block.end - block.start, device_id=unit)
+        except ModbusIOException:
+            raise ConnectionError(f"unit {unit} does not answer; check unit_id") from None
+        except ConnectionException:
+            raise ConnectionError("the device closed the connection") from None
+        if answer.isError() and answer.exception_code in NO_DEVICE:
+            raise ConnectionError(f"the gateway cannot reach unit {unit}; check unit_id")
+        return answer
+
+    def _words(self, block: Block, answer: ModbusPdu) -> list[int]:
         """The block's words or bits, or none if the device refuses."""
-        count, request = block.end - block.start, getattr(self._client, REQUESTS[block.table])
-        answer = request(block.start, count=count, device_id=self._settings.unit_id)
-        if not answer.isError():
-            words: list[int] = (
-                answer.bits if block.table in ("coil", "discrete") else answer.registers
-            )
-            if len(words) >= count:
-                return words
-            refusal = "gave too short an answer"
-        elif answer.exception_code in NO_DEVICE:
-            raise ConnectionError(f"the gateway cannot reach unit {self._settings.unit_id}")
-        else:
+        part = "bits" if block.table in ("coil", "discrete") else "registers"
+        if answer.isError():
             refusal = REFUSALS.get(answer.exception_code, f"gave error {answer.exception_code}")
-        place = f"{block.table} {block.start} to {block.end - 1}"
+        elif len(words := getattr(answer, part)) < block.end - block.start:
+            refusal = "gave too short an answer"
+        else:
+            return [*words]
+        place = f"{block.registers[0].name} ({block.table} {block.start} to {block.end - 1})"
         self._collector.reject("malformed", place, f"the device {refusal}")
         return []

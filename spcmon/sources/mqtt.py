@@ -1,5 +1,6 @@
 """MQTT at QoS 1 with a persistent session: the broker keeps a message until it is stored."""
 
+import logging
 import secrets
 import selectors
 import socket
@@ -31,6 +32,8 @@ from spcmon.sources.sparkplug import NAMESPACE, Sparkplug
 IN_FLIGHT = 4000  # unacknowledged messages; Mosquitto allows 20 unless an MQTT 5 client asks
 MOST_MESSAGES = IN_FLIGHT // 4  # in a delivery, so that more arrive while it is being stored
 PACKET_IDS = 65535
+
+log = logging.getLogger(__name__)
 
 
 class TurnedAwayError(ConnectionError):
@@ -67,6 +70,7 @@ class MqttSource:
         self._resumed: bool | None = None
         self._granted: list[ReasonCode] | None = None
         self._problem = "the broker closed the connection; check that this is its port, and tls"
+        self._told_of_qos = False
         self._busy = 0.0  # when messages last came, or were acknowledged
         self._tags = {settings.prefix + name for name in settings.payload.keep}
         self._is_tag = np.empty(0, np.bool_)  # for each of the source's channels
@@ -104,7 +108,8 @@ class MqttSource:
         whole = bool(self._tags and self._received) and self._await_scan()
         if self._dropped:
             self._collector.gap(
-                f"the broker skipped {self._dropped:,} messages, as it does when its queue is full"
+                f"the broker skipped {self._dropped:,} messages, as it does when its queue is full "
+                "(max_queued_messages in Mosquitto) or the store was restored from a backup"
             )
         if self._packets:
             self._collector.positions["packets"] = asdict(self._numbering)
@@ -253,6 +258,13 @@ class MqttSource:
         if message.qos:
             self._packets.append(message.mid)
             step = self._numbering.step(message.mid, message.dup)
+        elif not (self._told_of_qos or topic.startswith(NAMESPACE)):
+            self._told_of_qos = True
+            log.warning(
+                "%s: %r is published at QoS 0, so it is lost while the monitor is away; "
+                "have its sender use QoS 1",
+                *(self._settings.name, topic),
+            )
         if step > 1:
             self._dropped += step - 1
         # Version 3.1.1 has no way to subscribe again without getting the retained messages again.

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,15 +16,18 @@ from spcmon.sources.link import Link
 from spcmon.sources.moments import microseconds
 from spcmon.sources.protocol import TIMEOUT, WAIT, Delivery
 from spcmon.sources.settings import OpcUaSettings
+from spcmon.tables.columns import listed
 
 PUBLISH_EVERY = 100  # milliseconds
 KEEP_ALIVE = 20  # empty publishing intervals after which the server has to show a sign of life
 LIFETIME = 120_000  # milliseconds for which the server keeps the session of a killed monitor
 ITEMS_A_REQUEST = 500
+ASK_AGAIN = 15.0  # seconds after which refused nodes are asked for again
 OVERFLOW = 0x480  # a status code's "info is about a value" and "overflow" bits
 SEVERITY = 0xC000_0000  # its "uncertain" and "bad" bits
 MODES = {"sign": "Sign", "sign_and_encrypt": "SignAndEncrypt"}
 
+log = logging.getLogger(__name__)
 logging.getLogger("asyncua").setLevel(logging.CRITICAL)  # it logs a lost server with tracebacks
 
 
@@ -38,6 +42,8 @@ class OpcUaSource:
         self._arrived = asyncio.Event()
         self._sequence = 0
         self._silence = 0.0  # seconds of listening since the server last published
+        self._monitored: set[str] = set()
+        self._refused: set[str] = set()
         self._overflowed: set[str] = set()
         self._problem: str | None = None
 
@@ -49,6 +55,8 @@ class OpcUaSource:
         self._collector.positions["subscribed"] = True
 
     def read(self) -> Delivery | None:
+        if time.monotonic() > self._ask_again:
+            self._loop.run(self._monitor_missing())
         began = time.monotonic()
         self._loop.run(self._listen())
         self._silence += time.monotonic() - began
@@ -124,23 +132,51 @@ class OpcUaSource:
         given = await session.create_subscription(asked, self._on_publish)
         quiet = given.RevisedPublishingInterval * given.RevisedMaxKeepAliveCount / 1000
         self._patience = 2 * quiet + TIMEOUT
+        self._subscription = given.SubscriptionId
+        await self._monitor_missing()
+
+    async def _monitor_missing(self) -> None:
+        """A server that is starting, or whose controller is, refuses nodes that it soon has."""
         items = list(self._items(await self._client.get_namespace_array()))
-        for start in range(0, len(items), ITEMS_A_REQUEST):
-            some = items[start : start + ITEMS_A_REQUEST]
-            request = ua.CreateMonitoredItemsParameters(
-                given.SubscriptionId, ua.TimestampsToReturn.Both, some
+        unqueued = []
+        for item, result in zip(items, await self._create(items), strict=True):
+            name = self._names[item.RequestedParameters.ClientHandle - 1]
+            if not result.StatusCode.is_good():
+                self._refuse(name, f"the server answers {result.StatusCode.name}")
+                continue
+            self._monitored.add(name)
+            if result.RevisedQueueSize == 1:  # whose overflow a server does not report
+                unqueued.append(name)
+        if unqueued:
+            log.warning(
+                "%s: the server keeps no queue for %s, so of their changes within %d ms "
+                "only the last arrives",
+                *(self._settings.name, listed(unqueued), PUBLISH_EVERY),
             )
-            for item, result in zip(
-                some, await session.create_monitored_items(request), strict=True
-            ):
-                if not result.StatusCode.is_good():
-                    name = self._names[item.RequestedParameters.ClientHandle - 1]
-                    self._refuse(name, f"the server answers {result.StatusCode.name}")
+        whole = len(self._monitored) == len(self._names)
+        self._ask_again = math.inf if whole else time.monotonic() + ASK_AGAIN
+
+    async def _create(self, items: list[Any]) -> list[Any]:
+        """In requests that are as long as the server allows."""
+        results: list[Any] = []
+        most = ITEMS_A_REQUEST
+        while some := items[len(results) : len(results) + most]:
+            request = ua.CreateMonitoredItemsParameters(
+                self._subscription, ua.TimestampsToReturn.Both, some
+            )
+            try:
+                results += await self._client.uaclient.session.create_monitored_items(request)
+            except ua.uaerrors.BadTooManyOperations:
+                if not (most := len(some) // 2):
+                    raise
+        return results
 
     def _items(self, namespaces: list[str]) -> Iterator[Any]:
         settings = self._settings
         repeats = ua.DataChangeFilter(Trigger=ua.DataChangeTrigger.StatusValueTimestamp)
         for handle, (name, node) in enumerate(settings.nodes.items(), 1):
+            if name in self._monitored:
+                continue
             if node.startswith("nsu="):
                 uri, _, identifier = node.removeprefix("nsu=").partition(";")
                 if uri not in namespaces:
@@ -159,8 +195,10 @@ class OpcUaSource:
             yield ua.MonitoredItemCreateRequest(what, ua.MonitoringMode.Reporting, how)
 
     def _refuse(self, name: str, problem: str) -> None:
-        self._collector.reject("malformed", self._settings.nodes[name], problem)
-        self._collector.add(name, self._collector.arrival(), None, good=False)
+        if name not in self._refused:
+            self._refused.add(name)
+            self._collector.reject("malformed", self._settings.nodes[name], problem)
+            self._collector.add(name, self._collector.arrival(), None, good=False)
 
     async def _listen(self) -> None:
         with suppress(TimeoutError):
@@ -186,14 +224,14 @@ class OpcUaSource:
                     self._take(self._names[item.ClientHandle - 1], item.Value)
         self._arrived.set()
 
-    def _take(self, name: str, reading: Any) -> None:
-        status = reading.StatusCode.value if reading.StatusCode else 0
+    def _take(self, name: str, sample: Any) -> None:
+        status = sample.StatusCode.value if sample.StatusCode else 0
         if status & OVERFLOW == OVERFLOW:
             self._overflowed.add(name)
-        stamps = (reading.SourceTimestamp, reading.ServerTimestamp)  # 1601 stands for "none"
+        stamps = (sample.SourceTimestamp, sample.ServerTimestamp)  # 1601 stands for "none"
         stamp = next((each for each in stamps if each and each.year > 1970), None)
         moment = microseconds(stamp) if stamp else self._collector.arrival()
-        value = reading.Value.Value if reading.Value else None
+        value = sample.Value.Value if sample.Value else None
         if isinstance(value, ua.LocalizedText):
             value = value.Text
         self._collector.add(name, moment, value, good=not status & SEVERITY)

@@ -26,6 +26,8 @@ PARTS = {  # the usual keys, the more telling first
     "quality": ("quality", "statuscode"),
 }
 SHORT = {"value": "v", "time": "t", "quality": "q"}  # alone, these may be volts and temperature
+PRESENCE = ("online", "offline", "connected", "disconnected")
+PRESENCE_TOPICS = ("status", "state", "$state", "lwt", "availability")
 Path = tuple[str | int, ...]
 _NONE_FOUND = [ABSENT] * len(PARTS)
 
@@ -43,7 +45,7 @@ class Shape(NamedTuple):
 
     paths: Paths
     keys: tuple[str | int | None, ...] | None  # the same, if none goes deeper than a key
-    taken: frozenset[str | int]  # keys that are no readings
+    taken: frozenset[str | int]  # keys that are no values
 
 
 class Decoder:
@@ -73,16 +75,24 @@ class Decoder:
         try:
             document = _parse(data)
             if type(document) not in (dict, list):
-                self._collector.add(topic, time, document)
+                if not self._is_presence(topic, document):
+                    self._collector.add(topic, time, document)
                 return
             if self._records and isinstance(document, dict):  # a time beside the records is theirs
                 stamp = _follow(document, self._shape(tuple(document)).paths.time)
                 time = time if stamp is ABSENT else self.moments.read(stamp, topic)
             records = _follow(document, self._records)
-            if not self._walk(records, topic, time, True, 0):
+            if records != [] and not self._walk(records, topic, time, True, 0):
                 raise ValueError("it holds no number" if records is not ABSENT else "no records")
         except ValueError as error:
             self._collector.reject("malformed", topic, str(error), data)
+
+    def _is_presence(self, topic: str, value: object) -> bool:
+        """Gateways say among their measurements whether they are there. That is no channel."""
+        if type(value) is not str or self._collector.knows(topic) or _is_number(value):
+            return False
+        said = value.lower() in PRESENCE or topic.rpartition("/")[2].lower() in PRESENCE_TOPICS
+        return said and not matches(topic, self._payload.keep)
 
     def _find_shape(self, keys: tuple[str, ...]) -> Shape:
         spelt = {key.lower(): key for key in keys}

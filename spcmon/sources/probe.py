@@ -21,17 +21,21 @@ class Finding:
     source: str
     samples: list[tuple[str, str, str, str]] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    wordy: set[str] = field(default_factory=set)  # channels that gave text and no number
     problem: str | None = "it did not answer in time"
     done: bool = False
 
     def add(self, delivery: Delivery, count: int, zone: tzinfo) -> None:
         batch = delivery.batch
         for at in range(min(len(batch), count - len(self.samples))):
+            channel = batch.names[batch.channel[at]]
             moment = (EPOCH + int(batch.time[at]) * MICROSECOND).astimezone(zone)
             value = "empty" if isnan(batch.value[at]) else f"{batch.value[at]:.10g}"
+            if at in batch.words and isnan(batch.value[at]):
+                self.wordy.add(channel)
             self.samples.append(
                 (
-                    batch.names[batch.channel[at]],
+                    channel,
                     moment.isoformat(" ", "milliseconds"),
                     repr(batch.words[at]) if at in batch.words else value,
                     "good" if batch.good[at] else "bad",

@@ -43,7 +43,9 @@ class SourceSettings(Section):
     def name(self) -> str:
         return self.label or f"{self.type} {self.place}"
 
-    def for_plant(self, timezone: str, tags: Collection[str], hints: Hints | None = None) -> Self:
+    def for_plant(
+        self, timezone: str | None, tags: Collection[str], hints: Hints | None = None
+    ) -> Self:
         """A copy that falls back on the plant's time zone and hints, and keeps its tags' text."""
         prefix = self.prefix
         mine = sorted(tag.removeprefix(prefix) for tag in tags if tag.startswith(prefix))
@@ -344,6 +346,12 @@ class HttpSettings(TableSettings):
     certificate: LocalPath | None = None
     """A PEM file, which turns on HTTPS."""
     key: LocalPath | None = None
+
+    @model_validator(mode="after")
+    def _key_has_a_certificate(self) -> Self:
+        if self.key and not self.certificate:
+            raise ValueError("a key alone turns on no HTTPS; add `certificate`")
+        return self
 
     @property
     def place(self) -> str:

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ from spcmon.sources.trail import Trail, fingerprint
 from spcmon.tables.hints import matches
 from spcmon.tables.quality import Quality
 
+LIBPQ = ("postgresql", "postgresql+psycopg", "postgresql+psycopg2")
+
 log = logging.getLogger(__name__)
 
 
@@ -42,7 +45,7 @@ class SqlSource:
 
     def open(self) -> None:
         self._engine = self._make_engine()
-        with self._engine.connect() as connection:
+        with self._connected() as connection:
             self._roles = roles = find_roles(sa.inspect(connection), self._settings)
             # Columns without types: the cursor goes back to the driver just as it came.
             columns: list[Any] = [sa.column(name) for name in roles.selected]
@@ -55,14 +58,10 @@ class SqlSource:
     def read(self) -> Delivery | None:
         if not self._behind and not self._pace.due():
             return None
-        assert self._engine
         limit = max(FULL // max(len(self._roles.values), 1), 1) + self._seen.total()
-        try:
-            with self._engine.connect() as connection:
-                rows = [] if self._mending else self._fetch(connection, limit)
-                late = self._look_back(connection) if self._mending or not self._behind else []
-        except sa.exc.DBAPIError as error:
-            raise ConnectionError(str(error.orig)) from None
+        with self._connected() as connection:
+            rows = [] if self._mending else self._fetch(connection, limit)
+            late = self._look_back(connection) if self._mending or not self._behind else []
         self._moved, repeated_hour = bool(late), bool(self._moments.recent)
         quality = self._quality(late) if late else {}
         for row in late:
@@ -84,19 +83,34 @@ class SqlSource:
         if self._engine:
             self._engine.dispose()
 
+    @contextmanager
+    def _connected(self) -> Iterator[sa.Connection]:
+        assert self._engine
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:  # in the driver's words, without the statement
+            raise ConnectionError(str(error.orig)) from None
+
     def _make_engine(self) -> sa.Engine:
         url, options = sa.make_url(self._settings.url.get_secret_value()), {}
+        if url.drivername == "postgres":  # which libpq takes, and SQLAlchemy does not
+            url = url.set(drivername="postgresql")
         if url.get_backend_name() == "sqlite":  # read only, or a wrong path would make a new file
             address = Path(url.database or "").resolve().as_uri()
             url = url.set(database=address, query={"mode": "ro", "uri": "true"})
-        elif url.get_backend_name() == "postgresql" and url.get_driver_name() == "psycopg":
+        elif url.drivername in LIBPQ:
             options = {
                 "connect_timeout": TIMEOUT,
                 "keepalives_idle": 30,
                 "tcp_user_timeout": 60_000,
             }
-        try:
-            return sa.create_engine(url, connect_args=options)
+        try:  # a server or firewall may have dropped the connection between two polls
+            return sa.create_engine(url, connect_args=options, pool_pre_ping=True)
+        except sa.exc.NoSuchModuleError:
+            problem = f'SQLAlchemy knows no database called "{url.drivername}"'
+            remedy = "begin the URL like postgresql://, mssql+pyodbc:// or mysql+pymysql://"
+            raise InputError("url", problem, remedy) from None
         except ImportError as error:
             remedy = f"run: pip install {error.name}"
             if url.get_backend_name() == "postgresql":

@@ -70,6 +70,13 @@ class Paces:
         spacing = (counts["last"] - counts["first"])[slow] / (counts["readings"][slow] - 1)
         return dict(zip(slow.tolist(), spacing.tolist(), strict=True))
 
+    def may_be_slow(self, number: int) -> bool:
+        """Whether the column has had rows, and no two values in rows that follow each other."""
+        if number >= len(self._counts):
+            return False
+        own = self._counts[number]
+        return bool(own["rows"] and own["lone"] + own["filled"] == own["readings"])
+
 
 def without_pauses(batch: Batch, slow: Mapping[str, float], waited: dict[str, int]) -> Batch:
     """Drops the empty cells of slow channels, but for one in each stretch that is far too long.

@@ -18,9 +18,12 @@ from spcmon.tables.slow import without_pauses
 
 
 class LineReader:
-    """A column that has held only text or nothing becomes a channel with its first number."""
+    """A column that has held only text or nothing becomes a channel with its first number.
 
-    def __init__(self, text: Delimited, hints: Hints) -> None:
+    In a `growing` text, it counts as slow until its values show whether it is.
+    """
+
+    def __init__(self, text: Delimited, hints: Hints, growing: bool) -> None:
         self._text, self._hints, self._ledger = text, hints, Ledger()
         self._layout = Layout(text.sheet(lambda _: iter(())), hints, self._ledger)
         self._layout.settle_dates()
@@ -29,6 +32,8 @@ class LineReader:
         self._known: tuple[int, ...] = ()  # the ledger's sizes when the names were last taken up
         self._slow: dict[str, float] = {}
         self._waited: dict[str, int] = {}
+        self._guessing = growing and not hints.empty_cells
+        self._undecided: list[str] = []
         self.skip = text.skip  # lines above the first data row
 
     @property
@@ -57,6 +62,7 @@ class LineReader:
             "late": self._late,
             "slow": {name: rows for name, rows in self._slow.items() if np.isfinite(rows)},
             "waited": dict(self._waited),
+            "undecided": list(self._undecided),
         }
 
     @state.setter
@@ -67,6 +73,8 @@ class LineReader:
                 clock.zone = timezone(timedelta(seconds=saved["offset"]))
         self._ledger.measured |= {self._ledger.number(name, "") for name in saved["late"]}
         self._slow, self._waited = dict(saved["slow"]), dict(saved["waited"])
+        self._take_up_names()
+        self._undecided = list(saved["undecided"])
 
     def batch(self, lines: str) -> Batch:
         """The samples in these whole lines, in their order."""
@@ -75,7 +83,12 @@ class LineReader:
         self._take_up_names()
         batch = _joined([block.batch(self._names, self._renumber) for block in blocks], self._names)
         self._slow |= self._ledger.slow(self._hints)
-        return without_pauses(batch, self._slow, self._waited)
+        if len(batch):
+            paces, numbers = self._ledger.paces, self._ledger.numbers
+            unsettled = (name for name in self._undecided if name not in self._slow)
+            self._undecided = [name for name in unsettled if paces.may_be_slow(numbers[name])]
+        slow = self._slow | dict.fromkeys(self._undecided, np.inf)
+        return without_pauses(batch, slow, self._waited)
 
     def _take_up_names(self) -> None:
         """Only when there is news, as a file may have far more channels than a batch has rows."""
@@ -84,7 +97,10 @@ class LineReader:
         if sizes == self._known:
             return
         known, late = set(self._names), ledger.measured - ledger.expected
-        self._names += tuple(name for name in ledger.channels(self._hints) if name not in known)
+        new = [name for name in ledger.channels(self._hints) if name not in known]
+        self._names += tuple(new)
+        if self._guessing:
+            self._undecided += [name for name in new if name not in self._hints.keep]
         self._late = [name for name, number in ledger.numbers.items() if number in late]
         self._renumber, self._known = ledger.renumber(self._names), sizes
 
@@ -103,11 +119,11 @@ def _joined(batches: list[Batch], names: tuple[str, ...]) -> Batch:
     return Batch(names, channel, time, value, good, words)
 
 
-def understand(head: str, hints: Hints, place: str) -> LineReader | None:
+def understand(head: str, hints: Hints, place: str, growing: bool = True) -> LineReader | None:
     """From whole lines at the top of a text. None until they include a row with a number."""
     with _set_in_a_config():
         text = Delimited.of(head, hints, place)
-        return LineReader(text, hints) if text else None
+        return LineReader(text, hints, growing) if text else None
 
 
 def as_settings(advice: str) -> str:

@@ -14,7 +14,7 @@ from spcmon.notify.courier import Courier
 from spcmon.notify.delivery import deliver
 from spcmon.notify.failure import DeliveryError
 from spcmon.notify.notifier import Notifier
-from spcmon.notify.people import conceal
+from spcmon.notify.people import conceal, service_at
 from spcmon.notify.routing import post
 from tests.notify.plant import NOON, MemoryOutbox, alarm, raised, routes
 from tests.notify.servers import TOKEN, subscription
@@ -182,7 +182,7 @@ def test_mqtt_checks_the_certificate_and_reports_a_wrong_password(tmp_path):
         send([raised()], mqtt=good)
         with pytest.raises(DeliveryError, match="refused the connection"):
             send([raised()], mqtt=good | {"password": "wrong"})
-        with pytest.raises(DeliveryError, match="not trusted.*tls.ca"):
+        with pytest.raises(DeliveryError, match=r"not trusted.*tls.ca"):
             send([raised()], mqtt=good | {"tls": True})
 
 
@@ -198,3 +198,8 @@ def test_a_topic_that_the_broker_forbids_is_a_failure_and_not_a_delivery(tmp_pat
         send([raised()], mqtt={"port": strict.port, "topic": "plant/alarms"})
         with pytest.raises(DeliveryError, match='refused to publish to "spcmon/alarms"'):
             send([raised()], mqtt={"port": strict.port})
+
+
+@pytest.mark.parametrize(("query", "seconds"), [("", 30), ("?rto=2", 2)])
+def test_a_slow_webhook_is_waited_for_unless_its_url_says_otherwise(query, seconds):
+    assert service_at(f"json://{HOST}/hook{query}").request_timeout[1] == seconds

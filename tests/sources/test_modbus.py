@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from spcmon.sources.modbus import blocks
@@ -37,7 +39,7 @@ def test_each_type_order_and_scale_is_decoded_and_a_refused_address_is_bad(intak
     read = dict(monitor.readings)
     assert [read[str(n)] for n in range(len(CASES))] == pytest.approx([case[2] for case in CASES])
     assert {name for name, _, _, good in monitor.samples if not good} == {"absent"}
-    assert monitor.rejected[0].problem == "the device has no such address"
+    assert monitor.rejected[0].problem.startswith("the device has no such address")
 
 
 def test_requests_join_neighbours_but_span_no_hole_and_at_most_125_registers():
@@ -45,3 +47,22 @@ def test_requests_join_neighbours_but_span_no_hole_and_at_most_125_registers():
     registers = tuple(Register(name=str(at), address=at, type="float32") for at in addresses)
     spans = [(block.start, block.end) for block in blocks(registers)]
     assert spans == [(0, 124), (124, 130), (140, 142)]
+
+
+def test_one_wrong_address_among_neighbours_costs_only_its_own_channel(intake):
+    registers = [{"name": str(at), "address": at} for at in range(195, 201)]
+    with Modbus() as device:
+        device.write(195, [1, 2, 3, 4, 5])
+        place = {"host": "127.0.0.1", "port": device.port, "every": 0.05}
+        monitor = intake(type="modbus", registers=registers, **place).start()
+        monitor.until(lambda: len(monitor.samples) >= 12)
+    assert monitor.values[:12] == [1, 2, 3, 4, 5, None] * 2
+    assert monitor.rejected[0].place == "200 (holding 200 to 200)"
+
+
+def test_a_unit_that_does_not_answer_is_named(intake):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        place = {"host": "127.0.0.1", "port": mute.getsockname()[1], "unit_id": 7}
+        monitor = intake(type="modbus", registers=[{"name": "a", "address": 0}], **place)
+        monitor.start("disconnected")
+    assert monitor.said("disconnected")[0] == "unit 7 does not answer; check unit_id"

@@ -5,6 +5,7 @@ import pytest
 import trustme
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.publish import multiple
 
 from spcmon.sources.mqtt import Numbering
 from spcmon.sources.sparkplug import payload_class
@@ -191,3 +192,11 @@ def test_an_unknown_alias_is_counted_and_asks_for_a_birth(mosquitto, subscribe):
     (metric,) = payload_class().FromString(commands[0].payload).metrics
     assert (metric.name, metric.boolean_value) == ("Node Control/Rebirth", True)
     assert "no birth message" in monitor.rejected[0].problem and monitor.samples == []
+
+
+def test_a_sender_at_qos_0_is_warned_of_once(mosquitto, subscribe, caplog):
+    monitor = subscribe(mosquitto).start()
+    mosquitto.publish([("sure", "1")])
+    multiple([("hasty", "2"), ("hasty", "3")], "127.0.0.1", mosquitto.port)
+    assert monitor.through(3) == [1, 2, 3]
+    assert caplog.text.count("at QoS 0") == caplog.text.count("'hasty' is published at QoS 0") == 1

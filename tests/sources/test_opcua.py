@@ -3,10 +3,13 @@ from datetime import UTC, datetime
 
 import pytest
 from asyncua import ua
+from asyncua.common.utils import ServiceError
 from asyncua.crypto.cert_gen import setup_self_signed_certificate
 from asyncua.crypto.permission_rules import User, UserRole
+from asyncua.server.internal_session import InternalSession
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from spcmon.sources import opcua
 from tests.sources.devices import Asyncua, NodeOpcua
 
 NEW_YEAR = 1_767_225_600_000_000
@@ -112,3 +115,32 @@ def test_encryption_needs_the_pinned_server_and_the_right_password(tmp_path, int
             refused = intake(**right | wrong).start("disconnected")
             refused.stop()
             assert problem in refused.said("disconnected")[0]
+
+
+def test_a_node_that_the_server_gains_later_is_read_from_then_on(intake, monkeypatch):
+    monkeypatch.setattr(opcua, "ASK_AGAIN", 0.05)
+    with Asyncua() as server:
+        monitor = intake(type="opcua", url=server.url, nodes={"late": "ns=2;s=late"}).start()
+        monitor.until(lambda: monitor.rejected)
+        server.run(server.server.nodes.objects.add_variable("ns=2;s=late", "2:late", 4.5))
+        assert monitor.through(4.5) == [None, 4.5]
+
+
+def test_a_server_that_takes_one_node_a_request_and_queues_nothing_is_read_with_a_warning(
+    intake, monkeypatch, caplog
+):
+    create = InternalSession.create_monitored_items
+
+    async def sparing(session, request):
+        if len(request.ItemsToCreate) > 1:
+            raise ServiceError(ua.StatusCodes.BadTooManyOperations)
+        [result] = await create(session, request)
+        result.RevisedQueueSize = 1
+        return [result]
+
+    monkeypatch.setattr(InternalSession, "create_monitored_items", sparing)
+    with Asyncua() as server:
+        monitor = intake(type="opcua", url=server.url, nodes=["ns=2;s=bore", "ns=2;s=other"])
+        monitor.start().until(lambda: len(monitor.samples) == 2)
+    assert monitor.readings == [("bore", 0), ("other", 0)]
+    assert "keeps no queue for" in caplog.text

@@ -155,3 +155,13 @@ documents = st.recursive(leaves, lambda inner: st.lists(inner) | st.dictionaries
 def test_no_message_keeps_the_next_from_being_read(messages):
     samples, _ = decode(*messages, {"tag": "last", "value": 1.5})
     assert samples[-1] == ("last", ARRIVED, 1.5, True)
+
+
+def test_a_gateways_presence_is_no_channel_but_a_sensor_that_goes_offline_is_bad():
+    samples, _ = decode(b"Online", b"1.5", b"offline")
+    assert [value for _, _, value, _ in samples] == [1.5, "offline"]
+    assert decode(b"online", keep="t")[0] == [("t", ARRIVED, "online", True)]
+
+
+def test_an_empty_list_of_records_is_no_fault():
+    assert decode(b"[]", b"1")[1] == decode({"r": []}, b"1", records="r")[1] == ()

@@ -23,3 +23,12 @@ def test_samples_are_printed_a_dead_source_is_named_and_nothing_is_written(tmp_p
     ]
     assert done.returncode == 2 and done.stderr.startswith(f"mqtt 127.0.0.1:{port}: ")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["line.csv", "plant.yaml"]
+
+
+def test_text_that_would_raise_an_alarm_is_pointed_out_but_not_that_of_a_tag(tmp_path, mosquitto):
+    mosquitto.publish([("recipe", "A7"), ("part", "B"), ("gateway/status", "up")], retain=True)
+    source = f"{{type: mqtt, port: {mosquitto.port}, topics: ['#']}}"
+    done = run_probe(tmp_path, f"[{source}]\ndefaults: {{context: part}}", "--count", "2")
+
+    assert done.stdout.count("holds text") == done.stdout.count("'recipe' holds text") == 1
+    assert "gateway" not in done.stdout and "spcmon run" in done.stdout.splitlines()[-1]

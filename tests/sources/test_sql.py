@@ -148,6 +148,8 @@ def test_a_row_that_commits_after_a_later_one_is_not_passed(postgres, poll):
         ({"cursor": "nr"}, 'no column "nr"; use one of id, bore'),
         ({"url": "mssql+pymssql://spc:sesame@127.0.0.1/plant"}, "pip install pymssql"),
         ({"url": "postgresql://spc:sesame@127.0.0.1:PORT/plant"}, "refused"),
+        ({"url": "postgres://spc:sesame@127.0.0.1:PORT/plant"}, "refused"),
+        ({"url": "sqlserver://spc:sesame@127.0.0.1/plant"}, "mssql+pyodbc://"),
     ],
 )
 def test_a_wrong_setting_is_explained_without_the_password(run, poll, wrong, problem):

@@ -45,10 +45,21 @@ def test_a_long_outage_and_frequent_dropouts_stay_missing_values(frame, tmp_path
     assert replayed(frame, tmp_path, empty_cells="skip")[0] == [3000 - len(lost), 0]
 
 
-def test_a_followed_file_learns_a_slow_sensor_from_three_readings_and_remembers_it(frame):
+def followed(frame, restart):
+    """The samples that each line gives."""
     lines = frame[:200].to_csv(index=False).splitlines(keepends=True)
     first, again = (understand("".join(lines[:3]), Hints(), "log") for _ in range(2))
-    sizes = [len(first.batch(line)) for line in lines[1:101]]
+    sizes = [len(first.batch(line)) for line in lines[1 : restart + 1]]
     again.state = first.state
-    sizes += [len(again.batch(line)) for line in lines[101:]]
-    assert sizes[28:] == [1 + (row % 10 == 7) for row in range(28, 200)]
+    return sizes + [len(again.batch(line)) for line in lines[restart + 1 :]]
+
+
+@pytest.mark.parametrize("restart", [3, 10, 20, 100])
+def test_a_followed_file_skips_a_slow_channels_empty_cells_from_the_start(frame, restart):
+    assert followed(frame, restart) == [1 + (row % 10 == 7) for row in range(200)]
+
+
+@pytest.mark.parametrize("restart", [2, 50])
+def test_a_followed_channel_that_had_two_values_in_a_row_has_missing_values(frame, restart):
+    frame["lab"] = frame["flow"].mask(frame.index >= 2)
+    assert followed(frame, restart) == [2] * 200
