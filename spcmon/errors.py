@@ -1,5 +1,8 @@
 """The error that users are meant to read."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 
 class InputError(ValueError):
     """A file, option or setting that cannot be used. It reads `place: problem; remedy`."""
@@ -14,3 +17,10 @@ class InputError(ValueError):
 
 class PortInUseError(InputError):
     """Another program listens there, which may be another worker."""
+
+
+def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
+    """The remedy for a name that may be misspelt."""
+    by_folded = {each.casefold(): each for each in known}
+    close = get_close_matches(name.casefold()[:100], by_folded, n=1, cutoff=0.7)
+    return f'did you mean "{by_folded[close[0]]}"?' if close else otherwise

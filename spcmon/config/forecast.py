@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from spcmon.charts.settings import Subgrouping
 from spcmon.config.earlier import usual_interval
-from spcmon.config.inheritance import suggestion
 from spcmon.config.plant import Config
 from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.engine.wildcards import is_wildcard
-from spcmon.errors import InputError
+from spcmon.errors import InputError, suggestion
 from spcmon.patterns.causes import CAUSES
 from spcmon.patterns.settings import Every
 from spcmon.records import SECOND

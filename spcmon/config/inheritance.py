@@ -3,10 +3,9 @@
 On the way it notes the problems that no single setting shows.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 from zoneinfo import ZoneInfo
@@ -17,9 +16,9 @@ from spcmon.config.charts import baseline_problem
 from spcmon.config.earlier import Series, read_series
 from spcmon.config.layout import Area, ChannelSection, Line
 from spcmon.config.quantities import Effect, Reference
-from spcmon.engine.settings import FEWEST, ChannelSettings, Limits, Product
+from spcmon.engine.settings import SHORTEST_BASELINE, ChannelSettings, Limits, Product
 from spcmon.engine.wildcards import Wildcards, is_wildcard
-from spcmon.errors import InputError
+from spcmon.errors import InputError, suggestion
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
 from spcmon.records import SECOND
 from spcmon.tables.hints import Hints
@@ -45,12 +44,6 @@ class Plant(Protocol):
 
     @property
     def other_channels(self) -> str: ...
-
-
-def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
-    by_folded = {each.casefold(): each for each in known}
-    close = get_close_matches(name.casefold()[:100], by_folded, n=1, cutoff=0.7)
-    return f'did you mean "{by_folded[close[0]]}"?' if close else otherwise
 
 
 @dataclass(frozen=True)
@@ -314,11 +307,11 @@ class Inheritance:
         valid = section.valid.limits if section.valid else Limits()
         curve = self.calibrations[section.calibration] if section.calibration else None
         earlier = run[column].baseline(curve, valid, _seconds(section.resample))
-        if len(earlier.values) >= FEWEST:
+        if len(earlier.values) >= SHORTEST_BASELINE:
             return earlier
         if listed:
             problem = f'{reference.file.name} gives "{column}" {len(earlier.values)} good points'
-            self._note(keys, problem, f"use a run with at least {FEWEST}")
+            self._note(keys, problem, f"use a run with at least {SHORTEST_BASELINE}")
         return None
 
     def _run(self, path: Path, keys: Keys) -> dict[str, Series]:

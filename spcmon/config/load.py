@@ -10,13 +10,15 @@ from pydantic import ValidationError
 
 from spcmon.config.charts import group_problems
 from spcmon.config.document import Node, read_document
-from spcmon.config.inheritance import Keys, Problem, suggestion
+from spcmon.config.inheritance import Keys, Problem
 from spcmon.config.messages import explain
 from spcmon.config.plant import Config
-from spcmon.errors import InputError
+from spcmon.errors import InputError, suggestion
+from spcmon.files import command
 
 MAX_ERRORS = 100
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^{}]*))?\}")
+_RUNS = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".dfq", ".lvm")
 _SECTIONS = frozenset(
     {"sources", "notifications", "dashboard", "defaults", "channels", "lines", "areas", "causes"}
     | {"groups"}
@@ -26,6 +28,9 @@ _SECTIONS = frozenset(
 def load_config(path: Path | str) -> Config:
     """Raises an InputError, or an ExceptionGroup of them in the order of their lines."""
     path = Path(path)
+    if path.suffix.lower() in _RUNS:
+        remedy = f"write a config for it: {command('init', path)}"
+        raise InputError(path, "it is a recorded run, not a config", remedy)
     errors: list[InputError] = []
     root = read_document(path, errors)
     if not isinstance(root.value, dict):
@@ -43,7 +48,7 @@ def load_config(path: Path | str) -> Config:
         raise ExceptionGroup(f"{path} cannot be used", errors)
     tags = config.inheritance.tags
     ours = [topic for route in config.notifications if route.mqtt for topic in route.mqtt.topics]
-    sources = (each.for_plant(config.timezone, tags, config.read) for each in config.sources)
+    sources = (each.for_plant(config.stated_timezone, tags, config.read) for each in config.sources)
     return config.model_copy(update={"sources": tuple(each.deaf_to(ours) for each in sources)})
 
 

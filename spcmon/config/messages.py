@@ -5,9 +5,10 @@ import re
 from pydantic_core import ErrorDetails
 
 from spcmon.config.document import Node
-from spcmon.config.inheritance import Keys, Problem, suggestion
+from spcmon.config.inheritance import Keys, Problem
 from spcmon.config.plant import Config
 from spcmon.config.schema import settings_at
+from spcmon.errors import suggestion
 
 # A value under one of these is never shown.
 _PRIVATE = re.compile(r"password|token|secret|url|store|options")

@@ -44,7 +44,7 @@ class Config(Section):
     name: str = ""
     """The plant's name, for screens and messages."""
     timezone: Zone = "UTC"
-    """In which times are shown, and read where they state no offset."""
+    """In which times are shown, and read where they state no offset. Set it to the plant's."""
     store: Store = Field(default=Path("spcmon.db"), validate_default=True)
     """A SQLite file, or a PostgreSQL URL."""
     workers: bool = True
@@ -89,6 +89,11 @@ class Config(Section):
         return ZoneInfo(self.timezone)
 
     @property
+    def stated_timezone(self) -> str | None:
+        """Without one, a file's times are taken as written, so an hour may come twice."""
+        return self.timezone if "timezone" in self.model_fields_set else None
+
+    @property
     def shared(self) -> tuple[KafkaSettings, ...]:
         """The sources that workers divide among them. With none, there is a single monitor."""
         possible = self.workers and isinstance(self.store, SecretStr)
@@ -98,8 +103,7 @@ class Config(Section):
     def hints(self) -> Hints:
         """For reading a recorded run of this plant."""
         hints = self.read or Hints()
-        stated = self.timezone if "timezone" in self.model_fields_set else None
-        hints = hints.model_copy(update={"timezone": hints.timezone or stated})
+        hints = hints.model_copy(update={"timezone": hints.timezone or self.stated_timezone})
         # The one file that a plant follows is most likely of the kind being read.
         followed = [source.read for source in self.sources if source.type == "file"]
         if len(followed) == 1:

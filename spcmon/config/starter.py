@@ -26,6 +26,7 @@ store: plant.db                     # or a PostgreSQL URL, such as "${{STORE_URL
 sources:
 {source}
   # - {{type: mqtt, host: 127.0.0.1, topics: ["plant/#"]}}
+  # A broker's login is username and password, as "${{MQTT_PASSWORD}}" to keep it out of here.
   # Other types: opcua, modbus, kafka, sql, http, stdin.
 
 defaults:                           # a channel may override any of these
@@ -41,7 +42,10 @@ channels:                           # those not listed are watched too
 {channels}\
   # "oven/*": {{unit: °C, spec: {{low: 175, high: 185}}, valid: {{low: 0, high: 400}}}}
 
-dashboard: {{port: 8050}}
+# notifications:                    # try them with `spcmon notify`
+#   - {{name: lead, url: "mailto://relay.example.com:25?from=spc@example.com&to=lead@example.com"}}
+
+dashboard: {{port: 8050}}             # for others: `spcmon users add`, then host: 0.0.0.0
 """
 _FOLLOWED = {".csv", ".tsv", ".txt", ".dat", ".log", ".prn", ".asc"}
 _SHORTEST_BATCH = 25  # rows of one product on average; a serial number changes more often

@@ -10,7 +10,7 @@ import numpy as np
 from spcmon.engine.settings import ChannelSettings, Limits, Settings
 from spcmon.engine.step import Status, Step
 from spcmon.records import Alarm
-from spcmon.report.classical import MOST_PRODUCTS, VALUE, Tail
+from spcmon.report.classical import VALUE, Tail, products_watched, while_making
 
 if TYPE_CHECKING:
     from spcmon.charts.capability import Capability
@@ -76,14 +76,10 @@ class CapabilityStudies:
         from spcmon.charts.capability import capability  # slow to import
 
         values = np.concatenate(self._values[name].parts)[-MOST_VALUES:]
-        statuses = sorted(self._statuses[name], key=lambda status: status.row)
-        under = np.searchsorted([status.row for status in statuses], values["row"], "right") - 1
-        products = dict.fromkeys(status.context for status in statuses if status.mode == "watched")
         unstable = f"it had {alarms:,} pattern alarm{'s' * (alarms > 1)}" if alarms else None
         studies = []
-        for product in list(products)[:MOST_PRODUCTS]:
-            made = [s.context == product and s.mode in ("watched", "bad") for s in statuses]
-            own = values["value"][np.array(made)[under]]
+        for product in products_watched(self._statuses[name]):
+            own = while_making(product, values, self._statuses[name])["value"]
             spec = self._settings.of(name).spec_for(product)
             if spec != Limits() and len(own) > 1 and np.ptp(own) > 0:
                 within = float(np.abs(np.diff(own)).mean()) / _D2

@@ -1,7 +1,7 @@
 """The classical charts and the groups of a replay, gathered in bounded memory as it goes."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any
@@ -52,6 +52,18 @@ class Section:
     rules: list[list[str]]
     capabilities: list[tuple[str, "Capability", int]]  # with the product and the histogram
     contributions: list[int]
+
+
+def products_watched(statuses: Sequence[Status]) -> list[str]:
+    products = dict.fromkeys(status.context for status in statuses if status.mode == "watched")
+    return list(products)[:MOST_PRODUCTS]
+
+
+def while_making(product: str, records: Any, statuses: Sequence[Status]) -> Any:
+    """The records whose rows came while a channel was being watched on this product."""
+    statuses = sorted(statuses, key=lambda status: status.row)
+    made = np.array([s.context == product and s.mode in ("watched", "bad") for s in statuses])
+    return records[made[np.searchsorted([s.row for s in statuses], records["row"], "right") - 1]]
 
 
 class Gallery:
@@ -178,16 +190,9 @@ class Gallery:
         values = values[
             (values["row"] >= points["first_row"][0]) & (values["row"] <= points["row"][-1])
         ]
-        starts, studies = [status.row for status in statuses], []
-        products = dict.fromkeys(status.context for status in statuses if status.mode == "watched")
-        for product in list(products)[:MOST_PRODUCTS]:
-            made = np.array(
-                [s.context == product and s.mode in ("watched", "bad") for s in statuses]
-            )
-            own, seen = (
-                each[made[np.searchsorted(starts, each["row"], "right") - 1]]
-                for each in (points, values)
-            )
+        studies = []
+        for product in products_watched(statuses):
+            own, seen = (while_making(product, each, statuses) for each in (points, values))
             spec = entry.spec_for(product)
             if study := review.capability_of(entry.chart, own, seen["value"], spec.low, spec.high):
                 studies.append((product, study))

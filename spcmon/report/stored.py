@@ -16,12 +16,12 @@ from spcmon.store.schema import storable
 
 def stored_tables(reader: Reader, config: Config) -> Tables:
     """The alarms are read first, so the samples cover them though the monitor goes on."""
-    episodes = [stored.alarm for stored in reversed(reader.alarms())]
+    raised = [stored.alarm for stored in reversed(reader.alarms())]
     baselines: dict[str, list[Baseline]] = {}
     for baseline in reader.baselines():
         baselines.setdefault(baseline.channel, []).append(baseline)
     zone, settings = zone_of(reader, config), reader.settings()
-    return Tables(zone, settings, _tally(reader), episodes, baselines, causes=config.causes)
+    return Tables(zone, settings, _tally(reader), raised, baselines, causes=config.causes)
 
 
 def _tally(reader: Reader) -> Tally:
@@ -45,7 +45,7 @@ def _tally(reader: Reader) -> Tally:
 def zone_of(reader: Reader, config: Config) -> tzinfo | None:
     """Where only files are followed and no zone is named, times are given as the files do."""
     files = [source for source in config.sources if source.type == "file"]
-    if "timezone" in config.model_fields_set or not files or len(files) < len(config.sources):
+    if config.stated_timezone or not files or len(files) < len(config.sources):
         return config.zone
     if named := next((file.read.timezone for file in files if file.read.timezone), None):
         return ZoneInfo(named)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from spcmon.engine.explain import duration
 from spcmon.files import command
-from spcmon.patterns.tracks import FEWEST, FULL
+from spcmon.patterns.tracks import FIRST_BASELINE, FULL_BASELINE
 from spcmon.report.outcome import Outcome, Recording
 from spcmon.report.results import records
 from spcmon.tables.columns import listed
@@ -70,9 +70,9 @@ def baseline_used(outcome: Outcome) -> str:
         outcome.channels.baseline_points.dropna(),
     )
     if wanted is None:
-        reached = f"; here {_spread(points)}" if points.ne(FULL).any() else ""
-        growth = f"growing from normal ones to {FULL}{reached}"
-        return f"each channel's first {FEWEST} good values, {growth}"
+        reached = f"; they reached {_spread(points)}" if points.ne(FULL_BASELINE).any() else ""
+        growth = f"growing from normal ones to {FULL_BASELINE}{reached}"
+        return f"each channel's first {FIRST_BASELINE} good values, {growth}"
     if isinstance(wanted, int) and points.eq(wanted).all():
         return f"each channel's first {wanted:,} good values"
     return "as the config says" + (f": {_spread(points)} values" if len(points) else "")
@@ -93,10 +93,11 @@ def budget_used(outcome: Outcome) -> str:
 
 def checks(outcome: Outcome) -> list[str]:
     """What deserves a second look before the verdict is believed."""
-    short = outcome.channels.baseline_points.lt(SHORT_BASELINE).any()
+    table = outcome.channels
+    short = table.channel[table.baseline_points.lt(SHORT_BASELINE).fillna(False)].tolist()
     slow = f"a baseline of under {SHORT_BASELINE} values makes small faults slow to find"
     tags = unused_tags(outcome.run) if outcome.process_alarms else []
-    return outcome.run.notes + tags + [slow] * bool(short) + outcome.gallery.checks
+    return outcome.run.notes + tags + by_reason((n, slow) for n in short) + outcome.gallery.checks
 
 
 def unused_tags(run: Recording) -> list[str]:
@@ -162,7 +163,7 @@ def summary(outcome: Outcome) -> str:
         "Left out": by_reason(run.left_out.items()),
         "Tags": [listed(sorted(outcome.settings.tags))] * bool(outcome.settings.tags),
         "Baseline": [baseline_used(outcome)],
-        "Budget": [budget_used(outcome)],
+        "Budget": [budget_used(outcome)] * bool(channels.arl0.count()),
         "Model": patterns_known(outcome),
         "Not watched": by_reason(zip(channels.channel, channels.not_watched, strict=True)),
         "Check": checks(outcome) + by_reason(zip(channels.channel, channels.caution, strict=True)),

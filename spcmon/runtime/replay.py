@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from spcmon.engine.engine import Engine
 from spcmon.engine.settings import Limits, Settings
-from spcmon.errors import InputError
+from spcmon.errors import InputError, suggestion
 from spcmon.patterns.model import Model
 from spcmon.report.outcome import Gathering, Outcome
 from spcmon.runtime.choices import Choices
@@ -84,7 +84,9 @@ def settings_for(run: Run, plan: Plan) -> Settings:
         raise InputError(run.place, problem, "choose some with --columns")
     if absent := sorted(settings.tags - set(run.names)):
         problem = f'it has no column "{absent[0]}", which the config names as a tag'
-        raise InputError(run.place, problem, "export that tag too, or take it out of the config")
+        otherwise = "export that tag too, or take it out of the config"
+        known = [*run.names, *run.left_out]
+        raise InputError(run.place, problem, suggestion(absent[0], known, otherwise))
     for name, group in settings.groups.items():
         if absent := [sensor for sensor in group.channels if sensor not in run.names]:
             problem = f'it has no column "{absent[0]}", which is in the group "{name}"'

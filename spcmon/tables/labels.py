@@ -1,14 +1,14 @@
 """A table of labels: which pattern each channel shows, from row to row."""
 
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import pyarrow as pa
 
-from spcmon.errors import InputError
+from spcmon.errors import InputError, suggestion
 from spcmon.patterns.model import check_name
+from spcmon.tables.columns import listed
 from spcmon.tables.numbers import OTHER, read_numbers
 from spcmon.tables.side import read_side_table
 
@@ -46,8 +46,7 @@ def _label(place: str, cells: dict[str, str], rows: dict[str, int]) -> Label:
     if channel not in rows:
         alike = [name for name in rows if name.casefold() == channel.casefold()]
         if len(alike) != 1:
-            close = get_close_matches(channel, rows, 1)
-            remedy = f'did you mean "{close[0]}"?' if close else "use a channel of the run"
+            remedy = suggestion(channel, rows, f"use one of {listed(list(rows), 12)}")
             raise InputError(place, f'the run has no channel "{channel}"', remedy)
         channel = alike[0]
     start, end = (_row(cells[column], column, place) for column in COLUMNS[1:3])

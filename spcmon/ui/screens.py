@@ -8,10 +8,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import AfterValidator, Field, ValidationError, ValidationInfo
 
 from spcmon.config.document import Node, read_document
-from spcmon.config.inheritance import suggestion
 from spcmon.config.layout import Length
 from spcmon.config.messages import explain
-from spcmon.errors import InputError
+from spcmon.errors import InputError, suggestion
 from spcmon.fields import Section, Text
 
 _PACKAGE = Path(__file__).parents[1]
@@ -19,7 +18,7 @@ _PACKAGE = Path(__file__).parents[1]
 SHIPPED = next(f for top in (_PACKAGE, _PACKAGE.parent) if (f := top / "dashboards").is_dir())
 RESERVED = frozenset(
     {"alarm", "alarms", "api", "assets", "categories", "category", "channel", "health"}
-    | {"healthz", "login", "logout", "metrics", "news"}
+    | {"event", "handover", "healthz", "login", "logout", "metrics", "news"}
 )
 
 

@@ -98,3 +98,16 @@ def test_a_label_within_a_stop_is_refused_with_its_line(spcmon_command):
     export()
     status, said = teach(spcmon_command, [710])
     assert status == 2 and "labels.csv:2" in said and "stopped" in said
+
+
+def test_a_tag_in_another_letter_case_is_suggested(spcmon_command):
+    export()
+    Path("plant.yaml").write_text("defaults: {context: product}")
+    status, said = spcmon_command("replay", "line 3.csv", "--config", "plant.yaml")
+    assert status == 2 and 'did you mean "Product"?' in said
+
+
+def test_a_run_given_in_place_of_a_config_points_to_init(spcmon_command):
+    export()
+    status, said = spcmon_command("check", "line 3.csv")
+    assert (status, suggested(said, "init")) == (2, ["init", "line 3.csv"])

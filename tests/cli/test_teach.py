@@ -62,7 +62,7 @@ def test_every_bad_label_is_told_with_its_line_and_the_model_stays(spcmon):
     Path("labels.csv").write_text(HEADER + rows)
     status, said = spcmon(*TEACH)
     assert status == 2
-    causes = ['mean "A"', "before row 9", "last row", "start_row is 'one'", '"new"', "be a name"]
+    causes = ["of A, B", "before row 9", "last row", "start_row is 'one'", '"new"', "be a name"]
     for line, (told, cause) in enumerate(zip(said.splitlines(), causes, strict=True), 2):
         assert told.startswith(f"labels.csv:{line}:")
         assert cause in told
