@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from spcmon.engine.inputs import Entry, from_json, to_json
+from spcmon.engine.inputs import Entry, PutCategories, from_json, to_json
 from spcmon.engine.settings import Settings
 from spcmon.store.schema import bulletins
 
@@ -11,13 +11,14 @@ _REPLACED = (CONFIG, Settings.__name__)  # only the last of these kinds matters
 
 
 def publish(connection: sa.Connection, entry: Entry | str) -> None:
-    """Adds an input, or a config's digest, unless it is the same as the last of its kind."""
+    """Adds an input, or a config's digest, unless it repeats the last of its kind."""
     kind, body = (
         (CONFIG, entry) if isinstance(entry, str) else (type(entry).__name__, to_json(entry))
     )
     # Ids are then committed in their order, so a reader that has seen one has missed none before.
     connection.exec_driver_sql("LOCK TABLE bulletins IN EXCLUSIVE MODE")
-    if connection.scalar(last_of(kind)) == body:
+    # A decision may be taken twice, as a model may have undone it in between.
+    if not isinstance(entry, PutCategories) and connection.scalar(last_of(kind)) == body:
         return
     if kind in _REPLACED:
         connection.execute(bulletins.delete().filter_by(kind=kind))

@@ -70,8 +70,7 @@ class Database:
         if self._tenure:
             return
         with self._refusing():
-            if self.path:
-                self._lock_file(self.path)
+            self.lock_file()
             version = self._version()
             if self.path:
                 with self._engine.connect() as connection:
@@ -80,8 +79,16 @@ class Database:
                 if version != VERSION:
                     _upgrade(connection)
                 if _is_shared(connection):
-                    remedy = "keep PostgreSQL, the Kafka source and `workers`, or use another store"
-                    raise InputError(self.name, "this is a store of workers", remedy)
+                    raise self._of_workers()
+
+    def _of_workers(self) -> InputError:
+        if self.path:
+            problem = "this is a copy of a store of workers, which can be read but not run"
+            remedy = "restore the workers' database with pg_restore, or use another store"
+        else:
+            problem = "this is a store of workers, which a single monitor cannot run"
+            remedy = "keep its Kafka source and leave out `workers: false`, or use another store"
+        return InputError(self.name, problem, remedy)
 
     @contextmanager
     def joining(self) -> Iterator[sa.Connection]:
@@ -103,7 +110,8 @@ class Database:
             commits = connection.scalar(sa.select(sa.func.max(schema.monitor.c.commits)))
             if commits and not _is_shared(connection):
                 problem = "a single monitor has written this store, so workers cannot share it"
-                raise InputError(self.name, problem, "set `workers: false`, or use an empty one")
+                remedy = "set `workers: false` to go on with it, or give workers an empty database"
+                raise InputError(self.name, problem, remedy)
 
     def of_shard(self, shard: int, tenure: int = 0) -> Self:
         """The same connections with another shard's journal. Only a `tenure` may write to it."""
@@ -188,7 +196,10 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield
 
-    def _lock_file(self, path: Path) -> None:
+    def lock_file(self) -> None:
+        """Keeps monitors out of a SQLite store until `close`, without reading it."""
+        if (path := self.path) is None:
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file_lock = FileLock(f"{path.resolve()}-lock", blocking=False, thread_local=False)
         try:

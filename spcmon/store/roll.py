@@ -23,7 +23,8 @@ MOST_SHARDS = 1024
 _NEW_SHARD_LOCK = int.from_bytes(b"shards")
 
 _monitor, _workers = schema.monitor.c, schema.workers.c
-_sessions = sa.table("pg_stat_activity", *map(sa.column, ("pid", "application_name", "usename"))).c
+_SESSION_COLUMNS = "pid", "application_name", "usename", "datname"
+_sessions = sa.table("pg_stat_activity", *map(sa.column, _SESSION_COLUMNS)).c
 
 
 def _microseconds(time: sa.ColumnElement[object]) -> sa.ColumnElement[int]:
@@ -34,7 +35,10 @@ _NOW = _microseconds(sa.func.clock_timestamp())
 # When the server has just started, nobody has had the chance to answer.
 _SETTLED = _microseconds(sa.func.pg_postmaster_start_time()) < _NOW - ABSENT_AFTER
 _SILENT = _workers.seen < _NOW - ABSENT_AFTER
-_OWN_SESSION = _sessions.application_name == _workers.id
+# The server lists the sessions of all its databases, and a restored copy has the same roll.
+_OWN_SESSION = sa.and_(
+    _sessions.application_name == _workers.id, _sessions.datname == sa.func.current_database()
+)
 _MAY_CREATE = sa.select(sa.func.has_database_privilege(sa.func.current_database(), "CREATE"))
 _VACANT = ~sa.exists().where(_workers.id == _monitor.worker)
 

@@ -5,6 +5,11 @@ from tests.workers.rig import Plant
 
 
 @pytest.fixture
-def plant(kafka, postgres, tmp_path):
-    with Plant(kafka, postgres.database(), tmp_path) as plant:
+def partitions():
+    return 2
+
+
+@pytest.fixture
+def plant(kafka, postgres, tmp_path, partitions):
+    with Plant(kafka, postgres.database(), tmp_path, partitions) as plant:
         yield plant

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import pandas as pd
 import psutil
 import pytest
+import sqlalchemy as sa
 
 import spcmon
 from spcmon.config.load import load_config
@@ -17,12 +18,13 @@ from spcmon.report.results import alarm_table
 from spcmon.report.stored import stored_tables
 from spcmon.runtime.choices import Choices, Span
 from spcmon.runtime.history import History
+from spcmon.store import schema
 from spcmon.store.backup import back_up
 from spcmon.store.database import Database
 from spcmon.store.reader import Reader
 from tests.integration.victim import CRASHED, STEPS, victim
 from tests.servers import free_port
-from tests.workers.rig import QUICK, Plant, noise
+from tests.workers.rig import QUICK, noise
 
 FULL = bool(os.environ.get("SPCMON_FULL"))
 CLASSIC = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
@@ -47,10 +49,14 @@ STORIES = {f"c{number}{number % 4}": story(number) for number in range(8)}
 
 
 @pytest.fixture
-def plant(kafka, postgres, tmp_path):
-    with Plant(kafka, postgres.database(), tmp_path, partitions=4) as plant:
-        kafka.pace(heartbeat_ms=100, session_ms=3000)
-        yield plant
+def partitions():
+    return 4
+
+
+@pytest.fixture
+def plant(plant):
+    plant.kafka.pace(heartbeat_ms=100, session_ms=3000)
+    return plant
 
 
 def stream(plant, end):
@@ -107,6 +113,15 @@ def test_killing_one_of_two_workers_mid_stream_loses_and_doubles_nothing(plant, 
         assert_as_replayed(plant, backup)
 
 
+def age(plant, process):
+    """Spares the wait for its silence to count, unless it was paused while it answered."""
+    workers = schema.workers.c
+    own = sa.select(workers.id).where(workers.name.endswith(f":{process.pid}"))
+    unlocked = workers.id.in_(own.with_for_update(skip_locked=True))
+    with plant.reader.database.writing() as connection:
+        connection.execute(schema.workers.update().where(unlocked).values(seen=0))
+
+
 def test_a_worker_that_was_paused_in_a_transaction_writes_nothing_when_it_wakes(plant):
     def waits_for_the_lock():
         with plant.reader.database.reading() as connection:
@@ -120,6 +135,8 @@ def test_a_worker_that_was_paused_in_a_transaction_writes_nothing_when_it_wakes(
             stream(plant, 600)
             plant.until(waits_for_the_lock, "both to be in a commit")
             psutil.Process(main.pid).suspend()
+        if not FULL:
+            age(plant, main)
         stream(plant, 800)
         plant.stored()
         plant.divided(4)

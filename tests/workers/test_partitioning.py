@@ -1,6 +1,7 @@
 """Plants whose channels do not fall neatly into partitions."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -114,24 +115,30 @@ def test_a_tag_that_is_sent_to_every_partition_serves_the_channels_of_each(plant
         assert not [alarm for alarm in tables.raised if alarm.detector == "art1"]
 
 
-@pytest.mark.parametrize(
-    ("settings", "mode"),
-    [
-        ({"channels": {"b1": {"context": "a0"}}}, "no_context"),
-        ({"channels": {"b1": {"chart": {"type": "xbar-r", "subgroup": {"by": "a0"}}}}}, None),
-        ({"channels": {"b1": {"suppressed_by": "a0"}, "a0": {}}}, None),
-        ({"groups": {"pair": {"channels": ["a0", "b1"]}}}, None),
-    ],
-    ids=["context", "subgroup", "suppression", "group"],
-)
-def test_what_belongs_together_but_comes_in_two_partitions_is_an_alarm(plant, settings, mode):
-    plant.write(**settings)
+@pytest.mark.parametrize("partitions", [6])
+def test_what_belongs_together_is_an_alarm_in_two_partitions_and_watched_in_one(plant):
+    channels = {
+        "b1": {"context": "product0"},
+        "b2": {"chart": {"type": "xbar-r", "subgroup": {"by": "lot0"}}},
+        "b3": {"suppressed_by": "pump0"},
+        "pump0": {},
+    }
+    groups = {
+        "apart": {"channels": ["mate0", "b4"]},
+        "pair": {"channels": ["a5", "b5"], "baseline": 100},
+    }
+    plant.write(channels=channels, groups=groups)
     plant.start()
-    plant.send(a0=[1] * 20, b1=noise(20))
+    needs = ["product0", "lot0", "pump0", "mate0"]
+    plant.send(**dict.fromkeys(needs, [1] * 20), **{f"b{n}": noise(20) for n in range(1, 5)})
+    plant.send(a5=shifted(1), b5=noise(190, 5))
     plant.stored()
-    [alarm] = plant.until(lambda: standing(plant, "[channels plant/1]"), "the alarm")
-    assert '"a0"' in alarm.explanation
-    assert mode in (None, plant.modes()["b1"])
+    for number, needed in enumerate(needs, 1):
+        [alarm] = plant.until(partial(standing, plant, f"[channels plant/{number}]"), needed)
+        assert f'"{needed}"' in alarm.explanation
+    assert plant.modes()["b1"] == "no_context"
+    found = [*plant.alarms("a5"), *plant.alarms("b5"), *plant.alarms("[channels plant/5]")]
+    assert {(a.channel, "pair" in a.detector) for a in found} == {("a5", True), ("a5", False)}
 
 
 def test_the_example_config_watches_the_message_that_it_shows(plant, monkeypatch):
@@ -142,15 +149,6 @@ def test_the_example_config_watches_the_message_that_it_shows(plant, monkeypatch
     plant.start()
     plant.until(lambda: plant.modes() == {"line1/product": "tag", "line1/bore": "watched"})
     assert plant.reader.samples("line1/bore").value.tolist() == [25.003]
-
-
-def test_a_group_within_one_partition_is_watched(plant):
-    plant.write(groups={"pair": {"channels": ["a1", "b1"], "baseline": 100}})
-    plant.start()
-    plant.send(a1=shifted(1), b1=noise(190, 5), c0=noise(190))
-    plant.stored()
-    found = {(alarm.channel, "pair" in alarm.detector) for alarm in plant.alarms()}
-    assert found == {("a1", True), ("a1", False)}
 
 
 def test_the_limit_of_channels_holds_for_each_partition_and_is_an_alarm(plant):

@@ -9,8 +9,9 @@ import pytest
 
 from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.config.load import load_config
-from spcmon.engine.inputs import Rebaseline, ReviewCategory
+from spcmon.engine.inputs import NewModel, PutCategories, Rebaseline, ReviewCategory
 from spcmon.errors import InputError
+from spcmon.patterns.model import Model
 from spcmon.patterns.review import Review
 from spcmon.records import SECOND
 from spcmon.runtime import oversight, shard
@@ -19,6 +20,7 @@ from spcmon.runtime.recovery import stored_model
 from spcmon.runtime.worker import Worker
 from spcmon.simulation.faults import FAULTS, Stretch
 from spcmon.sources.protocol import now
+from spcmon.store import bulletins
 from spcmon.store.database import Database
 from spcmon.store.health import health
 from tests.servers import Postgres
@@ -80,24 +82,33 @@ def test_a_category_named_in_the_dashboard_serves_every_worker_and_later_ones(pl
     assert (one.pattern, one.category != other.category) == ("new", True)
     client = Dashboard(first).client()
     assert not order(client, "name", category=one.category, name="Sticking valve")["failed"]
-    assert not order(client, "merge", category=other.category, into=one.category)["failed"]
 
-    def known_to_all():
+    def known_to_all(decisions):
         return all(
             sum(c.name == "Sticking valve" or bool(c.merged_into) for c in each.engine.categories)
-            == 2
+            == decisions
             for worker in plant.workers
             for each in worker._shards
         )
 
-    plant.until(known_to_all, "the decisions")
+    plant.until(lambda: known_to_all(1), "the name")
+    plant.send(y1=sawtooth(4))
+    plant.stored()
+    assert [(a.pattern, a.category) for a in plant.alarms("y1")] == [
+        ("Sticking valve", one.category)
+    ]
+    page = f"/category?id={other.category}"
+    plant.until(lambda: "Merge into it" in shown(client, page), "the offer")
+    assert one.category in shown(client, page)
+    assert not order(client, "merge", category=other.category, into=one.category)["failed"]
+    plant.until(lambda: known_to_all(2), "the merge")
     first.leave()
     plant.send(b0=sawtooth(2), b1=sawtooth(3))
     plant.stored()
     named = {(alarm.pattern, alarm.category) for alarm in plant.alarms("b0") + plant.alarms("b1")}
     assert named == {("Sticking valve", one.category)}
     formed = [c for c in plant.reader.categories() if c.origin == "formed"]
-    assert sum(category.count for category in formed) == 4
+    assert sum(category.count for category in formed) == 5
     assert {e.id: e.count for e in stored_model(plant.reader).categories} == {
         category.id: category.count for category in formed
     }
@@ -105,6 +116,16 @@ def test_a_category_named_in_the_dashboard_serves_every_worker_and_later_ones(pl
 
     assert plant.obeyed(ReviewCategory(Review("delete", one.category), "ann", now())) is None
     plant.until(lambda: all(c.origin == "built_in" for c in plant.reader.categories()), "deletion")
+
+
+def test_a_decision_is_published_each_time_and_a_model_only_when_it_changes(plant):
+    plant.enter_context(Worker(load_config(plant.path)))
+    decision, model = PutCategories((), ("c-1",)), NewModel(Model().to_json() + " ")
+    with plant.reader.database.writing() as connection:
+        seen = max(bulletins.since(connection, 0))
+        for entry in (decision, model, model, decision):
+            bulletins.publish(connection, entry)
+        assert list(bulletins.since(connection, seen).values()) == [decision, model, decision]
 
 
 def test_a_model_and_settings_saved_for_one_worker_reach_all_and_the_other_is_flagged(
@@ -232,7 +253,10 @@ def test_a_store_is_either_one_monitors_or_the_workers(plant, postgres):
     worker = plant.start()
     plant.divided(2)
     worker.leave()
-    with closing(Database(plant.store)) as database, pytest.raises(InputError, match="of workers"):
+    with (
+        closing(Database(plant.store)) as database,
+        pytest.raises(InputError, match="single monitor cannot"),
+    ):
         database.claim()
     alone = load_config(plant.write("alone.yaml", store=postgres.database(), workers=False))
     with Monitor(alone) as monitor, monitor.running():
