@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from spcmon.errors import InputError
@@ -107,12 +108,9 @@ class Model(_Part):
             "version": VERSION,
             "categories": self.model_dump(exclude_defaults=True).get("categories", []),
         }
-        text = json.dumps(plain, indent=2, ensure_ascii=False)
+        text = pydantic_core.to_json(plain, indent=2).decode()
         # A list of numbers reads better on one line.
-        return (
-            re.sub(r"\[\n[-+\d.e,\s]+\]", lambda found: json.dumps(json.loads(found[0])), text)
-            + "\n"
-        )
+        return re.sub(r"\[\n([-+\d.e,\s]+)\]", lambda m: f"[{' '.join(m[1].split())}]", text) + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes, place: object = "model") -> Self:

@@ -1,0 +1,90 @@
+"""Checks people's commands, and carries them out. One that is refused changes nothing."""
+
+import numpy as np
+
+from spcmon.alarms.annunciator import RefusedError
+from spcmon.alarms.lifecycle import AlarmCommand
+from spcmon.charts.history import group_key
+from spcmon.charts.settings import TYPES
+from spcmon.engine import adoption
+from spcmon.engine.inputs import (
+    NewModel,
+    PutCategories,
+    Rebaseline,
+    ReviewCategory,
+    Teach,
+)
+from spcmon.engine.parts import Parts
+from spcmon.engine.settings import SHORTEST_BASELINE
+from spcmon.engine.work import Work
+from spcmon.patterns.model import Model, check_name
+from spcmon.patterns.recogniser import Findings
+from spcmon.patterns.settings import Earlier, Given
+from spcmon.patterns.teaching import Example
+from spcmon.records import LARGEST
+
+DETECTORS = ("art1", "data", "specification", *TYPES)
+
+
+def obey(parts: Parts, command: AlarmCommand, work: Work) -> None:
+    subjects = (subject.latch.channel for subject in parts.silence.subjects.by_name.values())
+    if command.channel not in parts.channels.by_name and command.channel not in subjects:
+        raise RefusedError(f'there is no channel "{command.channel}"')
+    if command.detector not in DETECTORS and not command.detector.startswith(group_key("")):
+        raise RefusedError(f'there is no detector "{command.detector}"')
+    priority = parts.priority(command.channel)
+    work.step.transitions.append(parts.annunciator.obey(command, priority))
+
+
+def rebaseline(parts: Parts, command: Rebaseline, work: Work) -> None:
+    if not _is_usable(command.baseline):
+        raise RefusedError(
+            f"a baseline needs {SHORTEST_BASELINE} finite values, or a sigma above 0"
+        )
+    channels = []
+    for name in dict.fromkeys(command.channels):
+        channel = parts.channels.by_name.get(name)
+        if channel is None or channel.facts.context not in channel.tracks:
+            raise RefusedError(f'"{name}" is not a channel that is being watched')
+        chart = channel.settings.chart
+        if isinstance(command.baseline, Earlier) and chart and chart.needs_more_than_values:
+            raise RefusedError(f'"{name}" can learn a baseline only from the points to come')
+        channels.append(channel)
+    for channel in channels:
+        parts.channels.rebaseline(channel, command.baseline, work)
+
+
+def change_categories(
+    parts: Parts, command: NewModel | ReviewCategory | Teach | PutCategories
+) -> Findings:
+    recogniser = parts.tracks.recogniser
+    if isinstance(command, NewModel):
+        return recogniser.use(Model.from_json(command.text))
+    if isinstance(command, PutCategories):
+        return recogniser.change(adoption.put_categories(command, recogniser.site.entries))
+    if isinstance(command, ReviewCategory):
+        return recogniser.review(command.review)
+    span = (*command.lead_in, *command.values)
+    if not (_is_usable(Earlier(command.baseline)) and command.values and _finite(span)):
+        raise RefusedError(
+            f"teaching needs good values, and {SHORTEST_BASELINE} more as a baseline"
+        )
+    baseline, lead_in, values = (
+        np.array(each, float) for each in (command.baseline, command.lead_in, command.values)
+    )
+    name = check_name(command.name, command.channel)
+    return recogniser.teach(Example(name, command.channel, baseline, lead_in, values))
+
+
+def _finite(values: tuple[float, ...]) -> bool:
+    return bool((np.abs(values) <= LARGEST).all())
+
+
+def _is_usable(baseline: int | Given | Earlier | None) -> bool:
+    match baseline:
+        case Given(centre, sigma):
+            return _finite((centre, sigma)) and sigma > 0
+        case Earlier(values):
+            return len(values) >= SHORTEST_BASELINE and _finite(values)
+        case _:
+            return baseline is None or baseline >= SHORTEST_BASELINE
