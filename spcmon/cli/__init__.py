@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -19,6 +20,7 @@ from spcmon.cli.init import init
 from spcmon.cli.notify import notify
 from spcmon.cli.probe import probe
 from spcmon.cli.replay import replay
+from spcmon.cli.restore import restore
 from spcmon.cli.run import run
 from spcmon.cli.simulate import simulate
 from spcmon.cli.sweep import sweep
@@ -29,26 +31,17 @@ from spcmon.cli.what_if import what_if
 from spcmon.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
-app.command()(init)
-app.command()(check)
-app.command()(probe)
-app.command()(notify)
-app.command()(replay)
-app.command()(teach)
-app.command()(what_if)
-app.command()(sweep)
-app.command()(chart)
-app.command()(teach_group)
-app.command()(compare)
-app.command()(calibrate)
-app.command()(simulate)
-app.command()(run)
-app.command()(dashboard)
-app.command()(export)
-app.command()(backup)
-app.add_typer(categories, name="categories")
-app.add_typer(users, name="users")
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Try it": [demo, simulate],
+    "Study a recorded run": [replay, what_if, sweep, chart, compare, calibrate],
+    "Name and teach patterns": [teach, teach_group],
+    "Watch a plant": [init, check, probe, notify, run, dashboard, export, backup, restore],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(categories, name="categories", rich_help_panel="Name and teach patterns")
+app.add_typer(users, name="users", rich_help_panel="Watch a plant")
 
 
 @app.callback()
