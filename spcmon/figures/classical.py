@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spcmon.charts.settings import RULES
-from spcmon.figures.control import MARKED_POINTS, _Chart
+from spcmon.figures.plot import MARKED_POINTS, Plot
 from spcmon.figures.series import Series
 from spcmon.figures.theme import LIGHT, Figure, Theme, tint
 from spcmon.figures.wording import literal, reading
@@ -43,13 +43,13 @@ def classical_chart(
     `changes` are captions for places such as the end of the baseline.
     """
     start, end = span or ((int(x[0]), int(x[-1])) if len(x) else (0, 1))
-    charts = [_Chart(start, max(end, start + 1), zone, theme) for _ in panels]
+    charts = [Plot(start, max(end, start + 1), zone, theme) for _ in panels]
     axes = {"yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}}
     for number, (chart, (title, plots)) in enumerate(zip(charts, panels.items(), strict=True)):
         shown = _draw_panel(chart, x, plots, buckets)
         if number == 0:
             chart.draw_spec(*spec)
-            chart.draw_episodes(shown, alarms)
+            chart.draw_alarms(shown, alarms)
             if excluded is not None and excluded.any():
                 _cross_out(chart, x[excluded], plots["value"][excluded])
         for trace in chart.traces if number else ():
@@ -79,7 +79,7 @@ def classical_chart(
     return {"data": [trace for chart in charts for trace in chart.traces], "layout": layout}
 
 
-def _draw_panel(chart: _Chart, x: Ints, plots: NDArray[np.void], buckets: int) -> Series:
+def _draw_panel(chart: Plot, x: Ints, plots: NDArray[np.void], buckets: int) -> Series:
     theme = chart.theme
 
     def thinned(column: str) -> Series:
@@ -112,7 +112,7 @@ def _draw_panel(chart: _Chart, x: Ints, plots: NDArray[np.void], buckets: int) -
     return shown
 
 
-def _mark_signals(chart: _Chart, x: Ints, values: Any, signals: Any) -> None:
+def _mark_signals(chart: Plot, x: Ints, values: Any, signals: Any) -> None:
     marked = np.flatnonzero(signals)
     if not len(marked):
         return
@@ -136,7 +136,7 @@ def _mark_signals(chart: _Chart, x: Ints, values: Any, signals: Any) -> None:
     )
 
 
-def _cross_out(chart: _Chart, x: Ints, values: Any) -> None:
+def _cross_out(chart: Plot, x: Ints, values: Any) -> None:
     marker = {"symbol": "circle-x-open", "size": 15 * chart.theme.scale, "color": chart.theme.bad}
     places, heights = chart.place(x[:MOST_MARKS]), _listed(values[:MOST_MARKS])
     chart.add("excluded", places, heights, mode="markers", marker=marker, hoverinfo="name")
@@ -193,7 +193,7 @@ def _curve(name: str, x: list[float], y: list[float], pen: dict[str, Any]) -> di
 
 
 def contributions(shares: Mapping[str, float], title: str, theme: Theme = LIGHT) -> Figure:
-    """The sensors that count most towards a statistic, the greatest on top."""
+    """The channels that count most towards a statistic, the greatest on top."""
     most = sorted(shares, key=shares.__getitem__)[-12:]
     bars = {"type": "bar", "orientation": "h", "marker": {"color": theme.muted}}
     layout = theme.layout(

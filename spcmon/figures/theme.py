@@ -73,7 +73,7 @@ _PRIORITY_COLOURS = {  # on light paper, and on dark
 
 
 def for_priority(theme: Theme, priority: str) -> Theme:
-    """The theme in which episodes have the colour of this priority."""
+    """The theme in which alarms have the colour of this priority."""
     return replace(theme, alarm=_PRIORITY_COLOURS[priority][theme.paper == DARK.paper])
 
 

@@ -93,7 +93,7 @@ def test_the_hour_that_a_clock_change_repeats_is_drawn_twice_as_wide_and_hovers_
 def test_an_episode_is_shaded_from_its_onset_and_a_users_name_stays_text():
     alarm = Alarm("bore", "art1", 30, None, 20, None, "<a href='x'>%{y}</a>", "", end_row=40)
     figure = control_chart(series(np.zeros(100)), alarms=[alarm], unit="<i>")
-    assert trace(figure, "episode")["x"][1:3] == [20, 40]
+    assert trace(figure, "alarm")["x"][1:3] == [20, 40]
     assert "<a" not in json.dumps(figure) and "<i>" not in json.dumps(figure)
     assert "&lt;a href='x'&gt;&#37;{y}" in figure["layout"]["annotations"][0]["text"]
 
@@ -123,3 +123,14 @@ def test_plotly_accepts_every_figure_even_an_empty_one():
     ):
         assert go.Figure(figure).data
         json.dumps(figure, allow_nan=False)
+
+
+def test_limits_that_would_print_over_the_centre_are_not_named():
+    def names(values):
+        series = Series(np.arange(len(values)), np.array(values), np.ones(len(values), bool))
+        baseline = Baseline("bore", "", 1, 0, None, 25, 10.0, 0.1, 1000, True)
+        notes = control_chart(series, [baseline])["layout"]["annotations"]
+        return [note["text"].split()[0] for note in notes]
+
+    assert names([10.0, 10.5]) == ["+3σ", "Centre", "−3σ"]
+    assert names([10.0, 0.0]) == ["Centre"]
