@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from spcmon.alarms.lifecycle import Transition
 from spcmon.engine.inputs import Exclude, Input, Rebaseline, ReviewCategory, Teach, to_json
 from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
@@ -241,10 +242,22 @@ class Writer:
                 found = schema.alarms.update().filter_by(**key)
                 self._afterwards.append(found.values(cause=move.cause, action=move.action))
                 continue
-            state = {name: getattr(move, name) for name in ("until", "priority", "who", "why")}
-            self._put(schema.states, **key, **state, state=move.after)
+            if move.before == move.after and move.trigger in ("raise", "clear"):
+                self._follow_episode(move)
+            else:
+                state = {name: getattr(move, name) for name in ("until", "priority", "who", "why")}
+                self._put(schema.states, **key, **state, state=move.after)
             if raised := self._rows[schema.alarms].get(tuple(key.values())):
                 raised["priority"] = move.priority
+
+    def _follow_episode(self, move: Transition) -> None:
+        """An alarm that comes and goes under a shelf leaves who shelved it, and why."""
+        latest, row = {"row": move.row, "priority": move.priority}, schema.states.c.row
+        if pending := self._rows[schema.states].get((move.channel, move.detector)):
+            pending |= latest
+        else:
+            lamp = schema.states.update().filter_by(channel=move.channel, detector=move.detector)
+            self._afterwards.append(lamp.where(row.is_(None) | (row < move.row)).values(latest))
 
 
 def _audit_lines(command: Input) -> list[Audit]:
