@@ -39,5 +39,5 @@ def simulate(
             run.write(recording.as_csv(chunk, header=number == 0))
             progress.advance(task, len(chunk))
         recording.labels(plant).to_csv(truth, index=False, lineterminator="\n")
-    print(f"{file}: {rows:,} rows of {len(SENSORS)} sensors")
+    print(f"{file}: {rows:,} rows of {len(SENSORS)} channels")
     print(f"{labels}: {len(plant.episodes):,} faults, none before row {recording.HEALTHY_ROWS}")

@@ -30,7 +30,7 @@ class Question(BaseModel):
     held: dict[str, str]
 
 
-class Order(BaseModel):
+class Submission(BaseModel):
     """A browser has submitted a form."""
 
     act: str
@@ -53,15 +53,10 @@ def create_app(site: Site) -> Dash:
         shared_storage=None,
         enable_mcp=False,
     )
-    stores = [dcc.Store(name) for name in ("question", "answer", "busy", "order", "outcome")]
+    stores = [dcc.Store(name) for name in ("question", "answer", "order", "outcome")]
     app.layout = html.Div([*stores, html.Div(id="root")])
 
-    @app.callback(
-        Output("answer", "data"),
-        Input("question", "data"),
-        running=[(Output("busy", "data"), True, False)],
-        prevent_initial_call=True,
-    )
+    @app.callback(Output("answer", "data"), Input("question", "data"), prevent_initial_call=True)
     def answer(asked: dict[str, Any]) -> dict[str, Any]:
         question = Question.model_validate(asked)
         url = urlsplit(question.url)
@@ -79,7 +74,7 @@ def create_app(site: Site) -> Dash:
 
     @app.callback(Output("outcome", "data"), Input("order", "data"), prevent_initial_call=True)
     def obey(given: dict[str, Any]) -> dict[str, Any]:
-        order = Order.model_validate(given)
+        order = Submission.model_validate(given)
         done = actions.perform(site, g.user, order.act, order.fields)
         return {**given, "fields": None, "text": done.text, "failed": done.failed}
 
@@ -89,7 +84,6 @@ def create_app(site: Site) -> Dash:
 
     in_browser("show", Input("answer", "data"))
     in_browser("start", Input("root", "id"), at_start=True)
-    in_browser("retry", Input("busy", "data"))
     in_browser("report", Input("outcome", "data"))
     in_browser("zoom", Input("zoomable", "relayoutData"))
 

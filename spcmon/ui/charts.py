@@ -6,9 +6,9 @@ import numpy as np
 
 from spcmon.figures import Figure, Series, control_chart
 from spcmon.figures.theme import for_priority
-from spcmon.records import Baseline
+from spcmon.records import HOUR, Baseline
 from spcmon.store.entries import Channel
-from spcmon.ui.clock import DAY, HOUR, MINUTE
+from spcmon.ui.clock import DAY, MINUTE
 from spcmon.ui.view import View
 
 WINDOWS = {
@@ -22,7 +22,7 @@ WINDOWS = {
 }
 BUCKETS = 700
 USUAL_POINTS = 250
-MOST_EPISODES = 500
+MOST_DRAWN = 500
 
 Span = tuple[int, int]
 
@@ -42,9 +42,9 @@ def latest(view: View, channel: Channel, length: int) -> tuple[Series, Span]:
     """The window up to now or, if that would be empty, up to the channel's last sample."""
 
     def work() -> tuple[Series, Span]:
-        reading, end = view.reader.readings([channel.name]), view.site.now()
-        if reading.row[0] >= 0 and not end - length < int(reading.time[0]) < end:
-            end = int(reading.time[0])
+        last, end = view.reader.readings([channel.name]), view.site.now()
+        if last.row[0] >= 0 and not end - length < int(last.time[0]) < end:
+            end = int(last.time[0])
         return _read(view, channel, (end - length, end)), (end - length, end)
 
     return view.site.memo.get(("latest", channel.name, length), work, seconds=0.7)
@@ -58,9 +58,7 @@ def chart(
     view: View, channel: Channel, series: Series, span: Span, instead: Sequence[Baseline] = ()
 ) -> Figure:
     """`instead` replaces the channel's own baselines, for a preview."""
-    alarms = view.reader.alarms(
-        channel=channel.name, start=span[0], end=span[1], limit=MOST_EPISODES
-    )
+    alarms = view.reader.alarms(channel=channel.name, start=span[0], end=span[1], limit=MOST_DRAWN)
     spec = channel.settings.spec_for(channel.status.context)
     figure = control_chart(
         series,

@@ -25,10 +25,10 @@ def cards(view: View, channel: Channel, span: Span) -> list[w.Node]:
     for name, group in view.reader.settings().groups.items():
         if channel.name in group.channels:
             _, parts = _drawn(view, channel, group_key(name), None, span)
-            others = [channel_link(view, sensor) for sensor in group.channels[:60]]
-            sensors = w.row(w.muted("Sensors:"), *others)
+            others = [channel_link(view, member) for member in group.channels[:60]]
+            members = w.row(w.muted("Channels:"), *others)
             found.append(
-                w.card(f"Group {name}", *parts, _blame(view, name, span), sensors, id="group")
+                w.card(f"Group {name}", *parts, _blame(view, name, span), members, id="group")
             )
     return found
 

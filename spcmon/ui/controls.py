@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 from dash import html
 
-from spcmon.store.entries import Audit, StoredAlarm
+from spcmon.store.entries import AlarmState, Audit, StoredAlarm
 from spcmon.ui import widgets as w
 from spcmon.ui.actions import ACTIONS
-from spcmon.ui.floor import STATE_TITLES, alarm_look
+from spcmon.ui.events import Event
+from spcmon.ui.floor import STATE_TITLES, alarm_look, detector_title
 from spcmon.ui.view import View
 
 Item = TypeVar("Item")
@@ -41,6 +42,10 @@ _TRIGGER_TITLES = {
     "start": "Monitor started",
     "stop": "Monitor stopped",
 }
+_WAYS_BACK = {
+    "shelved": ("Unshelve", "unshelve"),
+    "out_of_service": ("Return to service", "return_to_service"),
+}
 
 
 def allowed(view: View, act: str) -> bool:
@@ -54,6 +59,20 @@ def act_button(
     return w.form(act, given, w.submit(label, look), grid=grid) if allowed(view, act) else None
 
 
+def acknowledge_button(view: View, waiting: Sequence[StoredAlarm], look: str = "") -> w.Node:
+    """For the alarms that were on view, and none that has come since."""
+    label = f"Acknowledge {len(waiting):,}" if len(waiting) > 1 else "Acknowledge"
+    ids = [stored.id for stored in waiting]
+    return act_button(view, label, "acknowledge", look, alarms=ids) if ids else None
+
+
+def way_back_button(view: View, hidden: AlarmState) -> w.Node:
+    if hidden.state not in _WAYS_BACK:
+        return None
+    label, act = _WAYS_BACK[hidden.state]
+    return act_button(view, label, act, channel=hidden.channel, detector=hidden.detector)
+
+
 def dialog_button(view: View, label: str, act: str, **query: object) -> w.Node:
     """Opens the dialog that asks for what an action needs."""
     href = view.here(do=act, **query)
@@ -62,6 +81,15 @@ def dialog_button(view: View, label: str, act: str, **query: object) -> w.Node:
 
 def alarm_link(view: View, stored: StoredAlarm, words: w.Node) -> w.Node:
     return html.A(words, href=view.to("alarm", id=stored.id))
+
+
+def event_link(view: View, event: Event, words: w.Node, **more: Any) -> w.Node:
+    page = "alarm" if event.lone else "event"
+    return html.A(words, href=view.to(page, id=event.first_out.id), **more)
+
+
+def state_of(stored: StoredAlarm) -> w.Node:
+    return w.status(alarm_look(stored), STATE_TITLES[stored.state])
 
 
 def channel_link(view: View, name: str) -> w.Node:
@@ -91,11 +119,47 @@ def alarm_table(view: View, alarms: Iterable[StoredAlarm], otherwise: str) -> w.
             view.clock.short(stored.alarm.time),
             view.floor.label(stored.alarm.channel),
             alarm_link(view, stored, view.floor.title(stored)),
-            w.status(alarm_look(stored), STATE_TITLES[stored.state]),
+            state_of(stored),
         )
         for stored in alarms
     )
     return w.table(("Raised", "Channel", "Alarm", "State"), rows, otherwise)
+
+
+def hidden_table(view: View, hidden: Iterable[AlarmState]) -> w.Node:
+    rows = (
+        (
+            channel_link(view, state.channel),
+            detector_title(state.detector),
+            STATE_TITLES[state.state],
+            view.clock.short(state.until),
+            state.who,
+            state.why,
+            way_back_button(view, state),
+        )
+        for state in hidden
+    )
+    return w.table(("Channel", "Detector", "State", "Until", "Who", "Why", ""), rows, "Nothing.")
+
+
+def cause_card(view: View, alarms: Sequence[StoredAlarm], known: Iterable[str]) -> w.Node:
+    """Records one cause and action for all of the alarms, and offers the `known` causes."""
+    cause, action = alarms[0].cause, alarms[0].action
+    if not allowed(view, "record"):
+        noted = w.facts({"Cause": cause, "Action": action})
+        body = noted if cause or action else w.muted("Nothing has been recorded.")
+        return w.card("Cause and action", body)
+    label = f"Record for {len(alarms):,} alarms" if len(alarms) > 1 else "Record"
+    offered = [html.Option(value=text) for text in dict.fromkeys(known) if text]
+    fields = [
+        w.field("Cause", "cause", cause, list="causes", maxLength=200, autoComplete="off"),
+        html.Datalist(offered, id="causes"),
+        w.field("Action taken", "action", action, tag="textarea", maxLength=2000, rows=2),
+        w.row(w.submit(label), id="record-button"),
+    ]
+    # With its own id, the form takes in further alarms and keeps what is half typed.
+    form = w.form("record", {"alarms": [stored.id for stored in alarms]}, *fields, id="record")
+    return w.card("Cause and action", form)
 
 
 def audit_words(view: View, line: Audit) -> tuple[str, str]:

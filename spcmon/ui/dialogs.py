@@ -97,7 +97,7 @@ def _preview(view: View, channel: Channel, as_baseline: bool) -> w.Node:
             for name, b in (("Now", channel.baseline), ("This span", proposed))
             if b
         )
-        parts.append(w.table(("", "Points", "Mean", "Standard deviation"), rows, ""))
+        parts.append(w.table(("", "Points", "Centre", "Sigma"), rows, ""))
         if view.reader.alarms(channel=channel.name, start=span[0], end=span[1], limit=1):
             parts.append(
                 w.status("medium", "An alarm stood in this span. Its fault would become normal.")

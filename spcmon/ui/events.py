@@ -1,6 +1,7 @@
 """Which alarm matters most, and which alarms are one event."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
@@ -8,22 +9,29 @@ from typing import get_args
 from spcmon.alarms.lifecycle import Priority
 from spcmon.records import SECOND
 from spcmon.store.entries import StoredAlarm
+from spcmon.ui.clock import lasting
 
-EVENT_SPAN = 30 * SECOND
-EVENT_CHANNELS = 3
+CHANNEL_GAP = 30 * SECOND  # from one channel of a line to the next
+LINE_GAP = 60 * SECOND  # from one line to the next
+ON_A_LINE, ON_NO_LINE = 3, 10  # the channels that it takes; those of no line have less in common
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)[::-1]  # the most urgent first
 ACTIVE = ("unacknowledged", "acknowledged", "returned_unacknowledged")
 WAITING = ("unacknowledged", "returned_unacknowledged")  # for an operator
 
 
 def urgency(stored: StoredAlarm) -> tuple[int, int, int]:
-    """Sorts active alarms by state, then by priority, then the newest first."""
-    return ACTIVE.index(stored.state), PRIORITIES.index(stored.priority), -stored.id
+    """Sorts by state, then by priority, and then a broken specification first."""
+    state = ACTIVE.index(stored.state) if stored.state in ACTIVE else len(ACTIVE)
+    return state, PRIORITIES.index(stored.priority), stored.alarm.detector != "specification"
+
+
+def raised(stored: StoredAlarm) -> int:
+    return stored.stored if stored.alarm.time is None else stored.alarm.time
 
 
 @dataclass(frozen=True)
 class Event:
-    """One active alarm, or several that began together, in the order in which they were raised."""
+    """One alarm, or several that came together, in the order in which they were raised."""
 
     alarms: tuple[StoredAlarm, ...]
 
@@ -31,31 +39,93 @@ class Event:
     def first_out(self) -> StoredAlarm:
         return self.alarms[0]
 
+    @property
+    def lone(self) -> bool:
+        return len(self.alarms) == 1
+
     @cached_property
     def worst(self) -> StoredAlarm:
         return min(self.alarms, key=urgency)
 
     @cached_property
-    def waiting(self) -> list[int]:
-        return [stored.id for stored in self.alarms if stored.state in WAITING]
+    def active(self) -> list[StoredAlarm]:
+        return [stored for stored in self.alarms if stored.state in ACTIVE]
+
+    @cached_property
+    def waiting(self) -> list[StoredAlarm]:
+        return [stored for stored in self.alarms if stored.state in WAITING]
+
+    @cached_property
+    def standing(self) -> int:
+        return sum(stored.alarm.end_row is None for stored in self.alarms)
+
+    @cached_property
+    def spread(self) -> list[StoredAlarm]:
+        """The first out on each line that it has reached."""
+        firsts: dict[tuple[str, str], StoredAlarm] = {}
+        for stored in self.alarms:
+            if stored.line:
+                firsts.setdefault((stored.area, stored.line), stored)
+        return list(firsts.values())
 
 
-def events(active: Iterable[StoredAlarm]) -> list[Event]:
-    """The most urgent first. Three or more channels of a line that alarm within 30 s are one."""
-    bursts: list[list[StoredAlarm]] = []
-    for stored in sorted(active, key=lambda s: (s.area, s.line, _raised(s), s.id)):
-        first = bursts[-1][0] if bursts else None
-        same_line = first and stored.line and (first.area, first.line) == (stored.area, stored.line)
-        if first and same_line and _raised(stored) - _raised(first) <= EVENT_SPAN:
-            bursts[-1].append(stored)
-        else:
-            bursts.append([stored])
-    found: list[Event] = []
-    for burst in bursts:
-        together = len({stored.alarm.channel for stored in burst}) >= EVENT_CHANNELS
-        found += [Event(tuple(burst))] if together else [Event((stored,)) for stored in burst]
-    return sorted(found, key=lambda event: urgency(event.worst))
+def events(alarms: Iterable[StoredAlarm]) -> list[Event]:
+    """The earliest first. Bursts that follow each other, on whichever lines, are one event."""
+    lines = defaultdict[tuple[str, str], list[StoredAlarm]](list)
+    for stored in sorted(alarms, key=_in_time):
+        lines[stored.area, stored.line].append(stored)
+    bursts = [burst for line in lines.values() for burst in _bursts(line)]
+    groups: list[list[StoredAlarm]] = []
+    latest: list[StoredAlarm] = []
+    reach = 0
+    for burst in sorted(bursts, key=lambda burst: _in_time(burst[0])):
+        needed = ON_A_LINE if burst[0].line else ON_NO_LINE
+        if len({stored.alarm.channel for stored in burst}) < needed:
+            groups += [[stored] for stored in burst]
+            continue
+        if not latest or raised(burst[0]) > reach:
+            groups.append(latest := [])
+        latest += burst
+        reach = max(reach, raised(burst[-1]) + LINE_GAP)
+    found = (Event(tuple(sorted(group, key=_in_time))) for group in groups)
+    return sorted(found, key=lambda event: _in_time(event.first_out))
 
 
-def _raised(stored: StoredAlarm) -> int:
-    return stored.stored if stored.alarm.time is None else stored.alarm.time
+def event_title(event: Event) -> str:
+    lines = [stored.line for stored in event.spread]
+    where = f"{len(lines)} lines" if len(lines) > 1 else "".join(lines)
+    return f"{len(event.alarms):,} alarms {f'on {where}' if where else 'together'}"
+
+
+def route(event: Event, most: int = 5) -> str:
+    """The lines in the order in which they were reached, if there are several."""
+    if len(event.spread) < 2:
+        return ""
+    first, *later = event.spread
+    steps = [f"{stored.line} {after(first, stored)}" for stored in later[: most - 1]]
+    return " → ".join([first.line, *steps, *(["…"] if len(later) >= most else [])])
+
+
+def after(first: StoredAlarm, stored: StoredAlarm) -> str:
+    delay = raised(stored) - raised(first)
+    return f"{'-' if delay < 0 else '+'}{lasting(abs(delay))}".replace(" ", "\N{NO-BREAK SPACE}")
+
+
+def _bursts(line: list[StoredAlarm]) -> Iterator[list[StoredAlarm]]:
+    """Only a further channel prolongs a burst, so one that chatters holds none open."""
+    burst: list[StoredAlarm] = []
+    channels: set[str] = set()
+    reach = 0
+    for stored in line:
+        if burst and raised(stored) > reach:
+            yield burst
+            burst, channels = [], set()
+        if stored.alarm.channel not in channels:
+            channels.add(stored.alarm.channel)
+            reach = raised(stored) + CHANNEL_GAP
+        burst.append(stored)
+    yield burst
+
+
+def _in_time(stored: StoredAlarm) -> tuple[int, int]:
+    return raised(stored), stored.id

@@ -1,8 +1,8 @@
 """The state of the whole plant at one moment, in the words and the order of the screens."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain
@@ -12,7 +12,7 @@ from spcmon.figures.wording import alarm_title, pattern_title
 from spcmon.records import Alarm, Category
 from spcmon.store.entries import AlarmState, Channel, StoredAlarm
 from spcmon.store.reader import Reader
-from spcmon.ui.events import ACTIVE, events, urgency
+from spcmon.ui.events import ACTIVE, Event, events, urgency
 
 STATE_TITLES = {
     "normal": "Closed",
@@ -28,6 +28,7 @@ _RESTING = {"stopped": "Line stopped", "settling": "Settling", "no_context": "Pr
 _TILE_DETAILS = {"acknowledged": "Acked", "returned_unacknowledged": "Returned"}
 _BAD_DATA, _HIDDEN, _IDLE, _NORMAL = (1, 9), (3,), (4,), (5,)  # ranks among those of `urgency`
 _RANK = attrgetter("rank")
+RECALLED = 500  # of the latest alarms, so that an event keeps those that have closed
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,18 @@ class Condition:
     def kind(self) -> str:
         if not self.trusted:
             return "without good data"
-        return "in alarm" if self.alarm else "normal" if self.rank == _NORMAL else "not watched"
+        if self.alarm:
+            return "returned" if self.alarm.state == "returned_unacknowledged" else "in alarm"
+        return "normal" if self.rank == _NORMAL else "not watched"
 
     @property
     def trusted(self) -> bool:
         return self.channel.status.mode not in _UNTRUSTED
+
+
+def tally(conditions: Iterable[Condition]) -> list[str]:
+    counts = Counter(condition.kind for condition in conditions)
+    return [f"{number:,} {kind}" for kind, number in counts.items()]
 
 
 @cache
@@ -75,8 +83,24 @@ def category_title(category: Category) -> str:
     return pattern_title(category.name) if category.name else f"Unnamed {category.id[:6]}"
 
 
+def detector_title(detector: str) -> str:
+    return "ART1" if detector == "art1" else detector
+
+
 def alarm_look(stored: StoredAlarm) -> str:
     return f"{stored.priority} {stored.state}" if stored.state in ACTIVE else "idle"
+
+
+def _rank(stored: StoredAlarm) -> tuple[int, ...]:
+    return *urgency(stored), -stored.id
+
+
+def _active_events(reader: Reader, active: list[StoredAlarm]) -> list[Event]:
+    """The most urgent first, and then the newest."""
+    recalled = reader.alarms(limit=RECALLED) if active else []
+    closed = {stored.id: stored for stored in recalled if stored.state not in ACTIVE}
+    found = events((closed | {stored.id: stored for stored in active}).values())
+    return sorted((e for e in reversed(found) if e.active), key=lambda e: urgency(e.worst))
 
 
 class Floor:
@@ -87,9 +111,10 @@ class Floor:
         }
         self.active = sorted(
             (stored for stored in reader.alarms(open_only=True) if stored.state in ACTIVE),
-            key=urgency,
+            key=_rank,
         )
-        self.events = events(self.active)
+        self.events = _active_events(reader, self.active)
+        self.event_of = {stored.id: event for event in self.events for stored in event.alarms}
         self.hidden = reader.states(but=ACTIVE)
         by_line = defaultdict[str, list[Condition]](list)
         for condition in self._conditions(reader, earlier.conditions if earlier else {}):
@@ -117,7 +142,13 @@ class Floor:
         return sorted((c for c in others if c.origin != "built_in"), key=lambda c: not c.name)
 
     def label(self, channel: str) -> str:
-        return self.conditions[channel].label if channel in self.conditions else channel
+        """With its line, as a label such as Pressure need not be the only one in the plant."""
+        if channel not in self.conditions:
+            return channel
+        settings = self.conditions[channel].channel.settings
+        if settings.label and settings.line and len(self.lines) > 1:
+            return f"{settings.line} › {settings.label}"
+        return self.conditions[channel].label
 
     def named(self, alarm: Alarm) -> Alarm:
         """The alarm under the name that its category has now."""
@@ -130,6 +161,9 @@ class Floor:
 
     def title(self, stored: StoredAlarm) -> str:
         return alarm_title(self.named(stored.alarm))
+
+    def headline(self, stored: StoredAlarm) -> str:
+        return f"{self.label(stored.alarm.channel)}: {self.title(stored)}"
 
     def _conditions(self, reader: Reader, earlier: Mapping[str, Condition]) -> Iterator[Condition]:
         """Few channels of a large plant change at a time, so the others' conditions are kept."""
@@ -148,13 +182,15 @@ class Floor:
     ) -> Condition:
         mode, baseline = channel.status.mode, channel.baseline
         detail = _TILE_DETAILS.get(alarm.state, "") if alarm else ""
+        if alarm and self._first_out(alarm):
+            detail = "First out"
         if mode in _UNTRUSTED:
-            rank = min(urgency(alarm), _BAD_DATA) if alarm else _BAD_DATA
+            rank = min(_rank(alarm), _BAD_DATA) if alarm else _BAD_DATA
             look = f"bad {alarm.state}" if alarm else "bad"
             return Condition(channel, rank, look, _UNTRUSTED[mode], detail, alarm)
         if alarm:
             return Condition(
-                channel, urgency(alarm), alarm_look(alarm), self.title(alarm), detail, alarm
+                channel, _rank(alarm), alarm_look(alarm), self.title(alarm), detail, alarm
             )
         if hidden:
             return Condition(channel, _HIDDEN, "idle", STATE_TITLES[hidden.state])
@@ -165,3 +201,7 @@ class Floor:
         if baseline.problem:
             return Condition(channel, _IDLE, "idle", "Cannot be charted")
         return Condition(channel, _NORMAL, "normal", "Normal", channel.status.context)
+
+    def _first_out(self, stored: StoredAlarm) -> bool:
+        event = self.event_of[stored.id]
+        return not event.lone and event.first_out.alarm.channel == stored.alarm.channel

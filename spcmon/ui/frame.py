@@ -7,9 +7,10 @@ from dash import html
 from spcmon.store.database import StoreError
 from spcmon.ui import playback
 from spcmon.ui import widgets as w
-from spcmon.ui.controls import act_button, alarm_link
+from spcmon.ui.controls import acknowledge_button, event_link
 from spcmon.ui.dialogs import dialog
-from spcmon.ui.pages import alarm, alarms, categories, channel, health, screen
+from spcmon.ui.events import event_title, urgency
+from spcmon.ui.pages import alarm, alarms, categories, channel, event, handover, health, screen
 from spcmon.ui.pages.page import Page, missing
 from spcmon.ui.view import View
 
@@ -17,11 +18,13 @@ PAGES: dict[str, Callable[[View], Page]] = {
     "channel": channel.draw,
     "alarms": alarms.draw,
     "alarm": alarm.draw,
+    "event": event.draw,
+    "handover": handover.draw,
     "categories": categories.draw_all,
     "category": categories.draw_one,
     "health": health.draw,
 }
-_SECTIONS = {"alarm": "alarms", "category": "categories"}
+_SECTIONS = {"alarm": "alarms", "event": "alarms", "category": "categories"}
 
 
 def draw(view: View) -> tuple[str, w.Node, int]:
@@ -54,7 +57,7 @@ def _framed(view: View, page: Page) -> tuple[str, w.Node]:
         html.Main(w.stack(*page.body, id=f"page-{identity}"), id="main"),
         html.Div(dialog(view), id="dialog"),
     ]
-    waiting = sum(len(event.waiting) for event in view.floor.events)
+    waiting = sum(len(each.waiting) for each in view.floor.events)
     title = f"{f'({waiting}) ' if waiting else ''}{page.title} · {view.site.name}"
     return title, html.Div(parts, className="wall" if page.wall else "", id="frame")
 
@@ -64,6 +67,7 @@ def _bar(view: View) -> w.Node:
     entries = [
         *((name, found.title, 0) for name, found in screens if not found.wall),
         ("alarms", "Alarms", len(view.floor.active)),
+        ("handover", "Handover", 0),
         ("categories", "Categories", len(view.floor.inbox)),
         ("health", "Health", 0),
         *((name, found.title, 0) for name, found in screens if found.wall),
@@ -105,38 +109,41 @@ def _liveness(view: View) -> w.Node:
 
 
 def _banner(view: View) -> w.Node:
+    """The most urgent of the alarms that wait, which in an event need not be the first out."""
     floor = view.floor
-    waiting = [event for event in floor.events if event.waiting]
+    waiting = [each for each in floor.events if each.waiting]
     formed = w.count(len(floor.inbox), "new category", "new categories")
     inbox = [html.I(className="symbol"), formed]
     categories = w.link_button(inbox, view.to("categories"), "new") if floor.inbox else None
     if not waiting:
-        standing = (
-            f"{w.count(len(floor.active), 'acknowledged alarm')} standing" if floor.active else ""
-        )
-        calm = html.A(
-            [html.Span("No unacknowledged alarms"), html.Span(standing)], href=view.to("alarms")
-        )
-        return html.Div([calm, categories], className="banner", id="banner")
-    event, first = waiting[0], waiting[0].first_out
-    others = sum(len(other.waiting) for other in waiting[1:])
+        return html.Div([_calm(view), categories], className="banner", id="banner")
+    top = min(waiting, key=lambda each: min(map(urgency, each.waiting)))
+    stored = min(top.waiting, key=urgency)
+    others = sum(len(each.waiting) for each in waiting) - len(top.waiting)
     notes = [
-        f"{event.worst.priority.capitalize()} priority",
-        view.clock.short(first.alarm.time),
-        f"first of {len(event.alarms)} on {first.line}" if len(event.alarms) > 1 else "",
-        "returned to normal" if event.worst.state != "unacknowledged" else "",
+        f"{stored.priority.capitalize()} priority",
+        view.clock.short(stored.alarm.time),
+        "returned to normal" if stored.state != "unacknowledged" else "",
+        "" if top.lone else f"one of {event_title(top)}",
     ]
     words = [
-        html.I(className="symbol"),
-        html.Strong(f"{floor.label(first.alarm.channel)}: {floor.title(first)}", role="alert"),
+        html.Strong(floor.headline(stored), role="alert"),
         html.Span(" · ".join(filter(None, notes))),
     ]
-    label = f"Acknowledge {len(event.waiting)}" if len(event.waiting) > 1 else "Acknowledge"
     parts = [
-        alarm_link(view, first, words),
-        act_button(view, label, "acknowledge", alarms=event.waiting),
+        event_link(view, top, [html.I(className="symbol"), html.Div(words)]),
+        acknowledge_button(view, top.waiting),
         w.link_button(f"{others:,} more", view.to("alarms")) if others else None,
         categories,
     ]
-    state = "unacknowledged" if event.worst.state == "unacknowledged" else "returned_unacknowledged"
-    return html.Div(parts, className=f"banner {event.worst.priority} {state}", id="banner")
+    return html.Div(parts, className=f"banner {stored.priority} {stored.state}", id="banner")
+
+
+def _calm(view: View) -> w.Node:
+    floor = view.floor
+    notes = [
+        f"{len(floor.active):,} acknowledged and standing" if floor.active else "",
+        f"{len(floor.hidden):,} shelved or hidden" if floor.hidden else "",
+    ]
+    words = " · ".join(filter(None, ["No unacknowledged alarms", *notes]))
+    return html.A(html.Div(html.Span(words)), href=view.to("alarms"))

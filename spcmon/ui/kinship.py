@@ -24,7 +24,7 @@ class Kinship:
 
     def suggestions(self, categories: Iterable[Category]) -> dict[str, str]:
         """For the id of an unnamed category, that of the one to merge it into."""
-        # The category of a group of sensors has a blank template.
+        # The category of a group of channels has a blank template.
         own = [
             c
             for c in categories

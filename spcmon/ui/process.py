@@ -139,6 +139,7 @@ def _serve(
     import uvicorn
     from a2wsgi import WSGIMiddleware
 
+    from spcmon.store.database import StoreError
     from spcmon.store.reader import Reader
     from spcmon.ui.app import create_app
     from spcmon.ui.deck import Deck
@@ -150,7 +151,8 @@ def _serve(
         return
     with Reader.open(store) as reader:
         inject = (lambda *fault: faults.send(fault)) if faults else None
-        app = create_app(Site(config, reader, inject, Deck(player) if player else None))
+        site = Site(config, reader, inject, Deck(player) if player else None)
+        app = create_app(site)
         if hasattr(os, "nice"):  # not sooner, or a busy computer would take long to load all this
             os.nice(5)  # where cores are short, samples come before viewers
         options = uvicorn.Config(
@@ -168,6 +170,8 @@ def _serve(
         server = uvicorn.Server(options)
         serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
         serving.start()
+        with suppress(StoreError):
+            site.floor()  # a large plant takes seconds to read, which its first viewer is spared
         # The pipe closes when the parent is done with us, and also when it is killed.
         while serving.is_alive() and not multiprocessing.connection.wait([lifeline], timeout=1):
             pass

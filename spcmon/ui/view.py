@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 from spcmon.config.plant import Config
 from spcmon.figures import Theme
 from spcmon.records import SECOND
+from spcmon.store.entries import StoredAlarm
 from spcmon.store.reader import Reader
 from spcmon.ui.accounts import User
 from spcmon.ui.clock import Clock, now
@@ -89,6 +90,11 @@ class View:
     @cached_property
     def floor(self) -> Floor:
         return self.site.floor()
+
+    @cached_property
+    def alarm(self) -> StoredAlarm | None:
+        """The one whose id is in the URL."""
+        return next(iter(self.reader.alarms(ids=[self.number("id")])), None)
 
     @property
     def clock(self) -> Clock:

@@ -103,10 +103,11 @@ def form(
     *children: Node,
     then: str | None = None,
     grid: str | None = None,
+    **more: Any,
 ) -> Component:
     """Sends `given`, its fields and a `grid`'s selection to an action, and goes to `then`."""
     data = marked(data_act=act, data_given=json.dumps(given), data_then=then, data_grid=grid)
-    return html.Form(list(children), className="stack", **data)
+    return html.Form(list(children), className="stack", **data, **more)
 
 
 def submit(label: str, look: str = "") -> Component:

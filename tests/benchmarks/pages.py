@@ -20,7 +20,7 @@ from tests.ui.rig import look, running_plant
 PAGES = (
     *("/", "/?q=sensor+7", "/station", "/andon", "/channel?name=line+0/sensor+1"),
     *("/alarms", "/alarms?show=history", "/alarms?show=audit", "/alarm?id=1"),
-    *("/categories", "/category?id=00000001", "/health"),
+    *("/categories", "/category?id=00000001", "/health", "/event?id=1", "/handover"),
 )
 ROUTES = (
     *("/api/alarms", "/api/channels", "/api/categories"),

@@ -1,8 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.test_dashboard import button, served
-from tests.ui.rig import running_plant
+from tests.ui.rig import button, running_plant, served
 from tests.ui.test_categories import fault
 
 

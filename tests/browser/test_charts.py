@@ -17,8 +17,7 @@ from spcmon.runtime.replay import make_plan, watch
 from spcmon.sources.protocol import now
 from spcmon.study.teaching import teach_groups
 from spcmon.tables import read_run
-from tests.browser.test_dashboard import button, served
-from tests.ui.rig import running_plant
+from tests.ui.rig import button, running_plant, served
 
 CONFIG = Path(__file__).parents[2] / "configs/charts.yaml"
 HOSTILE = "<img src=x onerror=alert(1)>"

@@ -1,6 +1,5 @@
 import re
 import subprocess
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import numpy as np
@@ -9,29 +8,16 @@ from playwright.sync_api import expect
 
 from spcmon.records import SECOND, Batch
 from spcmon.ui.accounts import Accounts
-from spcmon.ui.process import Dashboard
 from tests.servers import program
-from tests.ui.rig import PASSWORD, running_plant
+from tests.ui.rig import PASSWORD, button, order, running_plant, served
 
 X_RANGE = "document.querySelector('#zoomable .js-plotly-plot').layout.xaxis.range"
-
-
-@contextmanager
-def served(plant):
-    with Dashboard(plant.config) as dashboard:
-        dashboard.start(plant.monitor.store)
-        plant.url = dashboard.url
-        yield plant
 
 
 @pytest.fixture(scope="module")
 def plant(tmp_path_factory):
     with running_plant(tmp_path_factory.mktemp("plant")) as plant, served(plant):
         yield plant
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def drag(page, start, end):
@@ -76,14 +62,14 @@ def test_an_alarm_raised_with_no_browser_open_is_explained_recorded_and_shelved(
 def test_a_zoom_survives_updates_and_a_reload_and_becomes_the_baseline(plant, page):
     plant.send("depth", plant.noise(550))
     page.goto(f"{plant.url}channel?name=depth&window=1+min")
-    expect(page.locator("#zoomable")).to_contain_text("Mean")
+    expect(page.locator("#zoomable")).to_contain_text("Centre")
     drag(page, 0.4, 0.8)
     expect(page.get_by_text("Paused")).to_be_visible()
     zoomed = [end[:19].replace("T", " ") for end in page.evaluate(X_RANGE)]
     updates(page, plant, "depth", 5)
     assert [end[:19].replace("T", " ") for end in page.evaluate(X_RANGE)] == zoomed
     page.reload()
-    expect(page.locator("#zoomable")).to_contain_text("Mean")
+    expect(page.locator("#zoomable")).to_contain_text("Centre")
     assert [end[:19].replace("T", " ") for end in page.evaluate(X_RANGE)] == zoomed
 
     page.get_by_role("link", name="Re-baseline from this span").click()
@@ -197,6 +183,7 @@ def test_the_dashboard_works_on_postgresql(tmp_path, postgres, page):
 
 
 def test_the_andon_sounds_once_for_raise_acknowledge_and_clear(plant, page):
+    order(plant.client(), "acknowledge", alarms=[s.id for s in plant.reader.alarms()])
     page.add_init_script("window.beeps = 0; OscillatorNode.prototype.stop = () => beeps++")
     page.goto(f"{plant.url}andon")
     button(page, "Sound is off").click()

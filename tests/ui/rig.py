@@ -11,6 +11,7 @@ from spcmon.runtime.monitor import Monitor
 from spcmon.sources.protocol import now
 from spcmon.ui.app import create_app
 from spcmon.ui.clock import Clock
+from spcmon.ui.process import Dashboard
 from spcmon.ui.view import Site
 from tests.servers import free_port
 
@@ -72,6 +73,18 @@ def running_plant(folder, dashboard=None, **settings):
         plant = Plant(monitor)
         plant.send("first", plant.noise(1))
         yield plant
+
+
+@contextmanager
+def served(plant):
+    with Dashboard(plant.config) as dashboard:
+        dashboard.start(plant.monitor.store)
+        plant.url = dashboard.url
+        yield plant
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
 
 
 def callback_body(asked, answered, data):

@@ -8,6 +8,7 @@ import pytest
 from spcmon.config.plant import Config
 from spcmon.runtime.monitor import Monitor
 from spcmon.ui.floor import Floor
+from spcmon.ui.frame import PAGES
 from spcmon.ui.view import Site
 from tests.servers import until
 from tests.ui.rig import Plant, look, order, running_plant, shown
@@ -35,7 +36,8 @@ def test_a_page_that_has_not_changed_is_not_sent_again(plant, client):
 
 
 @pytest.mark.parametrize(
-    "page", ["", "andon", "channel", "alarms", "alarm", "category", "health", "x"]
+    "page",
+    ["", "andon", "x", *PAGES],
 )
 @pytest.mark.parametrize("junk", ["", "-1", "9" * 30, "0001-01-01", "\0<b>"])
 def test_a_mistyped_url_still_gives_a_page(plant, client, page, junk):
@@ -78,7 +80,7 @@ def test_alarms_that_begin_together_on_a_line_are_one_event_with_the_first_out_o
 ):
     ids = [plant.shifted(f"press/{name}").id for name in "bac"]
     page = shown(client, "/alarms")
-    assert '"channel": "press/b +2"' in page and f'"alarms": {ids}' in page
+    assert '"channel": "First: press/b"' in page and f'"alarms": {ids}' in page
 
 
 def test_acknowledging_a_data_alarm_leaves_the_process_alarm_waiting(plant, client):
@@ -94,6 +96,11 @@ def test_a_shelf_needs_a_reason_is_listed_and_gives_the_alarm_back(plant, client
     assert order(client, "shelve", alarm=stored.id, minutes="60", reason=" ")["failed"]
     assert not order(client, "shelve", alarm=stored.id, minutes="60", reason="new gauge")["failed"]
     assert "new gauge" in shown(client, "/alarms?show=hidden")
+    plant.send("shelved", plant.noise(300))
+    plant.send("shelved", plant.noise(40) + 6)
+    assert plant.alarm("shelved").id != stored.id and plant.alarm("shelved").state == "shelved"
+    assert "new gauge" in shown(client, "/alarms?show=hidden")
+    assert "Unshelve" in shown(client, f"/alarm?id={stored.id}")
     order(client, "unshelve", channel="shelved", detector="art1")
     assert plant.alarm("shelved").state == "unacknowledged"
 
@@ -125,7 +132,7 @@ def test_a_baseline_from_a_span_has_its_mean_and_is_learned_until_approved(plant
 
 def test_an_alarm_shows_what_was_done_the_last_time(plant, client):
     earlier = plant.shifted("again")
-    order(client, "record", alarm=earlier.id, cause="Wet granulate", action="Dried the hopper")
+    order(client, "record", alarms=[earlier.id], cause="Wet granulate", action="Dried the hopper")
     plant.send("again", plant.noise(300))
     plant.send("again", plant.noise(40) + 6)
     assert plant.alarm("again").id != earlier.id
@@ -134,7 +141,7 @@ def test_an_alarm_shows_what_was_done_the_last_time(plant, client):
 
 def test_the_export_follows_the_search_and_runs_no_formula(plant, client):
     stored = plant.shifted("exported")
-    order(client, "record", alarm=stored.id, cause="=1+1", action="")
+    order(client, "record", alarms=[stored.id], cause="=1+1", action="")
     table = pd.read_csv(io.BytesIO(client.get("/alarms.csv?show=history&q=exported").data))
     assert table[["channel", "pattern", "cause"]].values.tolist() == [
         ["exported", "shift_up", "'=1+1"]

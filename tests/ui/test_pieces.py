@@ -4,18 +4,18 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from dash import html
 
-from spcmon.records import SECOND, Alarm
+from spcmon.records import HOUR, SECOND, Alarm
 from spcmon.store.entries import StoredAlarm
 from spcmon.ui.changes import changes
-from spcmon.ui.clock import HOUR, MINUTE, Clock
-from spcmon.ui.events import events
+from spcmon.ui.clock import MINUTE, Clock
+from spcmon.ui.events import events, route, urgency
 from spcmon.ui.memo import Memo
 from spcmon.ui.performance import INTERVAL, measure
 from spcmon.ui.widgets import spark
 
 
-def active(id_, second, line="A", priority="medium", state="unacknowledged"):
-    alarm = Alarm(f"channel {id_}", "art1", 0, second * SECOND, 0, None, "cycle", "")
+def active(id_, second, line="A", priority="medium", state="unacknowledged", channel=None):
+    alarm = Alarm(channel or f"channel {id_}", "art1", 0, second * SECOND, 0, None, "cycle", "")
     return StoredAlarm(id_, alarm, state, None, priority, "", line, "", "", 0)
 
 
@@ -32,10 +32,27 @@ def test_only_the_innermost_part_that_changed_is_sent():
     assert list(changes(page("Depth", 2), held)[0]) == ["root"]
 
 
-def test_three_channels_of_one_line_within_thirty_seconds_are_one_event():
-    alarms = [active(1, 10), active(2, 0), active(3, 30), active(4, 31), active(5, 5, line="B")]
-    assert ids(alarms) == [[5], [4], [2, 1, 3]]
-    assert ids([active(i, 0, line="") for i in (1, 2, 3)]) == [[3], [2], [1]]
+def test_three_channels_of_a_line_are_one_event_while_they_follow_within_thirty_seconds():
+    alarms = [active(1, 10), active(2, 0), active(3, 40), active(4, 71), active(5, 5, line="B")]
+    assert ids(alarms) == [[2, 1, 3], [5], [4]]
+
+
+def test_channels_of_no_line_are_one_event_only_as_a_flood():
+    assert len(ids([active(i, i, line="") for i in range(9)])) == 9
+    assert ids([active(i, i, line="") for i in range(10)]) == [list(range(10))]
+
+
+def test_an_upset_that_spreads_to_further_lines_is_one_event_and_a_bystander_stays_out():
+    starts = {"Steam": 0, "Dryer": 62, "Mill": 125}
+    alarms = [active(at + i, at + i, line) for line, at in starts.items() for i in range(3)]
+    found = events([*alarms, active(30, 30, "Bagging")])
+    assert [len(event.alarms) for event in found] == [6, 1, 3]
+    assert route(found[0]).split() == ["Steam", "→", "Dryer", "+62", "s"]
+
+
+def test_a_chattering_channel_holds_no_event_open():
+    chatter = [active(i, 20 * i, channel="loose") for i in range(10)]
+    assert all(event.lone for event in events([*chatter, active(10, 1), active(11, 150)]))
 
 
 def test_an_unacknowledged_alarm_comes_before_an_acknowledged_one_and_then_priority_decides():
@@ -44,7 +61,7 @@ def test_an_unacknowledged_alarm_comes_before_an_acknowledged_one_and_then_prior
         active(2, 100, priority="high"),
         active(3, 200, priority="low"),
     ]
-    assert ids(alarms) == [[2], [3], [1]]
+    assert [stored.id for stored in sorted(alarms, key=urgency)] == [2, 3, 1]
 
 
 def test_a_flood_begins_above_ten_alarms_and_lasts_until_there_are_fewer_than_five():

@@ -7,14 +7,7 @@ from pydantic import Field
 from spcmon.alarms.lifecycle import AlarmCommand, Verb
 from spcmon.engine.inputs import Rebaseline
 from spcmon.store.entries import StoredAlarm
-from spcmon.ui.actions.plan import (
-    Id,
-    Ids,
-    Note,
-    Plan,
-    Reason,
-    RefusalError,
-)
+from spcmon.ui.actions.plan import Id, Ids, Note, Plan, Reason, RefusalError
 from spcmon.ui.clock import MINUTE, lasting, now
 from spcmon.ui.events import WAITING
 from spcmon.ui.view import Site
@@ -57,11 +50,11 @@ def return_to_service(site: Site, who: str, channel: str, detector: str) -> Plan
     return Plan([command], "Returned to service.")
 
 
-def record(site: Site, who: str, alarm: Id, cause: Note, action: Note) -> Plan:
-    (stored,) = _alarms(site, [alarm])
+def record(site: Site, who: str, alarms: Ids, cause: Note, action: Note) -> Plan:
     if not (cause or action):
         raise RefusalError("give a cause or an action")
-    return Plan([_about(stored, "record", who, cause=cause, action=action)], "Recorded.")
+    found = _alarms(site, alarms)
+    return Plan([_about(s, "record", who, cause=cause, action=action) for s in found], "Recorded.")
 
 
 def moved_level(stored: StoredAlarm) -> bool:

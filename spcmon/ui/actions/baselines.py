@@ -5,13 +5,7 @@ import numpy as np
 from spcmon.engine.inputs import Exclude, Rebaseline
 from spcmon.patterns.settings import Earlier
 from spcmon.store.entries import Approve
-from spcmon.ui.actions.plan import (
-    Plan,
-    Reason,
-    RefusalError,
-    channel_named,
-    span_samples,
-)
+from spcmon.ui.actions.plan import Plan, Reason, RefusalError, channel_named, span_samples
 from spcmon.ui.clock import now
 from spcmon.ui.view import Site
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spcmon.engine.inputs import ReviewCategory, Teach
-from spcmon.engine.settings import FEWEST
+from spcmon.engine.settings import SHORTEST_BASELINE
 from spcmon.patterns.model import EVERYWHERE
 from spcmon.patterns.review import Review
 from spcmon.patterns.teaching import LEAD_IN
@@ -39,7 +39,7 @@ def freeze(site: Site, who: str, category: Note) -> Plan:
 
 
 def thaw(site: Site, who: str, category: Note) -> Plan:
-    return _review(Review("thaw", category), who, "It learns from its episodes again.")
+    return _review(Review("thaw", category), who, "It learns from its alarms again.")
 
 
 def undo(site: Site, who: str, category: Note) -> Plan:
@@ -78,7 +78,7 @@ def _in_control(site: Site, channel: str, row: int) -> Floats:
     if baselines:
         quiet &= samples.row > baselines[-1].row - baselines[-1].points
     values = samples.value[quiet]
-    if not baselines or len(values) < FEWEST or not np.ptp(values):
-        raise RefusalError("the span must follow a stretch in which the channel was in control")
+    if not baselines or len(values) < SHORTEST_BASELINE or not np.ptp(values):
+        raise RefusalError("the span must follow a time in which the channel was in control")
     scores = (values - values.mean()) / values.std(ddof=1)
     return np.asarray(baselines[-1].centre + baselines[-1].sigma * scores)

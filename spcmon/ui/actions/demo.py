@@ -1,11 +1,7 @@
 """What only the demo can do."""
 
 from spcmon.simulation.faults import FAULTS
-from spcmon.ui.actions.plan import (
-    Plan,
-    RefusalError,
-    channel_named,
-)
+from spcmon.ui.actions.plan import Plan, RefusalError, channel_named
 from spcmon.ui.view import Site
 
 

@@ -17,6 +17,7 @@
   let asking = false;
   let outdated = false; // the answer on its way was asked for before the user's last step
   let waitingSince = 0; // for an answer, through any number of retries
+  let askedAt = 0;
   let pressedAt = 0;
   let serial = 0;
   let timer, toastTimer;
@@ -28,6 +29,7 @@
 
   function ask() {
     asking = true;
+    askedAt = Date.now();
     waitingSince ||= Date.now();
     outdated = false;
     askAfter(GIVE_UP);
@@ -44,6 +46,15 @@
     await new Promise((resume) => setTimeout(resume, PAUSE));
     await fetch(news).catch(() => null);
     if (answered === serial) ask();
+  }
+
+  // Dash gives no word of a request that fails, but it does mark the page while one is under way.
+  async function retry() {
+    if (!asking || Date.now() - askedAt < RETRY || document.querySelector("._dash-loading-callback")) return;
+    askedAt = Date.now();
+    const page = await fetch(here(), { method: "HEAD" }).catch(() => null);
+    if (page?.status === 401) location.reload(); // the session has ended, so go and sign in
+    else if (page && asking) ask();
   }
 
   function refreshNow() {
@@ -78,6 +89,7 @@
   }
 
   setInterval(() => {
+    retry();
     const silence = Date.now() - waitingSince;
     const notice = byId("offline");
     notice.hidden = !waitingSince || silence < STALE;
@@ -111,6 +123,8 @@
 
   addEventListener("click", (event) => {
     gestures[event.target.closest("[data-gesture]")?.dataset.gesture]?.();
+    // The second half of a double click would acknowledge the next alarm before it was seen.
+    if (event.detail > 1 && event.target.closest("[data-act=acknowledge]")) event.preventDefault();
     const link = event.target.closest("a[href]:not([download], [target])");
     if (link?.origin !== location.origin || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
@@ -148,17 +162,6 @@
         held = answer.held;
         document.title = answer.title;
         for (const [id, props] of Object.entries(answer.changes)) setProps(id, props);
-      },
-      retry(busy) {
-        if (busy) return;
-        const asked = serial;
-        setTimeout(async () => {
-          if (!asking || asked !== serial) return;
-          // The request failed. If that is because the session has ended, go and sign in.
-          const page = await fetch(here(), { method: "HEAD" }).catch(() => null);
-          if (page?.status === 401) location.reload();
-          else ask();
-        }, RETRY);
       },
       report({ text, failed, then, grid }) {
         toast(text, failed);

@@ -11,15 +11,18 @@ from spcmon.ui import widgets as w
 from spcmon.ui.actions.alarms import moved_level
 from spcmon.ui.clock import lasting
 from spcmon.ui.controls import (
+    acknowledge_button,
     act_button,
-    alarm_table,
-    allowed,
     audit_words,
+    cause_card,
     channel_link,
     dialog_button,
+    event_link,
+    way_back_button,
 )
-from spcmon.ui.events import ACTIVE, WAITING
-from spcmon.ui.floor import STATE_TITLES, alarm_look, line_title
+from spcmon.ui.events import ACTIVE, WAITING, event_title
+from spcmon.ui.floor import STATE_TITLES, alarm_look, detector_title, line_title
+from spcmon.ui.pages.event import event_of
 from spcmon.ui.pages.page import Page, missing
 from spcmon.ui.view import View
 
@@ -30,15 +33,15 @@ MOST_SEARCHED = 1000
 
 
 def draw(view: View) -> Page:
-    stored = next(iter(view.reader.alarms(ids=[view.number("id")])), None)
-    if stored is None:
+    if (stored := view.alarm) is None:
         return missing(view, "alarm")
     alarm = stored.alarm
-    title = f"{view.floor.label(alarm.channel)}: {view.floor.title(stored)}"
+    title = view.floor.headline(stored)
     state = STATE_TITLES[stored.state]
     state += f" until {view.clock.short(stored.until)}" if stored.until else ""
     subtitle = w.status(alarm_look(stored), f"{state} · {stored.priority} priority")
     earlier = _earlier(view, stored)
+    known = [*(other.cause for other in earlier), *_causes(view, stored)]
     explanation = alarm.explanation[:1].upper() + alarm.explanation[1:]
     seen = w.stack(
         html.P(explanation, className="lead", id="explanation"),
@@ -51,38 +54,34 @@ def draw(view: View) -> Page:
         [
             w.heading(title, subtitle, *_controls(view, stored)),
             html.Div([seen, _advice(view, stored, earlier)], className="columns wide-first"),
-            w.stack(_event(view, stored), id="event"),
-            w.columns(_record(view, stored, earlier), _trail(view, stored)),
+            w.columns(cause_card(view, [stored], known), _trail(view, stored)),
             _bits(view, stored),
         ],
     )
 
 
 def _controls(view: View, stored: StoredAlarm) -> list[w.Node]:
-    alarm, controls = stored.alarm, []
-    which = {"channel": alarm.channel, "detector": alarm.detector}
-    if stored.state in WAITING:
-        controls.append(
-            act_button(view, "Acknowledge", "acknowledge", "primary", alarms=[stored.id])
-        )
-    if stored.state in ACTIVE:
-        if moved_level(stored):
-            controls.append(act_button(view, "Accept the new level", "accept", alarms=[stored.id]))
-        controls.append(dialog_button(view, "Shelve", "shelve"))
-        controls.append(dialog_button(view, "Take out of service", "remove_from_service"))
-    if stored.state == "shelved":
-        controls.append(act_button(view, "Unshelve", "unshelve", "", None, **which))
-    if stored.state == "out_of_service":
-        controls.append(
-            act_button(view, "Return to service", "return_to_service", "", None, **which)
-        )
-    return controls
+    """A shelf belongs to the detector, so any alarm of a nuisance leads to one, even a past one."""
+    lamp = stored.alarm.channel, stored.alarm.detector
+    hidden = next((s for s in view.floor.hidden if (s.channel, s.detector) == lamp), None)
+    if hidden:
+        return [way_back_button(view, hidden)]
+    acceptable = stored.state in ACTIVE and moved_level(stored)
+    return [
+        acknowledge_button(view, [stored] if stored.state in WAITING else [], "primary"),
+        act_button(view, "Accept the new level", "accept", alarms=[stored.id])
+        if acceptable
+        else None,
+        dialog_button(view, "Shelve", "shelve"),
+        dialog_button(view, "Take out of service", "remove_from_service"),
+    ]
 
 
 def _facts(view: View, stored: StoredAlarm) -> w.Node:
     alarm, short = stored.alarm, view.clock.short
     ended = view.site.now() if alarm.end_row is None else alarm.end_time
     length = lasting(ended - alarm.time) if ended and alarm.time else ""
+    event = event_of(view, stored)
     return w.facts(
         {
             "Channel": channel_link(view, alarm.channel),
@@ -91,7 +90,8 @@ def _facts(view: View, stored: StoredAlarm) -> w.Node:
             "Raised": short(alarm.time),
             "Standing for" if alarm.end_row is None else "Stood for": length,
             "Size": "" if alarm.size is None else f"{abs(alarm.size):.1f}σ",
-            "Detector": "ART1" if alarm.detector == "art1" else alarm.detector,
+            "Detector": detector_title(alarm.detector),
+            "Part of": "" if event.lone else event_link(view, event, event_title(event)),
             "Could also be": pattern_title(alarm.second_pattern or ""),
         }
     )
@@ -100,7 +100,7 @@ def _facts(view: View, stored: StoredAlarm) -> w.Node:
 def _window(view: View, stored: StoredAlarm) -> w.Node:
     alarm = stored.alarm
     if alarm.channel not in view.floor.conditions:
-        return None
+        return w.row(w.link_button("See the sources and the monitor", view.to("health")))
     channel = view.floor.conditions[alarm.channel].channel
     last = alarm.row + ROWS_SHOWN
     last = last if alarm.end_row is None else min(last, alarm.end_row + ROWS_AFTER)
@@ -163,29 +163,6 @@ def _advice(view: View, stored: StoredAlarm, earlier: list[StoredAlarm]) -> w.No
         *(before or [w.muted("Nothing has been recorded for this kind of alarm yet.")]),
         id="advice",
     )
-
-
-def _event(view: View, stored: StoredAlarm) -> w.Node:
-    event = next((e for e in view.floor.events if any(s.id == stored.id for s in e.alarms)), None)
-    if event is None or len(event.alarms) == 1:
-        return None
-    title = f"One event on {stored.line}: {len(event.alarms):,} alarms, first out on top"
-    return w.card(title, alarm_table(view, event.alarms[:MOST_LISTED], ""))
-
-
-def _record(view: View, stored: StoredAlarm, earlier: list[StoredAlarm]) -> w.Node:
-    if not allowed(view, "record"):
-        noted = w.facts({"Cause": stored.cause, "Action": stored.action})
-        nothing = w.muted("Nothing has been recorded.")
-        return w.card("Cause and action", noted if stored.cause or stored.action else nothing)
-    known = dict.fromkeys([*(other.cause for other in earlier), *_causes(view, stored)])
-    fields = [
-        w.field("Cause", "cause", stored.cause, list="causes", maxLength=200, autoComplete="off"),
-        html.Datalist([html.Option(value=cause) for cause in known if cause], id="causes"),
-        w.field("Action taken", "action", stored.action, tag="textarea", maxLength=2000, rows=2),
-        w.row(w.submit("Record")),
-    ]
-    return w.card("Cause and action", w.form("record", {"alarm": stored.id}, *fields))
 
 
 def _trail(view: View, stored: StoredAlarm) -> w.Node:

@@ -6,17 +6,18 @@ from typing import Any
 from dash import html
 from dash_ag_grid import AgGrid
 
-from spcmon.store.entries import AlarmState, StoredAlarm
+from spcmon.store.entries import StoredAlarm
 from spcmon.ui import widgets as w
 from spcmon.ui.clock import DAY
-from spcmon.ui.controls import act_button, allowed, audit_words, channel_link
-from spcmon.ui.events import PRIORITIES, WAITING, Event
+from spcmon.ui.controls import act_button, allowed, audit_words, hidden_table
+from spcmon.ui.events import PRIORITIES, WAITING, Event, event_title
 from spcmon.ui.filters import OFFERED, column_filters, passes
-from spcmon.ui.floor import STATE_TITLES, alarm_look, line_title
+from spcmon.ui.floor import STATE_TITLES, alarm_look
 from spcmon.ui.pages.page import Page
 from spcmon.ui.view import View
 
 MOST_ROWS = 1000
+MOST_HIDDEN = 200
 MOST_SEARCHED = 20_000
 PERIODS = {"1 day": DAY, "1 week": 7 * DAY, "30 days": 30 * DAY, "All": None}
 
@@ -33,11 +34,11 @@ _ALARM_COLUMNS = [
     _column(
         "rank", 115, headerName="Priority", cellRenderer="Priority", filter=False, tooltipField=None
     ),
-    _column("channel", 200, flex=300),
-    _column("alarm", 160, flex=200),
-    _column("state", 175),
-    _column("raised", 205),
-    _column("line", 110),
+    _column("line", 130, flex=100),
+    _column("channel", 190, flex=240),
+    _column("alarm", 205, flex=260),
+    _column("state", 175, flex=160),
+    _column("raised", 205, flex=100),
     _column("details", 160, flex=360),
 ]
 _AUDIT_COLUMNS = [
@@ -83,31 +84,20 @@ def chosen(view: View, limit: int | None) -> list[StoredAlarm]:
 
 def exported(view: View) -> list[StoredAlarm]:
     """Every alarm that the grid would list if it had room, after its column filters."""
-    if view.text("show") == "history":
-        events = [Event((stored,)) for stored in chosen(view, None)]
-    else:
-        events = _active_events(view)
-    return [stored for event in _filtered(view, events) for stored in event.alarms]
-
-
-def _active_events(view: View) -> list[Event]:
-    return [Event((s,)) for s in chosen(view, None)] if view.text("q") else view.floor.events
-
-
-def _filtered(view: View, events: list[Event]) -> list[Event]:
-    filters = column_filters(view)
-    return [e for e in events if passes(_event_row(view, e), filters)] if filters else events
+    alarms, filters = chosen(view, None), column_filters(view)
+    return [s for s in alarms if passes(_alarm_row(view, s), filters)] if filters else alarms
 
 
 def _active(view: View) -> Tab:
-    events = _active_events(view)
+    narrowed = view.text("q") or column_filters(view)  # then alarms are listed one by one
+    events = [Event((s,)) for s in chosen(view, None)] if narrowed else view.floor.events
     if not events:
         return [], _nothing(
             view,
             "No active alarms",
             "An alarm is listed here until it is acknowledged and has returned to normal.",
         )
-    waiting = [id_ for event in _filtered(view, events) for id_ in event.waiting]
+    waiting = [stored.id for stored in exported(view) if stored.state in WAITING]
     controls = [
         act_button(
             view, f"Acknowledge all {len(waiting):,}", "acknowledge", "primary", alarms=waiting
@@ -139,31 +129,12 @@ def _history(view: View) -> Tab:
 
 
 def _hidden(view: View) -> Tab:
-    def way_back(state: AlarmState) -> w.Node:
-        label, act = {
-            "shelved": ("Unshelve", "unshelve"),
-            "out_of_service": ("Return to service", "return_to_service"),
-        }.get(state.state, ("", ""))
-        return act and act_button(view, label, act, channel=state.channel, detector=state.detector)
-
     hidden = [s for s in view.floor.hidden if view.matches(view.floor.label(s.channel), s.why)]
     if not hidden:
         advice = "Alarms that are shelved, suppressed or out of service are listed here."
         return [], _nothing(view, "Nothing is hidden", advice)
-    rows = (
-        (
-            channel_link(view, state.channel),
-            state.detector,
-            STATE_TITLES[state.state],
-            view.clock.short(state.until),
-            state.who,
-            state.why,
-            way_back(state),
-        )
-        for state in hidden[:200]
-    )
-    header = ("Channel", "Detector", "State", "Until", "Who", "Why", "")
-    return [_cut(len(hidden), 200)], w.stack(w.table(header, rows, ""), look="card")
+    listed = hidden_table(view, hidden[:MOST_HIDDEN])
+    return [_cut(len(hidden), MOST_HIDDEN)], w.stack(listed, look="card")
 
 
 def _audit(view: View) -> Tab:
@@ -209,6 +180,7 @@ def _export(view: View) -> w.Node:
 
 
 def _alarm_row(view: View, stored: StoredAlarm) -> Row:
+    condition = view.floor.conditions.get(stored.alarm.channel)
     return {
         "id": stored.id,
         "alarms": [stored.id],
@@ -218,24 +190,29 @@ def _alarm_row(view: View, stored: StoredAlarm) -> Row:
         "rank": PRIORITIES.index(stored.priority),
         "priority": stored.priority.capitalize(),
         "raised": view.clock.full(stored.alarm.time),
-        "channel": view.floor.label(stored.alarm.channel),
+        "channel": condition.label if condition else stored.alarm.channel,
         "alarm": view.floor.title(stored),
         "state": STATE_TITLES[stored.state],
-        "line": line_title(stored.area, stored.line),
+        "line": stored.line,
         "details": f"Cause: {stored.cause}" if stored.cause else stored.alarm.explanation,
     }
 
 
 def _event_row(view: View, event: Event) -> Row:
-    """The first alarm out, with the priority and state of the worst."""
+    """Where and when the first out was, with the priority and state of the worst."""
     row = _alarm_row(view, event.first_out)
-    if followers := [view.floor.label(stored.alarm.channel) for stored in event.alarms[1:]]:
-        worst = _alarm_row(view, event.worst)
-        row |= {name: worst[name] for name in ("look", "rank", "priority", "state")}
-        row["alarms"], row["waiting"] = [s.id for s in event.alarms], bool(event.waiting)
-        row["channel"] += f" +{len(followers)}"
-        row["details"] = f"First out of {len(event.alarms)}, then {', '.join(followers[:20])}"
-    return row
+    if event.lone:
+        return row
+    worst = _alarm_row(view, event.worst)
+    return row | {
+        **{name: worst[name] for name in ("look", "rank", "priority", "state")},
+        "alarms": [stored.id for stored in event.active],
+        "href": view.to("event", id=event.first_out.id),
+        "waiting": bool(event.waiting),
+        "channel": f"First: {row['channel']}",
+        "alarm": event_title(event),
+        "details": f"Most urgent: {view.floor.headline(event.worst)}",
+    }
 
 
 def _grid(

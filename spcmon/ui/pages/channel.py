@@ -125,8 +125,8 @@ def _baseline(view: View, channel: Channel) -> w.Node:
         standing = "Learned, not yet approved" if baseline.frozen else "Learned, and still growing"
     approvable = baseline.frozen and not channel.approved_by and not stated
     numbers = {
-        "Mean": f"{reading(baseline.centre, baseline.sigma)} {unit}",
-        "Standard deviation": f"{baseline.sigma:.3g} {unit}",
+        "Centre": f"{reading(baseline.centre, baseline.sigma)} {unit}",
+        "Sigma": f"{baseline.sigma:.3g} {unit}",
         "Points": f"{baseline.points:,}" if not stated else "",
         "Version": str(baseline.version),
         "False-alarm budget": f"1 in {baseline.arl0:,.0f} points",

@@ -7,13 +7,14 @@ from itertools import accumulate
 from dash import html
 
 from spcmon.figures.rates import rate_figure
-from spcmon.records import SECOND
+from spcmon.records import HOUR, SECOND
 from spcmon.store.entries import ShardHealth, SourceHealth, WorkerHealth
 from spcmon.store.roll import ABSENT_AFTER
 from spcmon.ui import performance
 from spcmon.ui import widgets as w
-from spcmon.ui.clock import DAY, HOUR, lasting, now
+from spcmon.ui.clock import DAY, lasting, now
 from spcmon.ui.controls import alarm_table, channel_link
+from spcmon.ui.floor import detector_title
 from spcmon.ui.pages.page import Page
 from spcmon.ui.performance import Performance
 from spcmon.ui.view import View
@@ -183,7 +184,7 @@ def _frequent(view: View, measured: Performance) -> w.Node:
         (
             channel_link(view, point[0]),
             [
-                "ART1" if point[1] == "art1" else point[1],
+                detector_title(point[1]),
                 " ",
                 w.status("medium", "Chattering") if point in measured.chattering else None,
             ],

@@ -1,6 +1,5 @@
 """Draws the screens that dashboards/*.yaml declare."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,15 +9,17 @@ from spcmon.engine.wildcards import Wildcards
 from spcmon.figures.wording import reading
 from spcmon.ui import charts
 from spcmon.ui import widgets as w
-from spcmon.ui.clock import lasting, microseconds
+from spcmon.ui.clock import microseconds
 from spcmon.ui.controls import alarm_table, channel_link, paged
-from spcmon.ui.floor import STATE_TITLES, Condition
+from spcmon.ui.floor import Condition, tally
 from spcmon.ui.pages.page import Page
 from spcmon.ui.screens import AlarmsPanel, AndonPanel, ChartPanel, Panel, Screen, TilesPanel
+from spcmon.ui.situation import andon, event_notices, in_alarm, line_lamps
 from spcmon.ui.view import View
 
 SPARK_POINTS = 60
 LINES_AS_TABS = 5
+LINES_IN_SIGHT = 2  # with more, the tiles of some are off the screen
 SIDE_BY_SIDE = 3  # lines with up to so many tiles on the page share a row
 NO_LINE = "Other channels"
 
@@ -51,7 +52,13 @@ def draw(view: View, screen: Screen) -> Page:
     ]
     if not scope:
         panels = [w.empty("No channel matches", html.A("Show them all", href=view.to(view.page)))]
-    return Page(title, [w.heading(title, _summary(scope), *controls), *panels], screen.wall)
+    lamps = len(lines) > LINES_IN_SIGHT and not line and not view.text("q")
+    situation = w.stack(
+        *event_notices(view, scope), *([line_lamps(view, lines)] if lamps else []), id="situation"
+    )
+    return Page(
+        title, [w.heading(title, _summary(scope), *controls), situation, *panels], screen.wall
+    )
 
 
 def _health_link(view: View) -> w.Node:
@@ -69,7 +76,7 @@ def _line_choice(view: View, lines: list[str], chosen: str, one_line: bool) -> w
 
 
 def _wall_controls(view: View, scope: list[Condition]) -> list[w.Node]:
-    names, known = _in_alarm(scope), view.floor.conditions
+    names, known = in_alarm(scope), view.floor.conditions
     ours = [
         s.id
         for s in view.floor.active
@@ -83,14 +90,9 @@ def _wall_controls(view: View, scope: list[Condition]) -> list[w.Node]:
     ]
 
 
-def _in_alarm(scope: list[Condition]) -> set[str]:
-    return {condition.channel.name for condition in scope if condition.alarm}
-
-
 def _summary(scope: list[Condition]) -> str:
-    counts = Counter(condition.kind for condition in scope)
-    kinds = [f"{number:,} {kind}" for kind, number in counts.items()]
-    if counts.keys() == {"normal"}:
+    kinds = tally(scope)
+    if len(kinds) == 1 and scope[0].kind == "normal":
         kinds = ["all normal"]
     return " · ".join([w.count(len(scope), "channel"), *kinds])
 
@@ -108,12 +110,12 @@ def _panel(view: View, panel: Panel, name: str, scope: list[Condition], by_line:
         case ChartPanel():
             return [title, _chart(view, name, scope[0], panel)]
         case AlarmsPanel():
-            names = _in_alarm(scope)
+            names = in_alarm(scope)
             active = [stored for stored in view.floor.active if stored.alarm.channel in names]
             listed = alarm_table(view, active[: panel.most], "No alarm is active here.")
             return [w.card(panel.title or "Active alarms", listed)]
         case AndonPanel():
-            return [title, _andon(view, scope)]
+            return [title, andon(view, scope)]
 
 
 def _tiles(view: View, name: str, scope: list[Condition], most: int, by_line: bool) -> w.Node:
@@ -173,30 +175,3 @@ def _chart(view: View, name: str, condition: Condition, panel: ChartPanel) -> w.
         html.H2(channel_link(view, channel.name)), w.status(condition.look, condition.words)
     )
     return w.stack(title, w.graph(f"{name}-chart", figure, "medium-height"), look="card")
-
-
-def _andon(view: View, scope: list[Condition]) -> w.Node:
-    worst = scope[0]
-    href, look = view.to("channel", name=worst.channel.name), worst.look
-    if not view.site.monitor_alive():
-        look, words, notes = "bad", "Not being watched", ["The monitor is not running"]
-    elif worst.alarm:
-        names = _in_alarm(scope)
-        event = next(event for event in view.floor.events if worst.alarm in event.alarms)
-        ours = [stored for stored in event.alarms if stored.alarm.channel in names]
-        first, others = ours[0], len(names) - 1
-        href = view.to("alarm", id=first.id)
-        words = f"{view.floor.label(first.alarm.channel)}: {view.floor.title(first)}"
-        notes = [STATE_TITLES[worst.alarm.state], f"{worst.alarm.priority} priority"]
-        if first.alarm.time is not None:
-            notes.append(f"raised {lasting(view.site.now() - first.alarm.time)} ago")
-        if others:
-            notes.append(f"{w.count(others, 'more channel')} in alarm")
-    elif not worst.trusted:
-        words, notes = f"{worst.label}: {worst.words}", ["This channel is not being watched"]
-    elif worst.kind == "normal":
-        words, notes = "Running normally", ["Every channel is in control"]
-    else:
-        words, notes = "No alarms", [f"{worst.label}: {worst.words.lower()}"]
-    parts = [html.Strong([html.I(className="symbol"), words]), html.Span(" · ".join(notes))]
-    return html.A(parts, href=href, className=f"andon {look}")
