@@ -175,7 +175,7 @@ def _expected(model: Any, limits: tuple[float, float]) -> dict[str, float]:
 
 
 def _unrounded(values: Floats) -> Floats:
-    """Spreads equal readings over the gauge's step, as rounding alone would fail a test."""
+    """Spreads equal values over the gauge's step, as rounding alone would fail a test."""
     levels, repeats = np.unique(values, return_counts=True)
     within = np.concatenate([(np.arange(n) + 0.5) / n - 0.5 for n in repeats.tolist()])
     step = np.diff(levels).min() if len(levels) > 1 else 0

@@ -1,8 +1,8 @@
-"""ART1 for a group: one field a sensor, so that a fault across several is one category.
+"""ART1 for a group: one field a channel, so that a fault across several is one category.
 
 A field has four features of a window, each a thermometer of 32 steps beside its complement. An
 intersection of such codes is a box. A category resonates only if the box, widened to hold the
-window, stays narrow enough in every sensor's field.
+window, stays narrow enough in every channel's field.
 """
 
 from collections.abc import Sequence
@@ -17,20 +17,20 @@ from spcmon.charts.multivariate import Space
 from spcmon.records import Floats, Ints
 
 WINDOW = 32  # rounds
-FEWEST = 8  # in a window
+SHORTEST_WINDOW = 8
 STEPS = 32
 FEATURES = ("level", "jitter", "offset", "surprise")
-FIELD = len(FEATURES) * STEPS  # the ones in a sensor's field
+FIELD = len(FEATURES) * STEPS  # the ones in a channel's field
 FORMING = 14  # steps that a formed category's box may span in a field
 SLACK = 12  # steps by which a window may lie outside a taught box in a field
 _GAIN = 0.1  # L - 1, as a share of a code's ones. It favours the narrower of two near boxes
 
 
 def describe(space: Space, values: Floats, window: int = WINDOW, stride: int = 1) -> Ints:
-    """The steps of every window of consecutive rounds, as windows by sensors by features.
+    """The steps of every window of consecutive rounds, as windows by channels by features.
 
-    `level` and `jitter` are a sensor's own mean and its change from round to round. `offset` and
-    `surprise` are the mean and the size of its distance from what the other sensors predict.
+    `level` and `jitter` are a channel's own mean and its change from round to round. `offset` and
+    `surprise` are the mean and the size of its distance from what the other channels predict.
     """
     own, against = (
         sliding_window_view(part, window, axis=0)[::stride]
@@ -63,14 +63,14 @@ def recognise(
     """
     if not len(lows):
         return art.NO_CATEGORY, 0.0
-    count, sensors = len(lows), len(window)
+    count, channels = len(lows), len(window)
     widths = (highs - lows).sum(axis=-1)
     widest = np.where(np.array(taught)[:, None], widths + SLACK, FORMING)
     vigilance = (1 - (widest + 0.5) / FIELD) * vigilant
-    matches, choices = np.empty((count, sensors)), np.empty(count)
+    matches, choices = np.empty((count, channels)), np.empty(count)
     winner = art.search(
         box_bits(window, window).ravel(), box_bits(lows, highs).reshape(count, -1),
-        (FIELD - widths).sum(axis=-1), len(FEATURES) * np.arange(1, sensors + 1), vigilance,
-        np.ones(count, np.bool_), 1 + _GAIN * FIELD * sensors, matches, choices,
+        (FIELD - widths).sum(axis=-1), len(FEATURES) * np.arange(1, channels + 1), vigilance,
+        np.ones(count, np.bool_), 1 + _GAIN * FIELD * channels, matches, choices,
     )  # fmt: skip
     return winner, float(matches[winner].min())

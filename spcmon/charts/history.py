@@ -68,10 +68,10 @@ class ChartBaseline:
 
 @dataclass(frozen=True)
 class Contributions:
-    """Each sensor's share of the statistic that raised a group's alarm."""
+    """Each channel's share of the statistic that raised a group's alarm."""
 
     chart: str
-    row: int  # of its first sensor, as for its points
+    row: int  # of its first channel, as for its points
     time: int | None
     statistic: str
     shares: dict[str, float]

@@ -1,4 +1,4 @@
-"""Hotelling's T² and the residual Q of principal components, with each sensor's share."""
+"""Hotelling's T² and the residual Q of principal components, with each channel's share."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,7 +29,7 @@ def _apply(matrix: Floats, rows: Floats, out: Floats) -> None:
                 out[row, column] += factor * matrix[inner, column]
 
 
-def times(rows: Floats, matrix: Floats) -> Floats:
+def _product(rows: Floats, matrix: Floats) -> Floats:
     out = np.zeros((len(rows), matrix.shape[1]))
     _apply(np.ascontiguousarray(matrix), np.ascontiguousarray(rows), out)
     return out
@@ -37,7 +37,7 @@ def times(rows: Floats, matrix: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Space:
-    """The principal components of a baseline, with each sensor scaled to its own spread."""
+    """The principal components of a baseline, with each channel scaled to its own spread."""
 
     points: int
     mean: Floats
@@ -48,9 +48,9 @@ class Space:
 
     @classmethod
     def of(cls, values: Floats, names: Sequence[str], components: int | None) -> "Space":
-        """`values` has a column for each sensor. Raises UnchartableError if they give no limits."""
-        points, sensors = values.shape
-        if points < (least := (components or sensors) + 2):
+        """`values` has a column for each channel. Raises UnchartableError for no limits."""
+        points, channels = values.shape
+        if points < (least := (components or channels) + 2):
             raise UnchartableError(f"it has {points} points, and needs at least {least}")
         mean, scale = values.mean(axis=0), values.std(axis=0, ddof=1)
         if len(flat := np.flatnonzero((np.ptp(values, axis=0) == 0) | (scale == 0))):
@@ -60,8 +60,8 @@ class Space:
         variances, axes = np.linalg.eigh(scores.T @ scores / (points - 1))
         variances, axes = np.maximum(variances[::-1], 0), axes[:, ::-1].copy()
         if components is None:
-            enough = np.searchsorted(np.cumsum(variances), EXPLAINED * sensors) + 1
-            components = int(min(enough, sensors - 1))
+            enough = np.searchsorted(np.cumsum(variances), EXPLAINED * channels) + 1
+            components = int(min(enough, channels - 1))
         if variances[components - 1] < _SINGULAR:
             bound = [f'"{names[at]}"' for at in np.flatnonzero(np.abs(axes[:, -1]) > 1e-4)[:8]]
             problem = f"{', '.join(bound)} follow from one another"
@@ -80,16 +80,17 @@ class Space:
     def scores(self, values: Floats) -> Floats:
         return (values - self.mean) / self.scale
 
-    def t2_shares(self, values: Floats) -> Floats:
-        """Each sensor's contribution to each point's T². None is negative, and they add up."""
-        return times(self.scores(values), self._whitening) ** 2
+    def shares(self, values: Floats) -> Floats:
+        """Each channel's contribution to T² and to Q, as points by those two by channels.
 
-    def q_shares(self, values: Floats) -> Floats:
-        return times(self.scores(values), self._leftover) ** 2
+        None is negative, and they add up to their statistic.
+        """
+        parts = _product(self.scores(values), self._parting)
+        return np.square(parts, out=parts).reshape(len(values), 2, len(self.mean))
 
     def surprises(self, values: Floats) -> Floats:
-        """How far each sensor is from what the others predict for it, in sigmas of that."""
-        return times(self.scores(values), self._regression)
+        """How far each channel is from what the others predict for it, in sigmas of that."""
+        return _product(self.scores(values), self._regression)
 
     def t2_limit(self, risk: float, own: bool) -> float:
         """Beta for the baseline's `own` points and F for later ones (Tracy, Young, Mason 1992)."""
@@ -111,13 +112,11 @@ class Space:
         return first + third / second * (float(special.chdtri(freedom, risk)) - freedom)
 
     @cached_property
-    def _whitening(self) -> Floats:
-        kept = self.axes[:, : self.components]
-        return np.asarray((kept / np.sqrt(self.variances[: self.components])) @ kept.T)
-
-    @cached_property
-    def _leftover(self) -> Floats:
-        return self.axes[:, self.components :] @ self.axes[:, self.components :].T
+    def _parting(self) -> Floats:
+        """Whitens the kept components, beside a projection on the others."""
+        kept, rest = self.axes[:, : self.components], self.axes[:, self.components :]
+        whitening = (kept / np.sqrt(self.variances[: self.components])) @ kept.T
+        return np.hstack([whitening, rest @ rest.T])
 
     @cached_property
     def _regression(self) -> Floats:
@@ -128,15 +127,14 @@ class Space:
 def held_out_limits(values: Floats, space: Space, risk: float) -> tuple[float, float]:
     """The limits of T² and Q for later points, widened as far as the baseline shows the need.
 
-    A plant's readings are seldom independent, so a baseline holds less than its length says.
+    A plant's values are seldom independent, so a baseline holds less than its length says.
     Each fifth of it is judged by the rest, and a limit grows as their mean exceeds the theory's.
     """
     names, means = [""] * values.shape[1], []
     for fold in np.array_split(np.arange(len(values)), _FOLDS):
         with suppress(UnchartableError):
             rest = Space.of(np.delete(values, fold, axis=0), names, space.components)
-            shares = rest.t2_shares(values[fold]), rest.q_shares(values[fold])
-            means.append([each.sum(axis=1).mean() for each in shares])
+            means.append([each.mean() for each in rest.shares(values[fold]).sum(axis=2).T])
     t2, q = np.mean(means, axis=0).tolist() if means else (0, 0)
     m, p = space.points, space.components
     t2_limit = space.t2_limit(risk, own=False) * max(t2 * max(m - p - 2, 1) / (m * p), 1)
@@ -147,7 +145,7 @@ def held_out_limits(values: Floats, space: Space, risk: float) -> tuple[float, f
 
 def limit_plots(values: Floats, limit: Floats) -> Records:
     """The points of a chart that has only an upper limit."""
-    plots = np.zeros(len(values), PLOT)
+    plots = np.zeros(values.shape, PLOT)
     plots["value"], plots["ucl"], plots["signals"] = values, limit, values > limit
     plots["lower"] = plots["centre"] = np.nan
     return plots

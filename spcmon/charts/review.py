@@ -1,4 +1,4 @@
-"""What the dashboard and the report say about a stretch of a running chart."""
+"""What the dashboard and the report say about a span of a running chart."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""Lines up the samples of a group's sensors into rounds, with one value from each."""
+"""Lines up the samples of a group's channels into rounds, with one value from each."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from spcmon.charts.subgroups import Records
 from spcmon.compiled import inline, kernel
 from spcmon.records import NO_TIME, Floats, Ints
 
-SENSOR = np.dtype(
+LATEST = np.dtype(
     [
         ("value", "<f8"),
         ("row", "<i8"),
@@ -18,8 +18,9 @@ SENSOR = np.dtype(
 )
 
 
-def sensors(count: int) -> Records:
-    table = np.zeros(count, SENSOR)
+def latest(count: int) -> Records:
+    """A row for each channel, of what it last gave."""
+    table = np.zeros(count, LATEST)
     table["moment"] = np.nan
     table["step"] = table["pace"] = np.inf
     return table
@@ -27,52 +28,60 @@ def sensors(count: int) -> Records:
 
 @inline
 def _belong_together(table: Records) -> bool:
-    """Whether the values lie within one step of the slowest sensor, so that none is left over."""
+    """Whether the values lie within one step of the slowest channel, so that none is left over."""
     first, last, slowest = np.inf, -np.inf, 0.0
-    for sensor in table:
-        first, last = min(first, sensor.moment), max(last, sensor.moment)
-        slowest = max(slowest, sensor.pace if sensor.pace < np.inf else 0.0)
+    for channel in table:
+        first, last = min(first, channel.moment), max(last, channel.moment)
+        slowest = max(slowest, channel.pace if channel.pace < np.inf else 0.0)
     return last == first or last - first < slowest
 
 
 @kernel
 def _line_up(
     table: Records,
+    positions: Ints,
     columns: Ints,
     rows: Ints,
     times: Ints,
     values: Floats,
     ends: Ints,
+    end_times: Ints,
     round_rows: Ints,
     round_values: Floats,
 ) -> int:
     made = waiting = 0
-    for sensor in table:
-        waiting += sensor.unused
-    for at in range(len(columns)):
-        sensor = table[columns[at]]
+    for channel in table:
+        waiting += channel.unused
+    for number, at in enumerate(positions):
+        channel = table[columns[number]]
         moment = float(rows[at] if times[at] == NO_TIME else times[at])
-        if moment > sensor.moment:
-            step = moment - sensor.moment
-            sensor.pace, sensor.step = min(step, sensor.step), step
-        waiting += 1 - sensor.unused
-        sensor.value, sensor.row, sensor.moment, sensor.unused = values[at], rows[at], moment, 1
+        if moment > channel.moment:
+            step = moment - channel.moment
+            channel.pace, channel.step = min(step, channel.step), step
+        waiting += 1 - channel.unused
+        channel.value, channel.row, channel.moment, channel.unused = values[at], rows[at], moment, 1
         if waiting == len(table) and _belong_together(table):
             for column in range(len(table)):
                 round_rows[made, column] = table[column].row
                 round_values[made, column] = table[column].value
                 table[column].unused = 0
-            ends[made], waiting = at, 0
+            ends[made], end_times[made], waiting = at, times[at], 0
             made += 1
     return made
 
 
 def line_up(
-    table: Records, columns: Ints, rows: Ints, times: Ints, values: Floats
-) -> tuple[Ints, Ints, Floats]:
-    """For each round that these samples complete: which did so, and each sensor's row and value."""
-    most = len(columns) // len(table) + 1
-    ends, found_rows = np.empty(most, np.int64), np.empty((most, len(table)), np.int64)
-    found = np.empty((most, len(table)))
-    made = _line_up(table, columns, rows, times, values, ends, found_rows, found)
-    return ends[:made], found_rows[:made], found[:made]
+    table: Records, positions: Ints, columns: Ints, rows: Ints, times: Ints, values: Floats
+) -> tuple[Ints, Ints, Ints, Floats]:
+    """Takes the samples at `positions`, whose places in the group are `columns`.
+
+    For each round that they complete, it gives the position and the time of the sample that did
+    so, and each channel's row and value.
+    """
+    shape = len(columns) // len(table) + 1, len(table)
+    ends, end_times = np.empty(shape[0], np.int64), np.empty(shape[0], np.int64)
+    found_rows, found = np.empty(shape, np.int64), np.empty(shape)
+    made = _line_up(
+        table, positions, columns, rows, times, values, ends, end_times, found_rows, found
+    )
+    return ends[:made], end_times[:made], found_rows[:made], found[:made]

@@ -20,7 +20,7 @@ OF_ITEMS = ("p", "np", "laney-p")  # these count defective items, so never more 
 OF_COUNTS = (*OF_ITEMS, "c", "u", "laney-u")
 LARGEST_SUBGROUP = 1_000_000
 LONGEST_RUN = 60
-MOST_SENSORS = 500  # in a group
+LARGEST_GROUP = 500  # channels
 
 # Each rule's usual length, and its definition for a length n.
 RULES = {
@@ -63,8 +63,8 @@ class Subgrouping:
     """A subgroup ends as soon as any of these says so."""
 
     count: int | None = None
-    seconds: float | None = None  # periods count from midnight UTC
-    by: str | None = None  # the column or tag that holds its id
+    seconds: float | None = None  # periods count from the plant's midnight
+    by: str | None = None  # the tag that holds its id
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Group:
-    """Sensors that are watched together."""
+    """Channels that are watched together."""
 
     channels: tuple[str, ...]
     baseline: int = 500

@@ -66,6 +66,7 @@ class Samples(NamedTuple):
     track: Indexes
     row: Ints
     time: Ints
+    wall_time: Ints  # which periods go by
     value: Floats
     size: Floats
     id: Floats
@@ -153,7 +154,7 @@ def _gather(table: Records, samples: Samples, out: Records) -> int:
         if not 0 <= track < len(table) or not table[track].active:
             continue
         state = table[track]
-        bucket = time // state.period if state.period and time != NO_TIME else 0
+        bucket = samples.wall_time[at] // state.period if state.period and time != NO_TIME else 0
         label = samples.id[at] if state.by_id and samples.id[at] == samples.id[at] else np.inf
         if state.samples and (value != value or bucket != state.bucket or label != state.id):
             _close(state, out[made], track, at, False)
@@ -185,11 +186,10 @@ def gather_run(
     chart: Chart,
     values: Floats,
     rows: Ints | None = None,
-    times: Ints | None = None,
     sizes: Floats | None = None,
     ids: Floats | None = None,
 ) -> Records:
-    """Every subgroup of one run of finite values, the unfinished last one too."""
+    """Every subgroup of one run of finite values without times, the unfinished last one too."""
     count = len(values)
 
     def ended(column: NDArray[Any] | None, kind: type, last: float) -> NDArray[Any]:
@@ -197,11 +197,12 @@ def gather_run(
         whole[:count], whole[count] = last if column is None else column, last
         return whole
 
-    values = ended(values, np.float64, np.nan)
+    values, times = ended(values, np.float64, np.nan), np.full(count + 1, NO_TIME)
     samples = Samples(
         np.zeros(count + 1, np.int32),
         np.arange(count + 1) if rows is None else ended(rows, np.int64, 0),
-        ended(times, np.int64, NO_TIME),
+        times,
+        times,
         values,
         *(values if extra is None else ended(extra, np.float64, 0) for extra in (sizes, ids)),
     )

@@ -26,9 +26,7 @@ def chart(
     type: Annotated[str, Option(help=_TYPES)] = "i",
     value: Annotated[
         list[str] | None,
-        Option(
-            help="The column or tag. Several are a subgroup in each row, or a group of sensors."
-        ),
+        Option(help="The channel. Several are a subgroup in each row, or a group of channels."),
     ] = None,
     subgroup: Annotated[
         str | None, Option(help="The column of ids, a count, or a length of time such as 15m.")
@@ -46,7 +44,9 @@ def chart(
         list[str] | None, _under("Limits", 'Points to leave out, as "15,21-23: new operator".')
     ] = None,
     estimator: Annotated[str | None, _under("Limits", _ESTIMATORS)] = None,
-    center: Annotated[float | None, _under("Limits", "A known mean or rate.")] = None,
+    center: Annotated[
+        float | None, _under("Limits", "A known mean or rate.", "--centre", "--center")
+    ] = None,
     sigma: Annotated[float | None, _under("Limits", "The known sigma of one value.")] = None,
     sigmas: Annotated[float, _under("Limits", "From the centre to each limit.")] = 3,
     rules: Annotated[

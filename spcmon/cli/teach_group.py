@@ -17,7 +17,7 @@ def teach_group(
     ],
     model: Annotated[Path, Option(help="The model to add to, or to create.")],
 ) -> None:
-    """Teach groups of sensors their faults, from labelled spans of a recorded run."""
+    """Teach groups of channels their faults, from labelled spans of a recorded run."""
     import_libraries()
 
     from spcmon.config.load import load_config

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from spcmon.charts.settings import (
-    MOST_SENSORS,
+    LARGEST_GROUP,
     Chart,
     ChartType,
     Estimator,
@@ -30,7 +30,7 @@ class Subgroup(Section):
     count: int | None = None
     """So many samples."""
     every: Annotated[Duration, Field(ge=timedelta(milliseconds=1))] | None = None
-    """The samples of each such period, counted from midnight UTC."""
+    """The samples of each such period, counted from the plant's midnight."""
     by: Text | None = None
     """The tag that holds its id, such as a lot number."""
 
@@ -158,7 +158,7 @@ AnyChart = Annotated[
 class GroupSection(Section):
     """Channels that are watched together, by T² and Q."""
 
-    channels: tuple[Text, ...] = Field(min_length=2, max_length=MOST_SENSORS)
+    channels: tuple[Text, ...] = Field(min_length=2, max_length=LARGEST_GROUP)
     """Their names. A channel can be in one group."""
     baseline: int = Field(default=500, ge=10, le=100_000)
     """The first so many rounds are in control."""

@@ -1,6 +1,7 @@
 """Keeps the classical chart of each track that has one, and hands ART1 its plotted statistic."""
 
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -10,6 +11,7 @@ from spcmon.charts import rules, stream
 from spcmon.charts.constants import RANGES
 from spcmon.charts.history import Plotted, plotted
 from spcmon.charts.panels import PANEL, panels, plot, tune
+from spcmon.charts.periods import wall_times
 from spcmon.charts.settings import RULES, Exclusion
 from spcmon.charts.standard import UnchartableError, estimate
 from spcmon.charts.subgroups import BREAK, GATHERER, POINT, Records, Samples, gather, gatherer
@@ -162,7 +164,12 @@ class Charting:
     def _plot(self, work: Work) -> None:
         points = work.points
         sizes, ids = np.empty((2, work.count))
-        samples = Samples(points.track, points.row, points.time, points.value, sizes, ids)
+        shown_times, zone = points.time, self._channels.settings.timezone
+        if zone != "UTC" and self._gatherers["period"].any():
+            shown_times = wall_times(points.time, ZoneInfo(zone))
+        samples = Samples(
+            points.track, points.row, points.time, shown_times, points.value, sizes, ids
+        )
         if self._slots:
             self._read_tags(work, samples)
         subgroups = gather(self._gatherers, samples)

@@ -11,7 +11,7 @@ from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Template, new_id
 from spcmon.records import Category, Ints
 
 MOST_FORMED = 64  # unnamed categories of one group
-MOST_PIECES = 16  # of one labelled stretch
+MOST_PIECES = 16  # of one labelled span
 MOST_BOXES = 1000  # of one category
 _NEVER = (1.0, 1.0, 1.0, 1.0)  # the vigilances are for a single channel's fields
 
@@ -20,7 +20,7 @@ _NEVER = (1.0, 1.0, 1.0, 1.0)  # the vigilances are for a single channel's field
 class GroupCategories:
     site: Catalogue
     group: str
-    sensors: tuple[str, ...]
+    channels: tuple[str, ...]
     _unpacked: dict[int, tuple[Template, Ints | None]] = field(default_factory=dict)
 
     def place(
@@ -76,7 +76,7 @@ class GroupCategories:
         return None
 
     def teach(self, name: str, windows: Ints) -> Entry:
-        """Adds boxes that span a labelled stretch, piece by piece, to the category of that name."""
+        """Adds boxes that span a labelled span, piece by piece, to the category of that name."""
         pieces = np.array_split(windows, min(-(-len(windows) // faults.WINDOW), MOST_PIECES))
         boxes = tuple(self.template(piece.min(axis=0), piece.max(axis=0)) for piece in pieces)
         category = new_id(self.group, name)
@@ -97,14 +97,14 @@ class GroupCategories:
 
     @cached_property
     def _features(self) -> list[str]:
-        return [f"{sensor}:{feature}" for sensor in self.sensors for feature in faults.FEATURES]
+        return [f"{channel}:{feature}" for channel in self.channels for feature in faults.FEATURES]
 
     def _ends(self, template: Template) -> Ints | None:
-        """Its lows and its highs, or None if it was learned of other sensors."""
+        """Its lows and its highs, or None if it was learned of other channels."""
         if id(template) not in self._unpacked:
             ends = None
             if template.box.keys() == set(self._features):
                 spans = np.array([template.box[feature] for feature in self._features], np.int64)
-                ends = spans.T.reshape(2, len(self.sensors), -1)
+                ends = spans.T.reshape(2, len(self.channels), -1)
             self._unpacked[id(template)] = template, ends
         return self._unpacked[id(template)][1]

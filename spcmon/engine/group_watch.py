@@ -1,15 +1,15 @@
-"""One group of sensors while one product is being made: its T² and Q, and its alarm."""
+"""One group of channels while one product is being made: its T² and Q, and its alarm."""
 
 import io
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from spcmon.charts import faults, rounds
-from spcmon.charts.history import ChartBaseline, Contributions, Plotted, group_key, plotted
-from spcmon.charts.multivariate import Space, held_out_limits, limit_plots
+from spcmon.charts.history import ChartBaseline, Contributions, group_key
+from spcmon.charts.multivariate import Space, held_out_limits
 from spcmon.charts.settings import Group
 from spcmon.charts.standard import UnchartableError
 from spcmon.engine import explain
@@ -18,7 +18,7 @@ from spcmon.engine.group_categories import GroupCategories
 from spcmon.engine.snapshot import pack, unpack
 from spcmon.engine.work import Work
 from spcmon.patterns.model import EVERYWHERE, NEW
-from spcmon.records import Alarm, AlarmEvent, Floats, Ints, time_or_none
+from spcmon.records import Alarm, AlarmEvent, Flags, Floats, Ints, time_or_none
 
 QUIET = 16  # rounds within the limits that end an episode
 _STATISTICS = ("T²", "left their usual range together"), ("Q", "no longer agree")
@@ -40,12 +40,20 @@ class Notes:
     category: str | None = None
 
 
-@dataclass(frozen=True)
-class _Rounds:
+class _Rounds(NamedTuple):
     position: Ints  # among the input's points
     time: Ints
-    rows: Ints  # rounds by sensors, as are the values
+    rows: Ints  # rounds by channels, as are the values
     values: Floats
+
+
+class Judged(NamedTuple):
+    """Some rounds, to be plotted."""
+
+    row: Ints  # of the first channel
+    time: Ints
+    statistics: Floats  # T² and Q of each
+    limits: Floats  # of those two; NaN for Q where there is no residual
 
 
 _NOTES = TypeAdapter(Notes)
@@ -54,28 +62,25 @@ _NOTES = TypeAdapter(Notes)
 class GroupWatch:
     def __init__(self, notes: Notes, channels: Channels) -> None:
         self.notes, self._channels = notes, channels
-        self._sensors = rounds.sensors(len(notes.group.channels))
+        self._latest = rounds.latest(len(notes.group.channels))
         # The baseline's rounds until it is full, and from then on the latest ones.
         self._held = np.empty((0, len(notes.group.channels)))
         self._space: Space | None = None
 
-    def take(self, at: Ints, columns: Ints, work: Work) -> None:
-        """Points of its sensors with no break among them."""
-        points = work.points
-        times = points.time[at]
-        ends, rows, values = rounds.line_up(
-            self._sensors, columns, points.row[at], times, points.value[at]
+    def take(self, at: Ints, columns: Ints, work: Work) -> Judged | None:
+        """Points of its channels with no break among them."""
+        points = work.buffer
+        found = _Rounds(
+            *rounds.line_up(self._latest, at, columns, points.row, points.time, points.value)
         )
-        found = _Rounds(at[ends], times[ends], rows, values)
         while len(found.time) and self._space is None:
             found = self._collect(found, work)
-        if len(found.time) and self._space is not None:
-            self._judge(self._space, found, work)
+        return self._judge(self._space, found, work) if self._space and len(found.time) else None
 
     def interrupt(self, position: int, time: int | None, work: Work) -> None:
         """No round, window or episode spans a break."""
-        self._end(position, self._sensors["row"], time, work)
-        self._sensors["unused"] = 0
+        self._end(position, self._latest["row"], time, work)
+        self._latest["unused"] = 0
         if self._space is not None:
             self._held = self._held[:0]
 
@@ -92,10 +97,10 @@ class GroupWatch:
             notes.alarm = named
             work.events.append((position, AlarmEvent("revised", named)))
         if head and {EVERYWHERE, *notes.group.channels}.intersection(head.harmless_on):
-            self._clear(position, self._sensors["row"] if rows is None else rows, time, work)
+            self._clear(position, self._latest["row"] if rows is None else rows, time, work)
 
     def save(self) -> bytes:
-        arrays, file = [self._sensors, self._held], io.BytesIO()
+        arrays, file = [self._latest, self._held], io.BytesIO()
         for array in arrays + [getattr(self._space, part) for part in _SPACE if self._space]:
             np.save(file, array, allow_pickle=False)
         return pack([_NOTES.dump_json(self.notes), file.getvalue()])
@@ -104,7 +109,7 @@ class GroupWatch:
     def restore(cls, saved: bytes, channels: Channels) -> "GroupWatch":
         notes, arrays = unpack(saved)
         watch, file = cls(_NOTES.validate_json(notes), channels), io.BytesIO(arrays)
-        watch._sensors, watch._held = np.load(file), np.load(file)
+        watch._latest, watch._held = np.load(file), np.load(file)
         if components := watch.notes.components:
             mean, scale, variances, axes = (np.load(file) for _ in _SPACE)
             points = watch.notes.group.baseline
@@ -129,7 +134,7 @@ class GroupWatch:
                 baseline = replace(baseline, problem=f"up to row {row}, {error}")
             work.limits.append((int(found.position[taken - 1]), baseline))
             self._held = self._held[:0]
-        return _Rounds(*(column[taken:] for column in vars(found).values()))
+        return _Rounds._make(column[taken:] for column in found)
 
     def _fit(self) -> str:
         notes, group = self.notes, self.notes.group
@@ -138,31 +143,38 @@ class GroupWatch:
         notes.components, notes.limits = space.components, (t2, q if space.has_residual else None)
         return f"T² over {space.components} of {len(group.channels)} principal components"
 
-    def _judge(self, space: Space, found: _Rounds, work: Work) -> None:
-        notes = self.notes
-        shares = space.t2_shares(found.values), space.q_shares(found.values)
-        plots = [
-            limit_plots(part.sum(axis=1), np.array(limit or np.nan))
-            for part, limit in zip(shares, notes.limits, strict=True)
-        ]
-        rows = found.rows[:, 0]
-        points = plotted({"first_row": rows, "row": rows, "time": found.time}, plots)
-        names = {0: group_key(notes.name)}
-        work.step.plotted.append(Plotted(names, np.zeros(len(points), np.int8), points))
+    def _judge(self, space: Space, found: _Rounds, work: Work) -> Judged:
+        shares, limits = space.shares(found.values), np.array(self.notes.limits, np.float64)
+        statistics = np.add.reduce(shares, axis=2)
         recent = np.concatenate([self._held, found.values])
-        before, self._held = len(self._held), recent[-faults.WINDOW - QUIET :].copy()
-        beyond = (plots[0]["signals"] | plots[1]["signals"]).astype(np.bool_)
+        self._held = recent[-faults.WINDOW - QUIET :].copy()
+        beyond = statistics > limits
+        if self.notes.quiet or np.count_nonzero(beyond):
+            self._follow_episodes(space, found, shares, beyond.any(axis=1), recent, work)
+        return Judged(found.rows[:, 0], found.time, statistics, limits)
+
+    def _follow_episodes(
+        self,
+        space: Space,
+        found: _Rounds,
+        shares: Floats,
+        beyond: Flags,
+        recent: Floats,
+        work: Work,
+    ) -> None:
+        """`recent` ends with the values of these rounds."""
+        notes, before = self.notes, len(recent) - len(beyond)
         marked, at = np.flatnonzero(beyond), 0
         while at < len(beyond):
             if not notes.quiet:
                 if not len(later := marked[np.searchsorted(marked, at) :]):
                     return
                 at = int(later[0])
-                self._raise(space, found, at, [part[at] for part in shares], work)
+                self._raise(space, found, at, shares[at], work)
             notes.age += 1
             notes.quiet = QUIET if beyond[at] else notes.quiet - 1
             lasted = notes.age - (QUIET - notes.quiet)
-            ripe = lasted >= faults.WINDOW or (lasted >= faults.FEWEST and not notes.quiet)
+            ripe = lasted >= faults.WINDOW or (lasted >= faults.SHORTEST_WINDOW and not notes.quiet)
             if ripe and notes.category is None:
                 end = before + at + 1 - (notes.age - lasted)
                 self._name(space, recent[end - min(lasted, faults.WINDOW) : end], found, at, work)
@@ -175,41 +187,37 @@ class GroupWatch:
                 )
             at += 1
 
-    def _raise(
-        self, space: Space, found: _Rounds, at: int, shares: list[Floats], work: Work
-    ) -> None:
-        notes, sensors = self.notes, self.notes.group.channels
+    def _raise(self, space: Space, found: _Rounds, at: int, shares: Floats, work: Work) -> None:
+        notes, names = self.notes, self.notes.group.channels
         ratios = [
             part.sum() / (limit or np.inf) for part, limit in zip(shares, notes.limits, strict=True)
         ]
         worse = int(ratios[1] > ratios[0])
         total = float(shares[worse].sum())
-        # Q spreads one sensor's fault over its neighbours, so the blame goes by who is surprising.
+        # Q spreads one channel's fault over its neighbours, so the blame goes by who is surprising.
         surprises = np.abs(space.surprises(found.values[at : at + 1])[0])
         leader = int(np.argmax(surprises if worse else shares[0]))
         most = np.argsort(-shares[worse], kind="stable")[:3]
         row, time = int(found.rows[at, leader]), time_or_none(found.time[at])
         statistic, what = _STATISTICS[worse]
         words = (
-            f"the sensors of {notes.name} {what} "
+            f"the channels of {notes.name} {what} "
             f"since {explain.moment(row, time, self._channels.settings.timezone)}: "
             f"{statistic} is {total:.4g} against a limit of {notes.limits[worse]:.4g}, from "
-            + ", ".join(f"{sensors[s]} ({shares[worse][s] / total:.0%})" for s in most)
+            + ", ".join(f"{names[s]} ({shares[worse][s] / total:.0%})" for s in most)
         )
-        notes.alarm = Alarm(
-            sensors[leader], group_key(notes.name), row, time, row, time, NEW, words
-        )
+        notes.alarm = Alarm(names[leader], group_key(notes.name), row, time, row, time, NEW, words)
         work.events.append((int(found.position[at]), AlarmEvent("raised", notes.alarm)))
-        each = dict(zip(sensors, np.nan_to_num(shares[worse]).tolist(), strict=True))
+        each = dict(zip(names, np.nan_to_num(shares[worse]).tolist(), strict=True))
         key, first_row = group_key(notes.name), int(found.rows[at, 0])
         work.step.contributions.append(Contributions(key, first_row, time, statistic, each))
 
     def _name(self, space: Space, window: Floats, found: _Rounds, at: int, work: Work) -> None:
-        notes, sensors, alarm = self.notes, self.notes.group.channels, self.notes.alarm
+        notes, names, alarm = self.notes, self.notes.group.channels, self.notes.alarm
         assert alarm is not None
-        leader, position = sensors.index(alarm.channel), int(found.position[at])
+        leader, position = names.index(alarm.channel), int(found.position[at])
         shape = tuple(space.scores(window)[:, leader].round(2).tolist())
-        known = GroupCategories(self._channels.tracks.recogniser.site, notes.name, sensors)
+        known = GroupCategories(self._channels.tracks.recogniser.site, notes.name, names)
         [steps] = faults.describe(space, window, len(window))
         entry, match, changed = known.place(steps, alarm.channel, alarm.row, alarm.time, shape)
         work.formed += [(position, category) for category in changed]

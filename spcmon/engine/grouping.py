@@ -1,11 +1,14 @@
-"""Hands the points of grouped sensors to their group's watch, in the order in which they came."""
+"""Hands the points of grouped channels to their group's watch, in the order in which they came."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
+from spcmon.charts.history import Plotted, group_key, plotted
+from spcmon.charts.multivariate import limit_plots
 from spcmon.engine.channels import Channels
-from spcmon.engine.group_watch import GroupWatch, Notes
+from spcmon.engine.group_watch import GroupWatch, Judged, Notes
 from spcmon.engine.inputs import NewModel, PutCategories, ReviewCategory
 from spcmon.engine.settings import Settings
 from spcmon.engine.snapshot import pack, unpack
@@ -45,6 +48,7 @@ class Grouping:
     def _forget_members(self) -> None:
         self._members = np.zeros(0, _MEMBER)  # by track
         self._keys: list[tuple[str, str]] = []
+        self._names: dict[int, str] = {}  # of the charts, by group
 
     def _reload(self, settings: Settings, work: Work) -> None:
         for key in sorted(self._watches):
@@ -63,10 +67,11 @@ class Grouping:
         tracks, groups = self._channels.tracks, self._channels.settings.groups
         if len(self._members) == len(tracks):
             return
+        self._names = dict(enumerate(map(group_key, groups)))
         homes = {
-            sensor: (number, name, column)
+            channel: (number, name, column)
             for number, (name, group) in enumerate(groups.items())
-            for column, sensor in enumerate(group.channels)
+            for column, channel in enumerate(group.channels)
         }
         added = []
         for track in map(tracks.__getitem__, range(len(self._members), len(tracks))):
@@ -89,9 +94,23 @@ class Grouping:
         at = at[np.argsort(groups[at], kind="stable")]
         members, breaks = self._members[points.track[at]], np.isnan(points.value[at])
         cuts = (np.diff(members["watch"]) != 0) | breaks[1:] | breaks[:-1]
-        for part in np.split(np.arange(len(at)), np.flatnonzero(cuts) + 1) if len(at) else ():
-            watch = self._watches[self._keys[members["watch"][part[0]]]]
-            if breaks[part[0]]:
-                watch.interrupt(int(at[part[0]]), time_or_none(points.time[at[part[0]]]), work)
-            else:
-                watch.take(at[part], members["column"][part], work)
+        starts = np.flatnonzero(np.concatenate([[len(at) > 0], cuts]))
+        spans, columns = pairwise([*starts.tolist(), len(at)]), members["column"].copy()
+        judged: list[tuple[int, Judged]] = []
+        for (start, end), (group, number, _) in zip(spans, members[starts].tolist(), strict=True):
+            watch = self._watches[self._keys[number]]
+            if breaks[start]:
+                watch.interrupt(int(at[start]), time_or_none(points.time[at[start]]), work)
+            elif found := watch.take(at[start:end], columns[start:end], work):
+                judged.append((group, found))
+        if judged:
+            work.step.plotted.append(self._plotted(judged))
+
+    def _plotted(self, judged: list[tuple[int, Judged]]) -> Plotted:
+        """All groups at once, as that takes hardly longer than one does."""
+        groups, parts = zip(*judged, strict=True)
+        rows, times, statistics, limits = map(np.concatenate, zip(*parts, strict=True))
+        counts = [len(part.row) for part in parts]
+        plots = limit_plots(statistics, limits.reshape(-1, 2).repeat(counts, axis=0))
+        points = plotted({"first_row": rows, "row": rows, "time": times}, list(plots.T))
+        return Plotted(self._names, np.repeat(groups, counts), points)

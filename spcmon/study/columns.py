@@ -58,7 +58,7 @@ def read_columns(
     hints: Hints,
     progress: Callable[[float], None] | None = None,
 ) -> Columns:
-    """`values` are columns, tags or wildcards. With none, every measured column is one."""
+    """`values` are channels or wildcards. With none, every measured column is one."""
     beside = tuple(name for name in (size, subgroup) if name)
     with _open(source, tuple(values), beside, hints, progress) as run:
         size_name, id_name = (name and _find(run, name) for name in (size, subgroup))
@@ -86,7 +86,7 @@ def read_columns(
     table[~(np.abs(table) <= LARGEST)] = np.nan
     columns = Columns(run, names, table, np.concatenate(found_columns[names[0]].times))
     if run.timed and not (subgroup or hints.layout) and not np.diff(columns.times).all():
-        _refuse_mixed_tags(source, hints, names, len(table))
+        _refuse_mixed_channels(source, hints, names, len(table))
     if size_name:
         columns.sizes = np.concatenate(found_columns[size_name].values)
     if id_name:
@@ -102,13 +102,15 @@ def _holds_times(run: Run, column: str) -> bool:
     return column.casefold() in unused or f'"{column}"'.casefold() in clock.casefold()
 
 
-def _refuse_mixed_tags(source: Recorded, hints: Hints, names: list[str], rows: int) -> None:
-    """In a long table, the column of values holds those of every tag in turn."""
+def _refuse_mixed_channels(source: Recorded, hints: Hints, names: list[str], rows: int) -> None:
+    """In a long table, the column of values holds those of every channel in turn."""
     with read_run(source, hints) as run:
         if 1 < len(run.names) <= rows / 3 and not set(names) & {*run.names, *run.left_out}:
-            tags = ", ".join(f'"{name}"' for name in run.names[:20])
-            remedy = f"give --value one of {tags}, or --layout wide to chart them as one"
-            raise InputError(run.place, f'"{names[0]}" holds the values of several tags', remedy)
+            listed = ", ".join(f'"{name}"' for name in run.names[:20])
+            remedy = f"give --value one of {listed}, or --layout wide to chart them as one"
+            raise InputError(
+                run.place, f'"{names[0]}" holds the values of several channels', remedy
+            )
 
 
 def _open(
@@ -118,7 +120,7 @@ def _open(
     hints: Hints,
     progress: Callable[[float], None] | None,
 ) -> Run:
-    """A name is a column before it is a tag, and one name before it is a list of them."""
+    """A name is tried as a column before a long table's channel, and whole before as a list."""
     parted = tuple(part.strip() for name in values for part in name.split(",") if part.strip())
     layouts = (
         ("wide", None) if hints.layout is None and not hints.channel_column else (hints.layout,)

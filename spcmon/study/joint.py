@@ -1,9 +1,9 @@
-"""The T² and Q charts of several sensors."""
+"""The T² and Q charts of several channels."""
 
 import numpy as np
 
 from spcmon.charts.multivariate import Space, limit_plots
-from spcmon.charts.settings import MOST_SENSORS
+from spcmon.charts.settings import LARGEST_GROUP
 from spcmon.charts.standard import UnchartableError
 from spcmon.errors import InputError
 from spcmon.study.columns import Columns
@@ -29,13 +29,14 @@ def study_of(request: Request, columns: Columns) -> Study:
         space = Space.of(values[own], names, components)
     except UnchartableError as error:
         place = f"{columns.run.place}, data rows {rows[0] + 1:,} to {rows[baseline - 1] + 1:,}"
-        remedy = "leave a sensor out, keep fewer --components, or use a longer baseline"
+        remedy = "leave a channel out, keep fewer --components, or use a longer baseline"
         raise InputError(place, f"the baseline cannot be charted: {error}", remedy) from None
     confidence = request.confidence or CONFIDENCE
     limits = [space.t2_limit(1 - confidence, own=phase) for phase in (True, False)]
-    charted = [("T²", space.t2_shares(values), np.where(own, *limits))]
+    t2_shares, q_shares = space.shares(values).swapaxes(0, 1)
+    charted = [("T²", t2_shares, np.where(own, *limits))]
     if space.has_residual:
-        charted.append(("Q", space.q_shares(values), np.array(space.q_limit(1 - confidence))))
+        charted.append(("Q", q_shares, np.array(space.q_limit(1 - confidence))))
     elif request.type == "q":
         problem = f"{space.components} components leave no residual"
         raise InputError(columns.run.place, problem, "keep fewer --components")
@@ -51,7 +52,7 @@ def study_of(request: Request, columns: Columns) -> Study:
         "covariance": space.covariance.tolist(),
         "t2_limits": {"baseline": limits[0], "later": limits[1]},
     }
-    title = f"{' and '.join(panel.name for panel in panels)} chart of {len(names)} sensors"
+    title = f"{' and '.join(panel.name for panel in panels)} chart of {len(names)} channels"
     study = Study(
         *(request.type, title, columns, panels, rows, np.ones(len(rows))),
         *(baseline, left_out, reasons),
@@ -66,9 +67,11 @@ def study_of(request: Request, columns: Columns) -> Study:
 
 
 def _check(request: Request, columns: Columns) -> None:
-    sensors = len(columns.names)
-    if not 2 <= sensors <= MOST_SENSORS:
-        problem = f"this chart needs from 2 to {MOST_SENSORS} sensors, and {sensors:,} are chosen"
+    channels = len(columns.names)
+    if not 2 <= channels <= LARGEST_GROUP:
+        problem = (
+            f"it needs from 2 to {LARGEST_GROUP} channels, and {channels:,} are chosen"
+        )
         raise InputError(columns.run.place, problem, "choose them with --value")
-    if (request.components or 0) > sensors:
-        raise InputError("--components", f"there are only {sensors} sensors", "keep fewer")
+    if (request.components or 0) > channels:
+        raise InputError("--components", f"there are only {channels} channels", "keep fewer")

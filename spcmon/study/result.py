@@ -30,7 +30,7 @@ class Panel:
     plots: Records
     center: float  # the baseline's; each point's own is in `plots`
     rules: dict[str, str]  # definitions, by name
-    shares: Floats | None = None  # points by sensors
+    shares: Floats | None = None  # points by channels
 
     def signals(self, names: list[str], most: int | None = None) -> list[dict[str, Any]]:
         """One for each rule that each point breaks."""
@@ -52,7 +52,7 @@ class Panel:
     def leading(self, names: list[str], at: int, most: int = 5) -> dict[str, float]:
         assert self.shares is not None
         shares = self.shares[at]
-        return {names[sensor]: float(shares[sensor]) for sensor in np.argsort(-shares)[:most]}
+        return {names[channel]: float(shares[channel]) for channel in np.argsort(-shares)[:most]}
 
     def counts(self) -> dict[str, int]:
         """The points that break each rule."""

@@ -1,6 +1,7 @@
 """The chart of one characteristic: its subgroups, its limits and its capability."""
 
 from dataclasses import replace
+from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from spcmon.charts import wording
 from spcmon.charts.chance import instability
 from spcmon.charts.panels import plot_run
+from spcmon.charts.periods import wall_times
 from spcmon.charts.settings import Chart
 from spcmon.charts.standard import Standard, UnchartableError, dispersion, estimate, given
 from spcmon.charts.subgroups import POINT, Records, fault_of, gather_run
 from spcmon.errors import InputError
-from spcmon.records import Flags, Floats
+from spcmon.records import SECOND, Flags, Floats
 from spcmon.study.columns import Columns
 from spcmon.study.request import Request
 from spcmon.study.result import Panel, Study
@@ -106,7 +108,8 @@ def _gather(chart: Chart, columns: Columns, notes: list[str]) -> tuple[Floats, R
         problem = "it has no times to form subgroups by"
         raise InputError(columns.run.place, problem, "give --time-column, or --subgroup a count")
     if by and by.seconds:
-        ids = _wall_times(columns) // round(by.seconds * 1e6)
+        shown = wall_times(columns.times, columns.run.zone or UTC)
+        ids = (shown // round(by.seconds * SECOND)).astype(np.float64)
         chart = replace(chart, subgroup=replace(by, seconds=None, by="period"))
     elif by and ids is None and (by.by or not good.all()):
         # Each row is a subgroup, or so many rows are, however many values they lack.
@@ -120,7 +123,7 @@ def _gather(chart: Chart, columns: Columns, notes: list[str]) -> tuple[Floats, R
             "the rows of a subgroup do not follow one another, so they were gathered by id"
         )
     subgroups = gather_run(
-        chart, values, rows, None, *(c if c is None else c[rows] for c in (columns.sizes, ids))
+        chart, values, rows, *(c if c is None else c[rows] for c in (columns.sizes, ids))
     )
     if len(faults := subgroups[subgroups["kind"] != POINT][:_MOST_FAULTS]):
         remedy = "correct the row, or check --value and --size"
@@ -129,15 +132,6 @@ def _gather(chart: Chart, columns: Columns, notes: list[str]) -> tuple[Floats, R
         ]
         raise errors[0] if len(errors) == 1 else ExceptionGroup("impossible counts", errors)
     return values, subgroups
-
-
-def _wall_times(columns: Columns) -> Any:
-    """So that a day or a shift starts by the plant's clock."""
-    if columns.run.zone is None:
-        return columns.times
-    from spcmon.report.results import moments
-
-    return moments(columns.times, columns.run.zone).tz_localize(None).to_numpy().view(np.int64)
 
 
 def _is_scattered(ids: Floats) -> bool:

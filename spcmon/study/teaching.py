@@ -1,4 +1,4 @@
-"""Teaches a group of sensors its faults, from labelled spans of a recorded run."""
+"""Teaches a group of channels its faults, from labelled spans of a recorded run."""
 
 from pathlib import Path
 
@@ -55,8 +55,8 @@ def _baseline(columns: Columns, group: Group) -> Space:
 def _windows(columns: Columns, space: Space, label: Label) -> Ints:
     values = columns.values[label.start : label.end + 1]
     values = values[~np.isnan(values).any(axis=1)]
-    if len(values) < faults.FEWEST:
+    if len(values) < faults.SHORTEST_WINDOW:
         problem = f"the span has {len(values)} complete rows"
-        raise InputError(label.place, problem, f"label at least {faults.FEWEST}")
+        raise InputError(label.place, problem, f"label at least {faults.SHORTEST_WINDOW}")
     stride = 1 + len(values) // MOST_WINDOWS
     return faults.describe(space, values, min(len(values), faults.WINDOW), stride)

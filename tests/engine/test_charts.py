@@ -150,6 +150,19 @@ def test_subgroups_end_with_their_period_or_their_id():
     ]
 
 
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Asia/Kolkata"])
+def test_days_start_at_the_plants_midnight_also_when_its_clocks_change(zone):
+    times = pd.date_range("2026-10-22", "2026-10-28", freq="30min", tz=zone).as_unit("us")
+    run = pd.Series(noise(len(times)), times, name="x")
+    daily = ChannelSettings(Watch(20, 1e8), chart=Chart("xbar-s", Subgrouping(seconds=86_400)))
+    which, good = np.zeros(len(run), np.int32), np.ones(len(run), np.bool_)
+    engine = Engine(Settings(daily, timezone=zone, recorded=True))
+    step = engine.feed(Batch(("x",), which, times.asi8.copy(), run.to_numpy().copy(), good))
+    means = run.resample("D").mean().to_numpy()
+    assert points_of([step])["plots"]["value"][:, 0] == pytest.approx(means[:-1])
+    assert spcmon.chart(run, "xbar-s", subgroup="1d").points.value.tolist() == pytest.approx(means)
+
+
 def test_an_impossible_count_raises_an_alarm_and_is_not_plotted():
     plant = charted(Chart("p", size="n"))
     for second, (count, size) in enumerate([(2, 50), (60, 50), (5, 20)]):

@@ -130,7 +130,7 @@ def test_a_tag_of_a_long_file_with_decimal_commas_is_charted(run):
         ("--value x --exclude 1-60", "fewer than two"),
         ("--value x --lsl 3 --usl 2", "below --usl"),
         ("--value x --estimator pooled", "does not suit"),
-        ("--value x --type t2", "from 2 to 500 sensors"),
+        ("--value x --type t2", "from 2 to 500 channels"),
         ("--value x --html run.csv", "would replace the data"),
         ("", "give --value one of"),
     ],
