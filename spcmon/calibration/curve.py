@@ -58,12 +58,12 @@ class Curve:
         return json.dumps({"version": VERSION} | notes | asdict(self), indent=2) + "\n"
 
     @classmethod
-    def read(cls, path: Path) -> "Curve":
+    def read(cls, path: Path | str) -> "Curve":
         def refused(problem: str) -> InputError:
             return InputError(path, problem, "name a file that `spcmon calibrate TABLE` wrote")
 
         try:
-            with path.open("rb") as file:
+            with Path(path).open("rb") as file:
                 given = json.loads(file.read(_LARGEST_FILE))
         except OSError as error:
             raise refused(f"it cannot be read ({error.strerror})") from None

@@ -15,7 +15,7 @@ from spcmon.records import Floats
 FOLDS = 3
 FEWEST_OF_A_PATTERN, FEWEST_EPISODES = 2, 6
 MOST_EPISODES, MOST_QUIET, MOST_PATTERNS = 900, 200, 50
-SHORTEST, LONGEST = 16, 256  # of a window that is not asked for
+SHORTEST_WINDOW, LONGEST_WINDOW = 16, 256  # of a window that is not asked for
 QUIET_POINTS = 256
 MOST_BASELINE = 5000  # points that each case starts from
 
@@ -91,7 +91,7 @@ def lay_out(title: str, labels: Mapping[Channel, Sequence[Span]], window: int | 
     patterns = [name for name, count in counts.items() if count >= FEWEST_OF_A_PATTERN]
     _check_enough(title, counts, patterns)
     lengths = [s.end - s.start for spans in labels.values() for s in spans if s.pattern in patterns]
-    window = window or int(np.clip(np.median(lengths), SHORTEST, LONGEST))
+    window = window or int(np.clip(np.median(lengths), SHORTEST_WINDOW, LONGEST_WINDOW))
 
     episodes: dict[str, list[Case]] = {name: [] for name in patterns}
     quiet: list[Case] = []
@@ -142,7 +142,7 @@ def _cut(channel: Channel, spans: Sequence[Span], window: int) -> Iterator[Case]
 
 
 def _quiet(channel: Channel, values: Floats, window: int) -> Iterator[Case]:
-    for start in range(0, len(values) - window - SHORTEST + 1, window + QUIET_POINTS):
+    for start in range(0, len(values) - window - SHORTEST_WINDOW + 1, window + QUIET_POINTS):
         piece = values[start : start + window + QUIET_POINTS]
         yield Case(NORMAL, channel, piece[:window], piece[window:], labelled=0)
 

@@ -38,7 +38,7 @@ def nelson(z: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Chart:
+class ScoredChart:
     name: str
     score: Callable[[Floats], Floats]
     tunable: bool = True
@@ -51,8 +51,8 @@ class Chart:
 
 
 CHARTS = (
-    Chart("Shewhart", shewhart),
-    Chart("Nelson rules", nelson, tunable=False),
-    Chart("EWMA", ewma),
-    Chart("CUSUM", cusum),
+    ScoredChart("Shewhart", shewhart),
+    ScoredChart("Nelson rules", nelson, tunable=False),
+    ScoredChart("EWMA", ewma),
+    ScoredChart("CUSUM", cusum),
 )

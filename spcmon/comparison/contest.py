@@ -10,9 +10,9 @@ from time import process_time
 import numpy as np
 
 from spcmon.comparison.cases import FOLDS, Case, Course
-from spcmon.comparison.charts import CHARTS, Chart
+from spcmon.comparison.charts import CHARTS, ScoredChart
 from spcmon.comparison.learners import FAMILIES, Family, Setting
-from spcmon.comparison.measures import Detection, Entry, NewPattern, accuracy, matching_limit
+from spcmon.comparison.measures import Contender, Detection, NewPattern, accuracy, matching_limit
 from spcmon.comparison.namers import Features, Input, Namer, RawWindows, Rival, Spcmon, task_of
 from spcmon.comparison.result import Comparison
 from spcmon.patterns.model import NEW, NORMAL
@@ -51,7 +51,7 @@ class _Contest:
         self.own = replace(entry, detection=detection, says_unknown=True, settings={"arl0": arl0})
         self._false_alarms = detection.false_alarms
 
-    def rival(self, family: Family, source: Input) -> Entry:
+    def rival(self, family: Family, source: Input) -> Contender:
         """On spcmon's features it only names what spcmon has detected, so it has no delay."""
         course, setting, detection = self._course, self._tuned(family, source), None
         make = partial(Rival, family, course=course, setting=setting)
@@ -67,7 +67,7 @@ class _Contest:
             settings=setting,
         )
 
-    def chart(self, chart: Chart) -> Entry:
+    def chart(self, chart: ScoredChart) -> Contender:
         def score(case: Case) -> Floats:
             z = case.channel.standardised(np.concatenate([case.lead_in, case.values]))
             return chart.score(z)[len(case.lead_in) :]
@@ -82,7 +82,7 @@ class _Contest:
             limit = matching_limit(scores, self._false_alarms, chart.limit_for(self._arl0))
         settings = {"limit": round(limit, 2)} if chart.tunable else {}
         detection = Detection.of(scores, limit)
-        return Entry(
+        return Contender(
             chart.name,
             "stream",
             each,
@@ -91,7 +91,7 @@ class _Contest:
             settings=settings,
         )
 
-    def _naming(self, name: str, fed: str, make: Callable[[], Namer]) -> Entry:
+    def _naming(self, name: str, fed: str, make: Callable[[], Namer]) -> Contender:
         """Each episode is named by a contender that has learned only from the other folds."""
         names: dict[Case, str] = {}
         training = naming = 0.0
@@ -101,7 +101,7 @@ class _Contest:
             trained = process_time()
             names |= _names(namer, tried)
             training, naming = training + trained - began, naming + process_time() - trained
-        entry = Entry(name, fed, 1000 * naming / len(names), training / FOLDS, names)
+        entry = Contender(name, fed, 1000 * naming / len(names), training / FOLDS, names)
         return replace(entry, new_pattern=self._new_pattern(make))
 
     def _scores(self, make: Callable[[], Spcmon | Rival]) -> dict[Case, Floats]:

@@ -80,7 +80,7 @@ class Art2:
 
 
 class _Scaled:
-    """Standardises rows as the first training showed them, after taming the largest readings."""
+    """Standardises rows as the first training showed them, after taming the largest values."""
 
     def __init__(self, task: Task) -> None:
         self._task = task

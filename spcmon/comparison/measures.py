@@ -74,7 +74,7 @@ class NewPattern:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Contender:
     """A row of the table. What does not apply to a contender is None."""
 
     name: str

@@ -18,7 +18,7 @@ from spcmon.patterns.settings import Earlier, Watch
 from spcmon.patterns.teaching import Example, teach
 from spcmon.records import NO_TIME, Alarm, Batch, Floats, Ints
 
-DETECTING = 16  # points in the window that a learner slides along a signal
+DETECTING = 16  # points in the window that a learner slides along a channel
 _NORMAL = 0  # its class
 
 

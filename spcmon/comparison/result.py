@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from spcmon.comparison.cases import FOLDS, Course
-from spcmon.comparison.measures import TELLING, Detection, Entry, differ
+from spcmon.comparison.measures import TELLING, Contender, Detection, differ
 from spcmon.patterns.model import NEW, NORMAL
 from spcmon.patterns.window import PATTERNS
 from spcmon.report.frame import fill
@@ -34,7 +34,7 @@ _CLEARLY_SOONER = 0.9
 class Comparison:
     course: Course
     arl0: float
-    entries: list[Entry]  # spcmon's first
+    entries: list[Contender]  # spcmon's first
     kept_back: str  # the pattern that was learned last
     absent: list[str]  # contenders whose library is not installed
 
@@ -125,7 +125,7 @@ class Comparison:
     def to_html(self) -> str:
         return fill("compare.html", [], {}, it=self, headings=HEADINGS)
 
-    def _record(self, entry: Entry) -> dict[str, Any]:
+    def _record(self, entry: Contender) -> dict[str, Any]:
         named = entry.names is not None
         detection = asdict(entry.detection) if entry.detection else {}
         return {
@@ -188,7 +188,7 @@ class Comparison:
             yield f"It takes longer to classify than {quickest.name}."
 
 
-def _cells(entry: Entry) -> list[str]:
+def _cells(entry: Contender) -> list[str]:
     def shown(part: object, figure: str, form: str) -> str:
         value = getattr(part, figure, None)
         return NOTHING if value is None else format(value, form)

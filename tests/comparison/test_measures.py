@@ -8,7 +8,7 @@ import spcmon
 from spcmon.comparison.cases import Case, Channel, Course
 from spcmon.comparison.charts import CHARTS, cusum, nelson
 from spcmon.comparison.learners import FAMILIES, Task
-from spcmon.comparison.measures import Detection, Entry, NewPattern, matching_limit
+from spcmon.comparison.measures import Contender, Detection, NewPattern, matching_limit
 from spcmon.comparison.result import Comparison
 
 NOTHING = np.zeros(4)
@@ -73,7 +73,7 @@ def test_the_verdict_says_when_art1_loses(ours, theirs, words):
     def entry(name, right, delay):
         names = {episode: "a" if at < right else "new" for at, episode in enumerate(episodes)}
         seen = Detection(0, 1, delay, {"a": delay}, 0, None)
-        return Entry(name, "raw", 1, 1, names, seen, new_pattern=NewPattern(0, 1, 1, 1))
+        return Contender(name, "raw", 1, 1, names, seen, new_pattern=NewPattern(0, 1, 1, 1))
 
     entries = [entry("spcmon ART1", ours, 9), entry("rival", theirs, 4)]
     verdict = Comparison(Course("run", 4, episodes, [], []), 1000, entries, "a", []).verdict

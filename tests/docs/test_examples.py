@@ -25,7 +25,7 @@ COMMANDS_NOT_RUN = {
     r"pip install|python3 -m venv|pytest": "they install and test, as .ci/run does",
     r"python -m tests\.benchmarks": "it takes minutes",
     r"openssl|curl": "it is another program's",
-    r"spcmon compare$": "it takes a minute; tests/comparison runs a smaller simulation",
+    r"spcmon compare$": "it takes a minute, and the same page compares on a labelled run",
     r"spcmon .*--(jobs|scheduler)": "tests/runtime/spread runs it, with fewer workers",
 }
 
@@ -102,7 +102,9 @@ def follow(page, monkeypatch):
             raise
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem
+)
 def test_every_example_on_a_page_works(page, folder, monkeypatch):
     follow(page, monkeypatch)
     if page == ROOT / "docs" / "categories.md":  # which promises more than that they run
