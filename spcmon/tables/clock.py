@@ -120,7 +120,7 @@ class Clock:
         agreed = (o for o in ORDERS if np.median(np.abs(stamps.wall(o) // DAY - days)) <= 1)
         return next(agreed, None) if np.median(days) > 0 else None
 
-    def read(self, table: pa.Table, tag: Indexes | None = None) -> Ints:
+    def read(self, table: pa.Table, channel: Indexes | None = None) -> Ints:
         """NO_TIME where a row's time cannot be read."""
         wall, offset = np.zeros(len(table), np.int64), np.full(len(table), NO_TIME)
         unread = np.zeros(len(table), bool)
@@ -140,7 +140,7 @@ class Clock:
             self.zone = timezone(timedelta(microseconds=int(offsets[0])))
         time = wall - np.where(offset == NO_TIME, 0, offset)
         if self.hints.timezone and self._is_local and local.any():
-            time[local] = self._from_local(wall[local], None if tag is None else tag[local])
+            time[local] = self._from_local(wall[local], None if channel is None else channel[local])
         return np.where(unread, NO_TIME, time)
 
     @property
@@ -209,7 +209,7 @@ class Clock:
             self.recent |= {"time": int(clock[known][-1]), "days": int(days[-1])}
         return clock
 
-    def _from_local(self, wall: Ints, tag: Indexes | None) -> Ints:
+    def _from_local(self, wall: Ints, channel: Indexes | None) -> Ints:
         """In the hour that autumn repeats, a step back starts the second pass."""
         assert self.hints.timezone
         stamps = pa.array(wall, pa.timestamp("us"))
@@ -224,7 +224,7 @@ class Clock:
         sign = -1 if self.newest_first else 1
         first, second = (first, second)[::sign]
         for row in np.flatnonzero(first != second).tolist():
-            key = f"repeated hour {0 if tag is None else tag[row]}"
+            key = f"repeated hour {0 if channel is None else channel[row]}"
             if MINUTE / 2 < sign * (self.recent.get(key, first[row]) - first[row]) < 2 * HOUR:
                 first[row] = second[row]
             self.recent[key] = int(first[row])

@@ -43,7 +43,7 @@ def labview_sheet(file: File) -> Sheet | None:
         mark=".",
         typed=True,
         own_layout=True,
-        tag_units=units,
+        channel_units=units,
     )
 
 

@@ -33,7 +33,7 @@ class Layout:
         roles, self.left_out = assign_roles(sheet, hints)
         self._parts = [_Part(each, sheet, hints, ledger) for each in roles if each.values]
         self.clocks = [part.clock for part in self._parts if part.clock]
-        ledger.units |= sheet.tag_units
+        ledger.units |= sheet.channel_units
         ledger.refused.update(name for name in sheet.names if name and not hints.allows(name))
 
     def settle_dates(self) -> None:
@@ -79,8 +79,8 @@ class _Part:
         if roles.hands:
             self.clock = Clock(roles.hands, roles.witness, hints, sheet.place)
             self.clock.carries_down = self._times_are_sparse(self.clock.columns)
-        self._tags: dict[str, list[int]] = {}
-        if roles.tag is None:
+        self._named: dict[str, list[int]] = {}
+        if roles.namer is None:
             numbers = [ledger.number(column.name, sheet.place) for column in roles.values]
             self._channels = np.array([numbers], np.int32)
             for number, column, unit in zip(numbers, roles.values, self.values.units, strict=True):
@@ -105,8 +105,8 @@ class _Part:
         roles, said = self._roles, []
         if self.values.mark == "," or (self.values.mark and self._sheet.mark == ","):
             said.append("decimal comma" if self.values.mark == "," else "decimal point")
-        if roles.tag:
-            said.append(f"channels from {named(roles.tag.number)}")
+        if roles.namer:
+            said.append(f"channels from {named(roles.namer.number)}")
         if self.clock is None:
             said.append("no times")
         elif own_times:
@@ -124,10 +124,10 @@ class _Part:
         cells = self.values.read(table)
         if self._roles.one_value:
             cells = cells.merged()
-        channel = self._tag_channels(table, cells) if self._roles.tag else self._channels
+        channel = self._named_channels(table, cells) if self._roles.namer else self._channels
         good, time = self._good(table), np.full(len(table), NO_TIME)
         if self.clock:
-            time = self.clock.read(table, channel[:, 0] if self._roles.tag else None)
+            time = self.clock.read(table, channel[:, 0] if self._roles.namer else None)
         keep = np.ones(len(table), bool) & (channel >= 0).any(axis=1)
         keep = self._are_samples(table, keep, time, cells)
         if self.clock and keep.any():
@@ -146,7 +146,7 @@ class _Part:
             time, channel, cells.value, good, cells.word_at, np.asarray(said.indices), vocabulary
         )
         block = block if keep.all() else block.rows(np.flatnonzero(keep))
-        if len(block.time) and not self._roles.tag:
+        if len(block.time) and not self._roles.namer:
             self._ledger.paces.enter(block)
         return block
 
@@ -172,14 +172,14 @@ class _Part:
             good = good & (judge.read(table)[:, None] | spared)
         return good
 
-    def _tag_channels(self, table: pa.Table, cells: Cells) -> Indexes:
-        """Rows by columns, and -1 where a row is no tag's."""
+    def _named_channels(self, table: pa.Table, cells: Cells) -> Indexes:
+        """Rows by columns, and -1 where a row is no channel's."""
         roles, ledger = self._roles, self._ledger
-        assert roles.tag
-        distinct, at = distinct_text(table.column(roles.tag.number))
-        fresh = [number for number, tag in enumerate(distinct) if tag not in self._tags]
+        assert roles.namer
+        distinct, at = distinct_text(table.column(roles.namer.number))
+        fresh = [number for number, given in enumerate(distinct) if given not in self._named]
         for number in fresh:
-            self._tags[distinct[number]] = self._open_tag(distinct[number], roles.tag.name)
+            self._named[distinct[number]] = self._open(distinct[number], roles.namer.name)
         if fresh and roles.unit:
             first_rows = np.unique(at, return_index=True)[1][fresh]
             units = as_text(table.column(roles.unit.number).take(first_rows)).to_pylist()
@@ -187,13 +187,15 @@ class _Part:
         if "" in distinct:
             nameless = (at == distinct.index("")) & ~np.isnan(cells.value).all(axis=1)
             ledger.note("with no channel, left out", nameless, table, self._sheet.place)
-        return np.array([self._tags[tag] for tag in distinct], np.int32).take(at, axis=0)
+        return np.array([self._named[given] for given in distinct], np.int32).take(at, axis=0)
 
-    def _open_tag(self, tag: str, heading: str) -> list[int]:
+    def _open(self, given: str, heading: str) -> list[int]:
         """With several columns of values, each is a channel of its own, such as press1.force."""
-        roles, ledger, tag = self._roles, self._ledger, words.tidy(tag)
-        names = [tag] if roles.one_value else [f"{tag}.{column.name}" for column in roles.values]
-        if tag in ("", heading, DAMAGED) or words.MARKER.fullmatch(tag):
+        roles, ledger, given = self._roles, self._ledger, words.tidy(given)
+        names = (
+            [given] if roles.one_value else [f"{given}.{column.name}" for column in roles.values]
+        )
+        if given in ("", heading, DAMAGED) or words.MARKER.fullmatch(given):
             return [-1] * len(names)
         ledger.refused.update(name for name in names if not self._hints.allows(name))
         return [-1 if n in ledger.refused else ledger.number(n, self._sheet.place) for n in names]

@@ -53,7 +53,7 @@ def qdas_sheet(file: File) -> Sheet | None:
             for i, fields in described.items()
             if (limits := _limits(fields)) != (None, None)
         },
-        tag_units={names[index]: fields.get(_UNIT, "") for index, fields in described.items()},
+        channel_units={names[index]: fields.get(_UNIT, "") for index, fields in described.items()},
     )
 
 

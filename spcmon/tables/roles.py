@@ -1,4 +1,4 @@
-"""Which columns give the tag, the quality and the values."""
+"""Which columns give the channel, the quality and the values."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ class Roles:
     hands: tuple[Hand, ...]
     values: list[Column]  # also text and empty columns, in which a number may yet come
     witness: Hand | None = None  # a second time, in numbers, which can settle day and month
-    tag: Column | None = None
+    namer: Column | None = None  # in a long table, the column that names each row's channel
     unit: Column | None = None
     one_value: bool = False  # each row has one, in the column for its type
     quality: list[tuple[Quality, Column | None]] = field(default_factory=list)  # None: the row's
@@ -38,7 +38,7 @@ def assign_roles(sheet: Sheet, hints: Hints) -> tuple[list[Roles], dict[str, str
     columns, place = columns_in(sheet), sheet.place
     if paired := _side_by_side(columns, hints):
         return paired, {}
-    tag = (
+    namer = (
         called(columns, hints.channel_column, "--channel-column", place)
         if hints.channel_column
         else None
@@ -46,7 +46,7 @@ def assign_roles(sheet: Sheet, hints: Hints) -> tuple[list[Roles], dict[str, str
     value = None
     if hints.value_column:
         value = called(columns, hints.value_column, "--value-column", place)
-    free = [column for column in columns if column not in (tag, value)]
+    free = [column for column in columns if column not in (namer, value)]
 
     hands, other_times = find_time(free, hints, place)
     timing = [columns[number] for hand in hands for number in hand.columns]
@@ -65,11 +65,11 @@ def assign_roles(sheet: Sheet, hints: Hints) -> tuple[list[Roles], dict[str, str
         for c, owner in judges.items()
     ]
 
-    if tag is None and hints.layout != "wide":
-        tag = _find_tag(free, timing, stated=hints.layout == "long", valued=value is not None)
-    if hints.layout == "long" and tag is None:
+    if namer is None and hints.layout != "wide":
+        namer = _find_namer(free, timing, stated=hints.layout == "long", valued=value is not None)
+    if hints.layout == "long" and namer is None:
         raise InputError(place, "no column seems to name the channels", "give --channel-column")
-    roles = Roles(hands, [c for c in free if c is not tag], witness, tag, quality=quality)
+    roles = Roles(hands, [c for c in free if c is not namer], witness, namer, quality=quality)
     left_out |= _choose_values(roles, value, hints)
     return [roles], left_out
 
@@ -90,7 +90,7 @@ def _choose_values(roles: Roles, stated: Column | None, hints: Hints) -> dict[st
     """Narrows `roles.values`, and says why each column of numbers went."""
     figures = [column for column in roles.values if column.kind == FIGURE]
     named = [stated] if stated else []
-    if roles.tag:
+    if roles.namer:
         roles.unit = next((c for c in roles.values if c.is_called(words.UNIT_COLUMN)), None)
         named = named or [column for column in roles.values if column.is_called(words.VALUE)]
     if named:
@@ -103,8 +103,8 @@ def _choose_values(roles: Roles, stated: Column | None, hints: Hints) -> dict[st
     }
     if len(reasons) == len(roles.values) == 1:  # there is nothing else that it could be about
         reasons = {}
-    roles.values = [c for c in (figures if roles.tag else roles.values) if c not in reasons]
-    if roles.tag:
+    roles.values = [c for c in (figures if roles.namer else roles.values) if c not in reasons]
+    if roles.namer:
         roles.one_value = len(roles.values) == 1
     else:
         reasons |= {
@@ -118,13 +118,13 @@ def _quality_columns(columns: list[Column], hints: Hints) -> dict[Column, Column
     """Each with the one column that it speaks of, or None if it speaks of the whole row."""
     by_key = {column.key: column for column in columns}
     keys = Counter(column.key for column in columns)
-    tagged = all(any(c.is_called(role) for c in columns) for role in (words.TAG, words.VALUE))
+    is_long = all(any(c.is_called(role) for c in columns) for role in (words.TAG, words.VALUE))
     found: dict[Column, Column | None] = {}
     for before, column in zip([None, *columns], columns, strict=False):
         stem = words.QUALITY_OF.fullmatch(column.key)
         owner = stem and (by_key.get(stem["of"] or stem["for"]) or by_key.get(f"{stem['of']}value"))
         named = any(map(column.is_called, words.QUALITY)) or (owner and "qual" in column.key)
-        if tagged and column.key == "status":  # FactoryTalk writes a letter there, or nothing
+        if is_long and column.key == "status":  # FactoryTalk writes a letter there, or nothing
             named = column.kind == FIGURE or any(map(GOOD.fullmatch, set(column.filled)))
         possible = named or owner or column.is_called(words.STATUS) or not column.key
         if not possible or hints.insists_on(column.name):
@@ -155,7 +155,7 @@ def _judges(
     return {column: owner for column, owner in codes.items() if owner or column is best}
 
 
-def _find_tag(
+def _find_namer(
     columns: list[Column], timing: list[Column], stated: bool, valued: bool
 ) -> Column | None:
     """A long table names its channels in a column. A wide one may name a product or a shift."""

@@ -41,7 +41,7 @@ class Sheet:
     typed: bool = False  # a program wrote it, so every row is a sample
     own_layout: bool = False  # the format fixes what each column is, so there is no guess to tell
     limits: dict[str, Limits] = field(default_factory=dict)  # these two are by channel
-    tag_units: dict[str, str] = field(default_factory=dict)
+    channel_units: dict[str, str] = field(default_factory=dict)
 
 
 def head_rows(width: int) -> int:
@@ -56,7 +56,7 @@ def chunk_rows(width: int) -> int:
 def check_filled(cells: int, written: int, place: str) -> None:
     """Cells that rows leave out must not make a small file a vast table."""
     if cells > 100 * written + 10 * CHUNK_CELLS:
-        remedy = "save it with a row for each value: time, tag and value"
+        remedy = "save it with a row for each value: time, channel and value"
         raise InputError(place, "its rows hold under 1% of its columns", remedy)
 
 
