@@ -101,7 +101,7 @@ def _spells(recorded: Path, hints: Hints, tag: str) -> tuple[Counter[str], int] 
 def _context(tag: str, rows: Counter[str], spells: int) -> tuple[dict[str, str], str]:
     if spells > 1 and rows.total() < _SHORTEST_BATCH * spells:
         return {}, ""
-    note = f'Took "{tag}" for the product, so each of {listed(list(rows))} has its own baseline.'
+    note = f'Took "{tag}" ({listed(list(rows))}) for the product. Each has its own baseline.'
     return {"context": f"context: {_text(tag)}"}, note
 
 
@@ -115,7 +115,7 @@ def _running(tag: str, rows: Counter[str], spells: int) -> tuple[dict[str, str],
         lines["running_when"] = f"running_when: {_inline([usual])}"
     if False in meanings.values() and meanings[rows.most_common(1)[0][0]] is not False:
         return lines, f'Took "{tag}" for the state of the line, which runs while it is {usual}.'
-    note = f'If "{tag}" ({listed(list(meanings))}) says whether the line runs, uncomment `running`.'
+    note = f'If "{tag}" ({listed(list(meanings))}) says whether the line runs, uncomment its lines.'
     return {setting: f"# {line}" for setting, line in lines.items()}, note
 
 
