@@ -60,6 +60,7 @@ class Replay:
         """
         from plotly.graph_objects import Figure
 
+        from spcmon.figures.wording import literal
         from spcmon.report.charts import Chart, draw_charts
 
         outcome, name = self.outcome, self._channel(channel)
@@ -72,7 +73,9 @@ class Replay:
             if (run.names, run.size) != (outcome.run.names, outcome.run.size):
                 raise InputError(run.place, "it has changed since the replay", "replay it again")
             draw_charts(replace(outcome, run=run), lambda share: None, [chart])
-        return Figure(chart.figure, layout_template="none")
+        figure, unit = Figure(chart.figure), outcome.settings.of(name).watch.unit
+        title = literal(f"{name} ({unit})" if unit else name)
+        return figure.update_layout(template="none", yaxis_title_text=title)
 
     def _channel(self, channel: str | int | None) -> str:
         names = list(self.outcome.lengths)
@@ -109,7 +112,7 @@ def replay(
 
     Other keywords say how to read the source, such as `columns=["bore"]` or `time_column="at"`.
     """
-    with _naming_keywords():
+    with _in_pythons_terms():
         recorded = _recorded(source)
         plan = _plan(config, model, hints, baseline, arl0, min_effect)
         if workers := Workers(jobs, scheduler):
@@ -137,7 +140,7 @@ def teach(
     from spcmon.patterns import teaching
     from spcmon.runtime.labelled import read_examples
 
-    with _naming_keywords():
+    with _in_pythons_terms():
         plan = _plan(config, model or Model(), hints, baseline)
         with read_run(_recorded(source), plan.hints) as run:
             examples = read_examples(_labels(labels), run, settings_for(run, plan), baseline)
@@ -157,7 +160,7 @@ def chart(source: Data, type: str = "i", value: Any = (), **options: Any) -> "St
     """
     from spcmon.study.chart import make_study
 
-    with _naming_keywords():
+    with _in_pythons_terms():
         return make_study(_recorded(source), {"type": type, "value": value, **options})
 
 
@@ -177,7 +180,7 @@ def attach(
     """
     from spcmon.runtime.attach import alarm_events
 
-    with _naming_keywords():
+    with _in_pythons_terms():
         plan = _plan(config, model, {}, baseline, arl0, min_effect)
     return alarm_events(stream, plan.settings, plan.model)
 
@@ -198,10 +201,13 @@ def _recorded(source: Any) -> Recorded:
     if all(isinstance(path, str | os.PathLike) for path in paths):
         return list(paths)
     try:
-        return pd.DataFrame(source.to_pandas() if hasattr(source, "to_pandas") else source)
+        table = pd.DataFrame(source.to_pandas() if hasattr(source, "to_pandas") else source)
     except (TypeError, ValueError) as error:
         remedy = "give a DataFrame, a Series, an array of rows by channels, or a path"
         raise InputError("`source`", f"it is no table ({error})", remedy) from None
+    if table.empty:
+        raise InputError("`source`", "it is empty", "check how its rows and columns were chosen")
+    return table
 
 
 def _labels(labels: Any) -> Path | pd.DataFrame:
@@ -209,14 +215,22 @@ def _labels(labels: Any) -> Path | pd.DataFrame:
 
 
 @contextmanager
-def _naming_keywords() -> Iterator[None]:
-    """Has a message say `min_effect` where a command's says --min-effect, except in quotes."""
+def _in_pythons_terms() -> Iterator[None]:
+    """Raises one error that a plain `except` catches, with any others as its notes."""
+    try:
+        yield
+    except* InputError as group:
+        first, *others = (_with_keywords(e) for e in group.exceptions if isinstance(e, InputError))
+        for other in others:
+            first.add_note(str(other))
+        raise first from None
+
+
+def _with_keywords(error: InputError) -> InputError:
+    """It says `min_effect` where a command's says --min-effect, except in quotes."""
 
     def spelt(found: re.Match[str]) -> str:
         return found[1] or f"`{found[2].replace('-', '_')}`"
 
-    try:
-        yield
-    except InputError as error:
-        parts = error.place, error.problem, error.remedy
-        raise InputError(*(_OPTION.sub(spelt, part) for part in parts)) from None
+    parts = error.place, error.problem, error.remedy
+    return InputError(*(_OPTION.sub(spelt, part) for part in parts))

@@ -65,6 +65,7 @@ def test_a_figure_shows_the_rows_asked_for_as_they_were_replayed():
     result = spcmon.replay(run, **OPTIONS)
     run.iloc[:, 0] = 0.0
     figure = result.figure("bore", slice(-50, None))
+    assert figure.layout.yaxis.title.text == "bore"
     assert drawn(figure) == pytest.approx(shifted().bore[-50:].to_numpy(), abs=1e-3)
 
 
@@ -107,6 +108,8 @@ def test_labels_on_plain_noise_give_a_warning():
         (lambda run: spcmon.replay(run).figure("bore", slice(900, 950)), "no such rows"),
         (lambda run: spcmon.teach(run, [("bore", 1, 2)]), "no column pattern"),
         (lambda run: spcmon.teach(run, []), "no labels"),
+        (lambda run: spcmon.teach(run, [("x", 1, 2, "a"), ("y", 1, 2, "a")]), '(?s)"x".*"y"'),
+        (lambda run: spcmon.replay(run[:0]), "it is empty"),
         (lambda run: spcmon.chart(run, "i"), "give `value` one of"),
         (lambda run: spcmon.attach(Stream(), baseline=1), "^`baseline`"),
     ],

@@ -24,6 +24,8 @@ def as_input(item: object, timezone: str) -> Input:
     """
     if isinstance(item, int | float | np.number):
         item = {"value": item}
+    if isinstance(item, np.ndarray) and item.ndim in (1, 2):
+        item = pd.Series(item) if item.ndim == 1 else pd.DataFrame(item)
     if isinstance(item, pd.Series):
         if item.index.inferred_type != "string":
             item = item.to_frame("value" if item.name is None else item.name)
@@ -35,7 +37,7 @@ def as_input(item: object, timezone: str) -> Input:
         return _of_table(item, timezone)
     if isinstance(item, Input):
         return item
-    problem = f"a {type(item).__name__} holds no samples"
+    problem = f"an item of type {type(item).__name__} holds no samples"
     raise InputError("the stream", problem, "give a number, a dict, a Series or a DataFrame")
 
 

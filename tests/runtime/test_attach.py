@@ -44,6 +44,12 @@ def test_a_users_stream_gets_the_alarms_of_a_replay(items):
     assert raised[0].time == RUN.time[raised[0].row].value // 1000
 
 
+def test_an_array_is_one_channel_or_rows_by_channels():
+    flat, table = (as_input(np.arange(4.0).reshape(shape), "UTC") for shape in (4, (2, 2)))
+    assert (flat.names, flat.value.tolist()) == (("value",), [0, 1, 2, 3])
+    assert (table.names, table.channel.tolist()) == (("0", "1"), [0, 1, 0, 1])
+
+
 def test_text_and_gaps_are_not_numbers():
     batch = as_input({"time": "2026-01-01 01:00", "a": "off", "b": None, "c": 2}, "Europe/Berlin")
     assert (np.isnan(batch.value).tolist(), batch.words) == ([True, True, False], {0: "off"})
