@@ -1,4 +1,4 @@
-# Classical charts beside ART1, and a group of sensors. docs/charts.md explains each part.
+# Classical charts beside ART1, and a group of channels. docs/charts.md explains each part.
 store: charts.db
 sources:
   - {type: file, path: line1.csv}
