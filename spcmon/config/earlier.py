@@ -7,13 +7,23 @@ from pathlib import Path
 import numpy as np
 
 from spcmon.calibration.curve import Curve
-from spcmon.engine.settings import ChannelSettings, Limits
+from spcmon.engine.settings import ChannelSettings, Limits, Settings
 from spcmon.patterns.settings import Earlier
 from spcmon.records import NO_TIME, SECOND, Floats, Ints
 from spcmon.tables.hints import Hints
 
 MOST_SAMPLES = 1_000_000  # of one channel that are read
 MOST_POINTS = 5_000  # that make a baseline; they are saved with the channel's state
+
+
+@dataclass(frozen=True)
+class During:
+    """The rows in which the line runs and makes a product, as far as a run has these tags."""
+
+    running: str | None = None
+    running_when: tuple[str, ...] = ()
+    context: str | None = None
+    product: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,19 +52,27 @@ def usual_interval(time: Ints) -> float | None:
     return float(np.median(np.diff(stamps))) * len(stamps) / len(time)
 
 
-def read_series(path: Path, hints: Hints) -> dict[str, Series]:
+def read_series(path: Path, hints: Hints, during: During) -> dict[str, Series]:
     """The good samples of each channel of a run."""
-    from spcmon.tables.run import read_run  # slow to import
+    from spcmon.tables.products import products_by_row  # slow to import
+    from spcmon.tables.run import read_run
 
+    tags = tuple(tag for tag in (during.running, during.context) if tag)
     parts: defaultdict[str, list[Series]] = defaultdict(list)
-    with read_run(path, hints) as run:
-        counts = Counter[str]()
+    with read_run(path, hints.model_copy(update={"keep": (*hints.keep, *tags)})) as run:
+        running, context = (t if t in run.names else None for t in (during.running, during.context))
+        own = ChannelSettings(context=context, running=running, running_when=during.running_when)
+        made = products_by_row(run, Settings(own), run.names, during.product) if own.tags else {}
+        rows, counts = Counter[str](), Counter[str]()
         for batch in run.batches():
-            for name, own in batch.by_channel().items():
-                if counts[name] < MOST_SAMPLES:
-                    at = own[batch.good[own]]
-                    counts[name] += len(at)
-                    parts[name].append(Series(batch.time[at], batch.value[at]))
+            for name, at in batch.by_channel().items():
+                wanted = batch.good[at]
+                if made:
+                    wanted &= made[name][rows[name] : rows[name] + len(at)] == 0
+                rows[name] += len(at)
+                if counts[name] < MOST_SAMPLES and name not in tags:
+                    counts[name] += int(wanted.sum())
+                    parts[name].append(Series(batch.time[at[wanted]], batch.value[at[wanted]]))
     return {
         name: Series(np.concatenate([p.time for p in own]), np.concatenate([p.value for p in own]))
         for name, own in parts.items()

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 from spcmon.calibration.curve import Curve
 from spcmon.charts.settings import Chart, ChartError
 from spcmon.config.charts import baseline_problem
-from spcmon.config.earlier import Series, read_series
+from spcmon.config.earlier import During, Series, read_series
 from spcmon.config.layout import Area, ChannelSection, Line
 from spcmon.config.quantities import Effect, Reference
 from spcmon.engine.settings import SHORTEST_BASELINE, ChannelSettings, Limits, Product
@@ -78,7 +78,7 @@ class Entry:
 class Inheritance:
     def __init__(self, plant: Plant) -> None:
         self._plant, self._zone = plant, ZoneInfo(plant.timezone)
-        self._runs: dict[Path, dict[str, Series]] = {}
+        self._runs: dict[tuple[Path, During], dict[str, Series]] = {}
         self.calibrations: dict[Path, Curve | None] = {}
         self.problems: list[Problem] = []
         self.lines: dict[str, tuple[Keys, Line]] = {}
@@ -180,9 +180,9 @@ class Inheritance:
             self._check(entry, section)
         wanted = name if not section.ignore and name not in self.tags else None
 
-        def baseline(reference: Reference | None, *keys: str) -> Any:
+        def baseline(reference: Reference | None, *keys: str, product: str | None = None) -> Any:
             where = (*entry.keys(keys[0]), *keys[1:])
-            return reference and self._baseline(reference, wanted, listed, section, where)
+            return reference and self._baseline(reference, wanted, listed, section, where, product)
 
         effect = section.min_effect or Effect()
         shared = None if entry.states_budget else self._shares.get(entry.line)
@@ -198,7 +198,7 @@ class Inheritance:
         products = {
             product: Product(
                 own.spec.limits if own.spec else None,
-                baseline(own.baseline, "products", product, "baseline"),
+                baseline(own.baseline, "products", product, "baseline", product=product),
             )
             for product, own in (section.products or {}).items()
         }
@@ -287,6 +287,7 @@ class Inheritance:
         listed: bool,
         section: ChannelSection,
         keys: Keys,
+        product: str | None,
     ) -> int | Span | Given | Earlier | None:
         if reference.centre is not None and reference.sigma is not None:
             return Given(reference.centre, reference.sigma)
@@ -297,7 +298,10 @@ class Inheritance:
             return span
         if reference.file is None:
             return reference.points
-        run, column = self._run(reference.file, keys), reference.column or name
+        during = During(section.running, section.running_when)
+        if product is not None:
+            during = replace(during, context=section.context, product=product)
+        run, column = self._run(reference.file, during, keys), reference.column or name
         if not run or column is None or (column not in run and not listed):
             return None
         if column not in run:
@@ -314,14 +318,14 @@ class Inheritance:
             self._note(keys, problem, f"use a run with at least {SHORTEST_BASELINE}")
         return None
 
-    def _run(self, path: Path, keys: Keys) -> dict[str, Series]:
-        if path not in self._runs:
+    def _run(self, path: Path, during: During, keys: Keys) -> dict[str, Series]:
+        if (path, during) not in self._runs:
             try:
-                self._runs[path] = read_series(path, self._plant.read or Hints())
+                self._runs[path, during] = read_series(path, self._plant.read or Hints(), during)
             except InputError as error:
-                self._runs[path] = {}
+                self._runs[path, during] = {}
                 self._note((*keys, "file"), f"{error.place}: {error.problem}", error.remedy)
-        return self._runs[path]
+        return self._runs[path, during]
 
     def _time(self, moment: datetime) -> int:
         return round(moment.replace(tzinfo=moment.tzinfo or self._zone).timestamp() * SECOND)

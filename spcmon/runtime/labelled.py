@@ -10,8 +10,8 @@ from spcmon.patterns.model import NORMAL
 from spcmon.patterns.teaching import LEAD_IN, Example
 from spcmon.patterns.tracks import FIRST_BASELINE, FULL_BASELINE
 from spcmon.records import Floats, Ints
-from spcmon.runtime.products import UNWATCHED, products_by_row
 from spcmon.tables.labels import Label, Labels, checked_labels, label_cells
+from spcmon.tables.products import UNWATCHED, products_by_row
 from spcmon.tables.run import Run
 
 

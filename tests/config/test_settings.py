@@ -124,6 +124,18 @@ def test_an_earlier_run_gives_each_channel_in_it_a_baseline(load, tmp_path):
     assert (settings.of("new").watch.baseline, settings.named) == (None, ["c"])
 
 
+def test_an_earlier_run_counts_only_while_the_line_ran_and_made_the_product(load, tmp_path):
+    rows = [(i, "AB"[i // 30], "stopped" if 10 <= i < 15 else "running") for i in range(60)]
+    lines = (f"2026-01-01 00:00:{i:02},{i + 0.5},{part},{state}\n" for i, part, state in rows)
+    (tmp_path / "good.csv").write_text("time,a,part,state\n" + "".join(lines))
+    settings = load("""
+        channels:
+          a: {context: part, running: state, products: {A: {baseline: {file: good.csv}}}}
+    """).settings()
+    expected = tuple(i + 0.5 for i, part, state in rows if (part, state) == ("A", "running"))
+    assert settings.of("a").watch_for("A").baseline.values == expected
+
+
 def test_options_override_every_channel(load, tmp_path):
     load("channels: {a: {baseline: 50, min_effect: 3 mm}}")
     watch = make_plan(Choices(tmp_path / "plant.yaml", None, 400, 1e5, 1.0)).settings.of("a").watch

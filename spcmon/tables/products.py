@@ -12,10 +12,15 @@ from spcmon.tables.run import Run
 UNWATCHED = -1
 
 
-def products_by_row(run: Run, settings: Settings, channels: Sequence[str]) -> dict[str, Ints]:
-    """A number for each row's product, or `UNWATCHED` where the line is not known to run."""
+def products_by_row(
+    run: Run, settings: Settings, channels: Sequence[str], zeroth: str = ""
+) -> dict[str, Ints]:
+    """A number for each row's product, or `UNWATCHED` where the line is not known to run.
+
+    Number 0 is the product `zeroth`, and all that a channel without a context tag makes.
+    """
     latest: dict[str, str | None] = dict.fromkeys(settings.tags)
-    numbers: dict[str | None, int] = {None: UNWATCHED}
+    numbers: dict[str | None, int] = {None: UNWATCHED, zeroth: 0}
     parts = {name: [np.empty(0, np.int64)] for name in channels}
     for batch in map(settings.tags_first, run.batches()):
         positions = batch.by_channel()
