@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,8 +15,14 @@ Flags: TypeAlias = NDArray[np.bool_]
 
 SECOND = 1_000_000
 HOUR = 3600 * SECOND
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LARGEST = 1e150  # sums of squares of anything larger overflow
 NO_TIME = int(np.iinfo(np.int64).min)  # numpy's NaT, in arrays; records use None
+
+
+def as_datetime(time: int, zone: tzinfo | None = UTC) -> datetime:
+    """With None, in the computer's own zone."""
+    return (EPOCH + timedelta(microseconds=time)).astimezone(zone)
 
 
 def time_or_none(stamp: int) -> int | None:

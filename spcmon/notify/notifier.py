@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from datetime import tzinfo
 
 from spcmon.notify.courier import MOST_IN_DIGEST, Courier
+from spcmon.notify.failure import DeliveryError
 from spcmon.notify.outbox import AlarmNotice, Outbox
+from spcmon.notify.routing import takers
 from spcmon.notify.settings import Route
 
 log = logging.getLogger(__name__)
@@ -74,6 +76,19 @@ class Notifier:
         """Says that new letters have been committed."""
         for round_ in self._rounds.values():
             round_.bell.set()
+
+    def tell_directly(self, notice: AlarmNotice) -> None:
+        """One attempt to reach people, for when the outbox itself is what has failed."""
+
+        def attempt(route: Route) -> None:
+            try:
+                self._deliver(route, [notice])
+            except DeliveryError as error:
+                log.warning('Could not notify "%s": %s', route.name, error)
+
+        for route in takers([route for route in self._routes if route.url], notice):
+            if route.escalate_after is None:
+                threading.Thread(target=attempt, args=(route,), daemon=True).start()
 
     def stop(self) -> None:
         """What has not been sent stays in the outbox for the next start."""

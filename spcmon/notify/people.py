@@ -16,6 +16,11 @@ for _library in ("apprise", "oauthlib", "requests_oauthlib", "urllib3"):
     logging.getLogger(_library).propagate = False
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
+# The system's or TLS's own words, a time-out, or a mail server's. The rest may quote a request.
+_CAUSE = re.compile(
+    r"""\[(?:Errno|WinError|SSL)[^]]*\] ([\w :,-]+)|(timed out)|\(\d{3}, b['"]([^'"]+)"""
+    r"|(\w+ extension not supported)"
+)
 _ASSET = apprise.AppriseAsset(
     app_id="spcmon",
     app_desc="spcmon",
@@ -26,6 +31,20 @@ _ASSET = apprise.AppriseAsset(
     # where a hung server delays other routes and the end of the process.
     service_timeout=0,
 )
+
+
+def _warning_or_cause(record: logging.LogRecord) -> bool:
+    """Apprise warns of a "connection error" for anything, and gives the cause only to debug."""
+    if record.levelno >= logging.WARNING:
+        return True
+    text = record.getMessage()
+    if found := text.startswith("Socket Exception") and _CAUSE.search(text):
+        record.msg, record.args = f"({found[found.lastindex or 0].strip()})", ()
+    return bool(found)
+
+
+logging.getLogger("apprise").addFilter(_warning_or_cause)
+logging.getLogger("apprise").setLevel(logging.DEBUG)
 
 
 def service_at(url: str) -> Any:
@@ -51,6 +70,7 @@ def send(url: str, message: Message) -> None:
         message.title,
         notify_type=apprise.NotifyType.WARNING,
         body_format=apprise.NotifyFormat.TEXT,
+        log_level=logging.DEBUG,
     ) as result:
         if result:
             return

@@ -28,9 +28,7 @@ def post(routes: Sequence[Route], notices: Iterable[AlarmNotice], now: int) -> P
             latest[detector] = text
         if notice.change in ("acknowledged", "shelved"):
             settled[detector] = len(letters)
-        for route in routes:
-            if not _takes(route, notice):
-                continue
+        for route in takers(routes, notice):
             if route.mqtt:
                 letters.append(Letter(route.name, AT_ONCE, text))
             elif route.escalate_after is None:
@@ -47,14 +45,18 @@ def post(routes: Sequence[Route], notices: Iterable[AlarmNotice], now: int) -> P
     return Post(frozenset(settled), latest, kept)
 
 
-def _takes(route: Route, notice: AlarmNotice) -> bool:
-    filters = (
-        (notice.priority, route.priorities),
-        (notice.area, route.areas),
-        (notice.line, route.lines),
-    )
-    concerned = all(allowed is None or value in allowed for value, allowed in filters)
-    return concerned and (route.mqtt is not None or _calls_for_attention(notice))
+def takers(routes: Sequence[Route], notice: AlarmNotice) -> list[Route]:
+    """The monitor's own faults are in no area or line. Rather than to nobody, they go to all."""
+    fitting = [route for route in routes if _allows(route.priorities, notice.priority)]
+    placed = [r for r in fitting if _allows(r.areas, notice.area) and _allows(r.lines, notice.line)]
+    own = notice.alarm.detector == "data" and notice.alarm.channel.startswith("[")
+    if own and not (notice.area or notice.line or any(route.url for route in placed)):
+        placed = fitting
+    return [route for route in placed if route.mqtt or _calls_for_attention(notice)]
+
+
+def _allows(allowed: Sequence[str] | None, value: str | None) -> bool:
+    return allowed is None or value in allowed
 
 
 def _calls_for_attention(notice: AlarmNotice) -> bool:

@@ -6,11 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import tzinfo
 from typing import get_args
 
 from spcmon.alarms.lifecycle import Priority
 from spcmon.notify.outbox import AlarmNotice
+from spcmon.records import as_datetime
 
 LISTED = 20  # alarms that a digest describes; it counts the rest
 _URGENCY = get_args(Priority)[::-1]
@@ -53,7 +54,7 @@ def payload(notice: AlarmNotice) -> str:
             "acknowledged": notice.acknowledged,
             "suppressed": notice.suppressed,
         }
-        | {name: None if at is None else _moment(at).isoformat() for name, at in times.items()}
+        | {name: None if at is None else as_datetime(at).isoformat() for name, at in times.items()}
     )
 
 
@@ -102,12 +103,8 @@ def _state(notice: AlarmNotice) -> str:
     return f"{course}, {'acknowledged' if notice.acknowledged else 'not acknowledged'}"
 
 
-def _moment(time: int) -> datetime:
-    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time)
-
-
 def _clock(time: int | None, zone: tzinfo | None) -> str:
-    return "" if time is None else f"{_moment(time).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
+    return "" if time is None else f"{as_datetime(time, zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _plain(line: str) -> str:

@@ -13,7 +13,8 @@ from typing import Generic, Self, TypeVar
 from spcmon.config.plant import Config
 from spcmon.engine.inputs import Condition
 from spcmon.notify.notifier import Notifier
-from spcmon.records import SECOND
+from spcmon.notify.outbox import AlarmNotice
+from spcmon.records import SECOND, Alarm
 from spcmon.runtime.disk import DiskGauge
 from spcmon.runtime.feeds import Feeds
 from spcmon.runtime.setup import Setup, check_reloadable, prepare
@@ -29,6 +30,7 @@ Held = TypeVar("Held", bound=Shard)
 
 POLL = 0.1  # seconds between looks at the inbox
 LONGEST_RETRY = 2.0
+TELL_AFTER = 60 * SECOND  # without the store; a restart of its server is over by then
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +81,10 @@ class Loop(ABC, Generic[Held]):
             self._stopped = True
             self._feeds.abandon()
             self._notifier.stop()
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping
 
     def stop(self) -> None:
         self._stopping = True  # a plain flag, which a signal handler can safely set
@@ -174,7 +180,7 @@ class Loop(ABC, Generic[Held]):
 
     def _patiently(self, use_store: Callable[[], Result]) -> Result:
         """Tries until the store answers. Meanwhile the queue fills, and the sources wait."""
-        began, complained, problem = now(), 0, None
+        began, complained, problem, told = now(), 0, None, False
         while True:
             try:
                 result = use_store()
@@ -186,6 +192,10 @@ class Loop(ABC, Generic[Held]):
             if now() - complained > 30 * SECOND:
                 complained = now()
                 log.error("INTAKE HAS STOPPED, as the store cannot be used: %s", problem)
+            if not told and now() - began > TELL_AFTER:
+                told, words = True, f"Nothing is watched, as the store cannot be used: {problem}"
+                alarm = Alarm("[store]", "data", 0, began, 0, began, "intake_stopped", words)
+                self._notifier.tell_directly(AlarmNotice("raised", alarm, "high"))
             time.sleep(min(0.1 + (now() - began) / SECOND / 4, LONGEST_RETRY))
         if problem:
             words = f"intake stopped for {(now() - began) / SECOND:.0f} s: {problem}"

@@ -1,25 +1,20 @@
 """Runs a monitor as a service: with signals, logs, a health port and a watched config."""
 
-import errno
 import gc
 import logging
 import math
 import signal
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from socketserver import ThreadingMixIn
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
-from spcmon.config.health import HealthSettings
-from spcmon.errors import InputError, PortInUseError
+from spcmon.errors import PortInUseError
+from spcmon.runtime.health_port import health_port
 from spcmon.runtime.loop import Loop
 from spcmon.runtime.reloader import Reloader
-from spcmon.store.health import health_app
 
 LOOK_EVERY = 0.5
 PORT_EVERY = 2.0  # seconds between tries at one that is taken
@@ -42,11 +37,11 @@ def serve(monitor: Loop[Any], *chores: Callable[[], None], config: Path | None =
             ports = stack.enter_context(ExitStack())  # which a chore may add to
 
             def listen() -> None:
-                ports.enter_context(_health_port(monitor, health))
+                ports.enter_context(health_port(monitor.reader, health))
 
             chores += when_free("health port", listen, monitor)
         stack.enter_context(_handling(handlers))
-        stack.enter_context(_repeating(chores))
+        stack.enter_context(_repeating(chores, monitor))
         gc.freeze()  # or each full collection would walk all of numba and pandas, as samples wait
         monitor.run()
 
@@ -91,11 +86,12 @@ def _handling(handlers: dict[str, Callable[[], None]]) -> Iterator[None]:
 
 
 @contextmanager
-def _repeating(chores: tuple[Callable[[], None], ...]) -> Iterator[None]:
+def _repeating(chores: tuple[Callable[[], None], ...], monitor: Loop[Any]) -> Iterator[None]:
     done = threading.Event()
 
     def repeat() -> None:
-        while not done.wait(LOOK_EVERY):
+        # A signal to the whole process group ends the dashboard too, which is not to be revived.
+        while not (done.wait(LOOK_EVERY) or monitor.stopping):
             for chore in chores:
                 try:
                     chore()
@@ -109,36 +105,3 @@ def _repeating(chores: tuple[Callable[[], None], ...]) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-
-
-class _Server(ThreadingMixIn, WSGIServer):
-    daemon_threads = True
-
-
-class _Server6(_Server):
-    address_family = socket.AF_INET6
-
-
-class _Request(WSGIRequestHandler):
-    timeout = 10
-
-    def log_message(self, format: str, *args: object) -> None:
-        """A probe every few seconds would drown the log."""
-
-
-@contextmanager
-def _health_port(monitor: Loop[Any], settings: HealthSettings) -> Iterator[None]:
-    address = settings.host, settings.port
-    try:
-        server = (_Server6 if ":" in settings.host else _Server)(address, _Request)
-    except OSError as error:
-        problem = f"cannot listen on {settings.host}:{settings.port} ({error.strerror})"
-        kind = PortInUseError if error.errno == errno.EADDRINUSE else InputError
-        raise kind("health", problem, "choose another host or port") from None
-    server.set_app(health_app(monitor.reader))
-    threading.Thread(target=server.serve_forever, args=(0.1,), name="health", daemon=True).start()
-    with server:
-        try:
-            yield
-        finally:
-            server.shutdown()

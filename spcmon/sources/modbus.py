@@ -4,10 +4,10 @@ import logging
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from pymodbus.client import ModbusTcpClient
 from pymodbus.exceptions import ConnectionException, ModbusIOException
-from pymodbus.pdu import ModbusPdu
 
 from spcmon.records import SECOND
 from spcmon.sources.link import Link
@@ -120,7 +120,7 @@ class ModbusSource:
     def close(self) -> None:
         self._client.close()
 
-    def _poll(self) -> Iterator[tuple[Block, ModbusPdu]]:
+    def _poll(self) -> Iterator[tuple[Block, Any]]:
         """A refused block is halved for good, so that one wrong address costs no neighbour."""
         waiting, self._blocks = self._blocks[::-1], []
         while waiting:
@@ -131,10 +131,10 @@ class ModbusSource:
                 self._blocks.append(block)
                 yield block, answer
 
-    def _ask(self, block: Block) -> ModbusPdu:
+    def _ask(self, block: Block) -> Any:
         request, unit = getattr(self._client, REQUESTS[block.table]), self._settings.unit_id
         try:
-            answer: ModbusPdu = request(block.start, count=block.end - block.start, device_id=unit)
+            answer = request(block.start, count=block.end - block.start, device_id=unit)
         except ModbusIOException:
             raise ConnectionError(f"unit {unit} does not answer; check unit_id") from None
         except ConnectionException:
@@ -143,7 +143,7 @@ class ModbusSource:
             raise ConnectionError(f"the gateway cannot reach unit {unit}; check unit_id")
         return answer
 
-    def _words(self, block: Block, answer: ModbusPdu) -> list[int]:
+    def _words(self, block: Block, answer: Any) -> list[int]:
         """The block's words or bits, or none if the device refuses."""
         part = "bits" if block.table in ("coil", "discrete") else "registers"
         if answer.isError():

@@ -4,10 +4,9 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-from spcmon.records import SECOND
+from spcmon.records import EPOCH, SECOND
 from spcmon.sources.protocol import LAST_TIME
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 FIRST_TIME = 315_532_800 * SECOND  # 1980: a smaller number is more likely a device's uptime
 STEP_BACK = range(30 * SECOND, 7200 * SECOND)  # which starts the second pass of a repeated hour

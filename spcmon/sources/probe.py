@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from math import isnan
 
+from spcmon.records import as_datetime
 from spcmon.sources.feed import Feed
-from spcmon.sources.moments import EPOCH, MICROSECOND
 from spcmon.sources.protocol import Delivery
 from spcmon.sources.settings import SourceSettings
 
@@ -29,7 +29,7 @@ class Finding:
         batch = delivery.batch
         for at in range(min(len(batch), count - len(self.samples))):
             channel = batch.names[batch.channel[at]]
-            moment = (EPOCH + int(batch.time[at]) * MICROSECOND).astimezone(zone)
+            moment = as_datetime(int(batch.time[at]), zone)
             value = "empty" if isnan(batch.value[at]) else f"{batch.value[at]:.10g}"
             if at in batch.words and isnan(batch.value[at]):
                 self.wordy.add(channel)

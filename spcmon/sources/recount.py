@@ -1,8 +1,8 @@
 """Finds the rows that turn up far behind a table's cursor, however late they come.
 
-Of rows that have left the trail, only a count for each stretch is kept, and each tag's last cursor
-value. The stretches are counted again in turn. In one that has grown, a row beyond its tag's last
-is new. Any other new row is older than a sample that its channel has had, so it is only counted.
+Of rows that have left the trail, only a count for each stretch is kept, and each channel's last
+cursor value. The stretches are counted again in turn. In one that has grown, a row beyond its
+channel's last is new. Any other new row would be late, so it is only counted.
 """
 
 import time
@@ -27,7 +27,7 @@ class Stretch:
     start: Any
     end: Any
     count: int
-    last: dict[str, Any] = field(default_factory=dict)  # of the tags whose last row lies here
+    last: dict[str, Any] = field(default_factory=dict)  # of the channels whose last row lies here
 
 
 class Recount:
@@ -47,7 +47,7 @@ class Recount:
                 start=unpack(kept["start"]),
                 end=unpack(kept["end"]),
                 count=kept["count"],
-                last={tag: unpack(cursor) for tag, cursor in kept["last"].items()},
+                last={channel: unpack(cursor) for channel, cursor in kept["last"].items()},
             )
             for part, kept in positions.items()
             if part.startswith(self._prefix)
@@ -103,15 +103,19 @@ class Recount:
         return count - stretch.count
 
     def _mend(self, stretches: list[Stretch]) -> Iterator[list[Any]]:
-        last = {tag: cursor for each in self._stretches for tag, cursor in each.last.items()}
+        last = {
+            channel: cursor for each in self._stretches for channel, cursor in each.last.items()
+        }
         for stretch in stretches:
             if not (gain := self._gain(stretch)):
                 return
             start, unreadable = None, 0
             while rows := self._page(stretch, start):
                 readable = [row for row in rows if self._readable(row[0])]
-                tagged = zip(map(self._roles.tag_of, readable), readable, strict=True)
-                new = [row for tag, row in tagged if tag not in last or row[0] > last[tag]]
+                named = zip(map(self._roles.channel_of, readable), readable, strict=True)
+                new = [
+                    row for channel, row in named if channel not in last or row[0] > last[channel]
+                ]
                 start, unreadable = rows[-1][0], unreadable + len(rows) - len(readable)
                 if new:
                     gain -= len(new)
@@ -140,13 +144,15 @@ class Recount:
 
     def _note(self, stretch: Stretch, rows: Sequence[Any]) -> None:
         stretch.count += len(rows)
-        stretch.last |= {self._roles.tag_of(row): row[0] for row in rows}
+        stretch.last |= {self._roles.channel_of(row): row[0] for row in rows}
         self._keep(stretch)
         for other in self._stretches:
             if other.number < stretch.number and not other.last.keys().isdisjoint(
                 stretch.last.keys()
             ):
-                other.last = {tag: at for tag, at in other.last.items() if tag not in stretch.last}
+                other.last = {
+                    channel: at for channel, at in other.last.items() if channel not in stretch.last
+                }
                 self._keep(other)
 
     def _keep(self, stretch: Stretch) -> None:
@@ -154,5 +160,5 @@ class Recount:
             "start": pack(stretch.start),
             "end": pack(stretch.end),
             "count": stretch.count,
-            "last": {tag: pack(cursor) for tag, cursor in stretch.last.items()},
+            "last": {channel: pack(cursor) for channel, cursor in stretch.last.items()},
         }

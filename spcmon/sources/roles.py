@@ -23,14 +23,14 @@ class Roles:
     cursor: str
     unique: bool  # no two rows share a cursor value
     time: str | None
-    tag: str | None  # None in a wide table
+    channel: str | None  # None in a wide table
     quality: str | None
     values: tuple[str, ...]
 
     @cached_property
     def selected(self) -> list[str]:
         """The cursor comes first."""
-        named = (self.cursor, self.time, self.tag, self.quality, *self.values)
+        named = (self.cursor, self.time, self.channel, self.quality, *self.values)
         return list(dict.fromkeys(filter(None, named)))
 
     @cached_property
@@ -38,9 +38,9 @@ class Roles:
         """Where each column is in a row."""
         return {name: at for at, name in enumerate(self.selected)}
 
-    def tag_of(self, row: Any) -> str:
-        tag = row[self.places[self.tag]] if self.tag else None
-        return "" if tag is None else str(tag).strip()
+    def channel_of(self, row: Any) -> str:
+        channel = row[self.places[self.channel]] if self.channel else None
+        return "" if channel is None else str(channel).strip()
 
 
 def find_roles(inspector: sa.Inspector, settings: SqlSettings) -> Roles:
@@ -70,10 +70,10 @@ def find_roles(inspector: sa.Inspector, settings: SqlSettings) -> Roles:
     if (cursor := column(settings.cursor or serial or time)) is None:
         raise InputError(place, "it has no integer key and no time", "name a column under cursor")
     value = column(read.value_column, vocabulary.VALUE)
-    tag = column(read.channel_column, vocabulary.TAG)
-    if value and not tag and read.channel_column is None:
+    channel = column(read.channel_column, vocabulary.TAG)
+    if value and not channel and read.channel_column is None:
         texts = (name for name, kind in types.items() if isinstance(kind, sa.String))
-        tag = next((n for n in texts if vocabulary.LABEL.fullmatch(vocabulary.key(n))), None)
+        channel = next((n for n in texts if vocabulary.LABEL.fullmatch(vocabulary.key(n))), None)
     quality = column(read.quality_column, *vocabulary.QUALITY)
 
     def is_channel(name: str) -> bool:
@@ -82,10 +82,10 @@ def find_roles(inspector: sa.Inspector, settings: SqlSettings) -> Roles:
         labels = any(role.fullmatch(vocabulary.key(name)) for role in LABELS)
         return isinstance(types[name], NUMBERS) and not labels
 
-    if tag and not value:
-        raise InputError(place, "it has tags but no value", "name that under read.value_column")
+    if channel and not value:
+        raise InputError(place, "it has channels but no value", "name that under read.value_column")
     others = [name for name in types if name not in (cursor, time, quality)]
-    values = (value,) if tag and value else tuple(filter(is_channel, others))
+    values = (value,) if channel and value else tuple(filter(is_channel, others))
     if not values:
         raise InputError(place, "no column holds numbers", "name them under read.columns")
-    return Roles(schema, table, cursor, keys == [cursor], time, tag, quality, values)
+    return Roles(schema, table, cursor, keys == [cursor], time, channel, quality, values)

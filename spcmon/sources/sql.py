@@ -192,7 +192,10 @@ class SqlSource:
         if self._last is not None:
             last = raw(self._last)
             query = query.where(cursor > last if roles.unique else cursor >= last)
-        order = [cursor, *([self._table.c[roles.tag]] if roles.tag and not roles.unique else [])]
+        order = [
+            cursor,
+            *([self._table.c[roles.channel]] if roles.channel and not roles.unique else []),
+        ]
         return connection.execute(query.order_by(*order).limit(limit)).all()
 
     def _settled(self, connection: sa.Connection) -> Any:
@@ -307,12 +310,14 @@ class SqlSource:
 
     def _add(self, row: Any, quality: dict[Any, bool]) -> None:
         roles, collector, wanted = self._roles, self._collector, self._settings.read.columns
-        at, tag = roles.places, roles.tag_of(row)
-        if roles.tag and wanted and not matches(tag, wanted + self._settings.read.keep):
+        at, channel = roles.places, roles.channel_of(row)
+        if roles.channel and wanted and not matches(channel, wanted + self._settings.read.keep):
             return
         try:
             moment = (
-                self._moments.read(row[at[roles.time]], tag) if roles.time else collector.arrival()
+                self._moments.read(row[at[roles.time]], channel)
+                if roles.time
+                else collector.arrival()
             )
         except ValueError as error:
             cells = dict(zip(at, row, strict=True))
@@ -320,4 +325,4 @@ class SqlSource:
             return
         good = quality.get(row[at[roles.quality]], True) if roles.quality else True
         for column in roles.values:
-            collector.add(tag if roles.tag else column, moment, row[at[column]], good)
+            collector.add(channel if roles.channel else column, moment, row[at[column]], good)

@@ -18,7 +18,7 @@ class Trail:
         self.most = max(MOST_CELLS // len(roles.selected), 1)
         self.rows: deque[Any] = deque()
         self._front: list[Any] = []  # those with the last cursor value
-        self._tag = roles.selected.index(roles.tag) if roles.tag else 0
+        self._channel = roles.selected.index(roles.channel) if roles.channel else 0
 
     def add(self, row: Any) -> None:
         if self._front and self._front[0][0] != row[0]:
@@ -43,7 +43,7 @@ class Trail:
     def renew(self, found: Sequence[Any]) -> list[Any]:
         """Takes what the table now holds in this stretch, and returns the rows that are new.
 
-        A row that was only updated is not new, so a cursor value and tag must have gained one.
+        A row that was only updated is not new, so a cursor value and channel must have gained one.
         """
         gained = self._keys(found) - self._keys(self.rows)
         known = Counter(fingerprint(row) for row in self.rows if self._key(row) in gained)
@@ -58,7 +58,7 @@ class Trail:
         return late
 
     def _key(self, row: Any) -> tuple[Any, Any]:
-        return row[0], row[self._tag]
+        return row[0], row[self._channel]
 
     def _keys(self, rows: Iterable[Any]) -> Counter[tuple[Any, Any]]:
         return Counter(map(self._key, rows))

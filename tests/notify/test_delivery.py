@@ -203,3 +203,13 @@ def test_a_topic_that_the_broker_forbids_is_a_failure_and_not_a_delivery(tmp_pat
 @pytest.mark.parametrize(("query", "seconds"), [("", 30), ("?rto=2", 2)])
 def test_a_slow_webhook_is_waited_for_unless_its_url_says_otherwise(query, seconds):
     assert service_at(f"json://{HOST}/hook{query}").request_timeout[1] == seconds
+
+
+def test_a_failure_says_whether_the_server_is_away_or_lacks_tls_or_refuses(mailbox):
+    for url, cause in {
+        f"json://{HOST}:{free_port()}/hook": "Connection refused",
+        mailbox.url.replace("mailto:", "mailtos:"): "STARTTLS extension not supported",
+        mailbox.url.replace("lead@", "nobody@"): "No such user",
+    }.items():
+        with pytest.raises(DeliveryError, match=cause):
+            send([raised()], url=url)

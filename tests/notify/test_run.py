@@ -9,9 +9,14 @@ import numpy as np
 import yaml
 
 from spcmon.alarms.lifecycle import AlarmCommand
+from spcmon.config.plant import Config
+from spcmon.runtime import loop
+from spcmon.runtime.monitor import Monitor
+from spcmon.store import database
 from spcmon.store.database import Database
 from spcmon.store.mail import Inbox, Outbox
 from tests.notify.servers import TOKEN, subscription
+from tests.runtime.test_monitor import locked
 from tests.servers import until
 
 FIRST_COMPILE = 300  # seconds
@@ -91,3 +96,17 @@ def test_replay_notifies_nobody(tmp_path, webhook):
     subprocess.run(spcmon("replay", "line1.csv", *options), cwd=tmp_path, check=True)
     assert "bore" in (tmp_path / "out" / "alarms.csv").read_text()
     assert webhook.posts == []
+
+
+def test_people_are_told_while_the_store_is_still_locked(tmp_path, webhook, monkeypatch):
+    monkeypatch.setattr(database, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(loop, "TELL_AFTER", 0)
+    routes = [{"name": "lead", "url": webhook.url}]
+    config = Config.model_validate({"store": tmp_path / "plant.db", "notifications": routes})
+    with Monitor(config) as monitor, monitor.running():
+        monitor.submit({"bore": 1}, wait=True)
+        with locked(monitor.store):
+            [post] = until(lambda: list(webhook.posts), "the message")
+        monitor.submit({"bore": 2}, wait=True)
+    assert post["title"] == "[HIGH] [store]: intake stopped"
+    assert "database is locked" in post["message"]

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spcmon.notify.outbox import AlarmNotice
-from spcmon.notify.routing import post
-from tests.notify.plant import HOUR, MINUTE, NOON, NOWHERE, Day, MemoryOutbox, alarm, routes
+from spcmon.notify.routing import post, takers
+from tests.notify.plant import HOUR, MINUTE, NOON, NOWHERE, Day, MemoryOutbox, alarm, raised, routes
 
 LEAD = {"name": "lead"}
 MANAGER = {"name": "manager", "escalate_after": "15m"}
@@ -187,3 +187,11 @@ def test_one_transaction_or_many_leave_the_same_outbox(notices):
     for notice in notices:
         apart.apply(post(every_kind, [notice], NOON))
     assert list(together.letters.values()) == list(apart.letters.values())
+
+
+def test_a_dead_source_reaches_the_lines_routes_only_where_no_route_is_for_the_whole_plant():
+    lead, plant = {"name": "lead", "url": NOWHERE, "lines": "A"}, {"name": "all", "url": NOWHERE}
+    dead = AlarmNotice("raised", alarm("[plc]")._replace(detector="data"), "high")
+    assert [route.name for route in takers(routes(lead), dead)] == ["lead"]
+    assert [route.name for route in takers(routes(lead, plant), dead)] == ["all"]
+    assert takers(routes(lead), raised("bore")) == []
