@@ -30,7 +30,7 @@ def _show(port: int, browser: bool) -> None:
 
     from spcmon.cli.progress import stages
     from spcmon.runtime.demo import Demo, demo_config
-    from spcmon.runtime.monitor import Monitor
+    from spcmon.runtime.live.monitor import Monitor
     from spcmon.ui.process import Dashboard
 
     logging.basicConfig(level=logging.ERROR)  # the page shows the alarms

@@ -14,7 +14,7 @@ def export(
     from spcmon.config.load import load_config
     from spcmon.report import folder
     from spcmon.report.stored import stored_tables
-    from spcmon.runtime.recovery import stored_model
+    from spcmon.runtime.live.recovery import stored_model
     from spcmon.store.reader import reading
 
     plant = load_config(config)

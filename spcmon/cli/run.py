@@ -13,7 +13,7 @@ from spcmon.cli.logs import log_to_stderr
 from spcmon.errors import InputError
 
 if TYPE_CHECKING:
-    from spcmon.runtime.loop import Loop
+    from spcmon.runtime.live.loop import Loop
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +43,10 @@ def _watch(path: Path, with_dashboard: bool) -> None:
 
     import_libraries()
     from spcmon.config.load import load_config
-    from spcmon.runtime.monitor import Monitor
-    from spcmon.runtime.reloader import check_sources
-    from spcmon.runtime.service import serve
-    from spcmon.runtime.worker import Worker
+    from spcmon.runtime.live.monitor import Monitor
+    from spcmon.runtime.live.reloader import check_sources
+    from spcmon.runtime.live.service import serve
+    from spcmon.runtime.workers.worker import Worker
     from spcmon.store.database import StoreError
 
     config = load_config(path)
@@ -66,7 +66,7 @@ def _watch(path: Path, with_dashboard: bool) -> None:
 
 def _start_dashboard(monitor: "Loop[Any]", stack: ExitStack) -> list[Callable[[], None]]:
     """Returns what keeps it alive. One that the config did not ask for is no reason to stop."""
-    from spcmon.runtime.service import when_free
+    from spcmon.runtime.live.service import when_free
     from spcmon.ui.process import Dashboard
 
     page = Dashboard(monitor.config)

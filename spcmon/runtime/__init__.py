@@ -1,1 +1,1 @@
-"""The streamz graph, and what drives it: replay and the live loop."""
+"""The streamz graph, and what drives it: replay here and in `spread`, monitors in `live`."""

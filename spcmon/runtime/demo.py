@@ -11,7 +11,7 @@ from tzlocal import get_localzone_name
 from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.config.plant import Config
 from spcmon.records import SECOND, Batch
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.simulation.faults import BUILT_IN
 from spcmon.simulation.plant import NAMES, SENSORS, Plant
 from spcmon.sources.protocol import now

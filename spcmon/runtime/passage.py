@@ -15,7 +15,7 @@ from spcmon.patterns.model import Model
 from spcmon.records import Alarm, Batch, Flags, Ints, Tick
 from spcmon.report.outcome import Gathering
 from spcmon.runtime.graph import Graph
-from spcmon.runtime.setup import NO_MODEL
+from spcmon.runtime.live.setup import NO_MODEL
 from spcmon.runtime.trial import Trial
 from spcmon.store import charts, stretch
 from spcmon.store.entries import ShardHealth

@@ -30,10 +30,10 @@ from spcmon.records import SECOND, Batch
 from spcmon.report import summary
 from spcmon.runtime.choices import Named
 from spcmon.runtime.graph import Graph
-from spcmon.runtime.recorder import Recorder
+from spcmon.runtime.live.recorder import Recorder
+from spcmon.runtime.live.upkeep import Upkeep
 from spcmon.runtime.reel import Reel
 from spcmon.runtime.replay import Plan, watch
-from spcmon.runtime.upkeep import Upkeep
 from spcmon.sources.protocol import Delivery, now
 from spcmon.store.database import Database
 from spcmon.store.entries import Audit

@@ -9,8 +9,8 @@ from spcmon.engine.inputs import Input, NewModel
 from spcmon.engine.settings import Settings
 from spcmon.patterns.model import Model
 from spcmon.runtime.choices import Choices
-from spcmon.runtime.gate import STRAYS, for_shard
-from spcmon.runtime.setup import NO_MODEL
+from spcmon.runtime.live.setup import NO_MODEL
+from spcmon.runtime.workers.gate import STRAYS, for_shard
 from spcmon.store.entries import ShardHealth
 
 

@@ -21,7 +21,7 @@ import psutil
 from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.config.plant import Config
 from spcmon.records import SECOND, Batch
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.simulation.faults import FAULTS, Stretch
 from spcmon.sources import protocol
 from tests.benchmarks.rows import Row

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from spcmon.records import SECOND, Batch
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.sources.protocol import now
 from spcmon.store.reader import Reader
 from tests.benchmarks.rows import Row

@@ -16,7 +16,7 @@ from spcmon.engine.inputs import from_json, to_json
 from spcmon.engine.settings import Limits, Settings
 from spcmon.report.charts import draw_charts
 from spcmon.runtime.choices import Choices
-from spcmon.runtime.recovery import recover
+from spcmon.runtime.live.recovery import recover
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.store.database import Database
 from spcmon.tables import read_run

@@ -13,7 +13,7 @@ import pytest
 from spcmon.config.load import load_config
 from spcmon.engine.engine import Engine
 from spcmon.notify.outbox import AlarmNotice
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.store.mail import Outbox
 from spcmon.store.reader import Reader
 from tests.integration.victim import CRASHED, STEPS, victim

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from spcmon.config.load import load_config
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.sources import protocol, scans
 from spcmon.store.mail import Outbox
 from tests.servers import until

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from spcmon.cli import app
 from spcmon.config.load import load_config
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.store.reader import Reader
 from tests.integration.test_kills import readings
 from tests.servers import HOST, free_port, listening, until

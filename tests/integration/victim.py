@@ -9,14 +9,14 @@ from contextlib import contextmanager
 
 from spcmon.config.load import load_config
 from spcmon.notify.notifier import Notifier
-from spcmon.runtime import upkeep
-from spcmon.runtime.feeds import Feeds
-from spcmon.runtime.loop import Loop
-from spcmon.runtime.monitor import Monitor
-from spcmon.runtime.recorder import Recorder
-from spcmon.runtime.recovery import warm_up
-from spcmon.runtime.service import serve
-from spcmon.runtime.worker import Worker
+from spcmon.runtime.live import upkeep
+from spcmon.runtime.live.feeds import Feeds
+from spcmon.runtime.live.loop import Loop
+from spcmon.runtime.live.monitor import Monitor
+from spcmon.runtime.live.recorder import Recorder
+from spcmon.runtime.live.recovery import warm_up
+from spcmon.runtime.live.service import serve
+from spcmon.runtime.workers.worker import Worker
 from spcmon.store.writer import Writer
 
 CRASHED = 77

@@ -10,13 +10,13 @@ import yaml
 
 from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.config.plant import Config
-from spcmon.runtime import loop
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live import loop
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.store import database
 from spcmon.store.database import Database
 from spcmon.store.mail import Inbox, Outbox
 from tests.notify.servers import TOKEN, subscription
-from tests.runtime.test_monitor import locked
+from tests.runtime.live.test_monitor import locked
 from tests.servers import until
 
 FIRST_COMPILE = 300  # seconds

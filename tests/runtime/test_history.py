@@ -13,7 +13,7 @@ from spcmon.engine.inputs import Rebaseline
 from spcmon.patterns.model import Model
 from spcmon.runtime.choices import Choices, Span
 from spcmon.runtime.history import History
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.sources.protocol import now
 from spcmon.store import schema
 from spcmon.store.reader import Reader

@@ -14,7 +14,7 @@ from spcmon.engine.inputs import Condition
 from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.errors import InputError
 from spcmon.records import NO_TIME, SECOND, Batch, Tick
-from spcmon.runtime.recovery import recover
+from spcmon.runtime.live.recovery import recover
 from spcmon.store import compaction, schema, snapshots
 from spcmon.store.backup import back_up
 from spcmon.store.database import Database

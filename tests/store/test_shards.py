@@ -6,7 +6,7 @@ import pytest
 
 from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.records import SECOND, Tick
-from spcmon.runtime.recovery import recover
+from spcmon.runtime.live.recovery import recover
 from spcmon.store.database import Database, OustedError
 from spcmon.store.homes import Homes
 from spcmon.store.mail import ClaimedOutbox

@@ -7,7 +7,7 @@ import numpy as np
 
 from spcmon.config.plant import Config
 from spcmon.records import SECOND, Batch
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.sources.protocol import now
 from spcmon.ui.app import create_app
 from spcmon.ui.clock import Clock

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from spcmon.config.plant import Config
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.ui.floor import Floor
 from spcmon.ui.frame import PAGES
 from spcmon.ui.view import Site

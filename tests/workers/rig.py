@@ -10,7 +10,7 @@ import yaml
 
 from spcmon.config.load import load_config
 from spcmon.records import SECOND
-from spcmon.runtime.worker import Worker
+from spcmon.runtime.workers.worker import Worker
 from spcmon.store.database import Database, StoreError
 from spcmon.store.reader import Reader
 from tests.servers import until

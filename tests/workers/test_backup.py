@@ -7,7 +7,7 @@ import pytest
 from spcmon.cli.backup import backup
 from spcmon.config.load import load_config
 from spcmon.errors import InputError
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.store import schema
 from spcmon.store.database import Database
 from spcmon.store.reader import Reader

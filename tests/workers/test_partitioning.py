@@ -10,9 +10,9 @@ from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.config.load import load_config
 from spcmon.records import SECOND
 from spcmon.report.stored import stored_tables
-from spcmon.runtime import gate
 from spcmon.runtime.choices import Choices, Span
 from spcmon.runtime.history import History
+from spcmon.runtime.workers import gate
 from spcmon.sources.protocol import now
 from spcmon.store import schema
 from spcmon.store.homes import Homes

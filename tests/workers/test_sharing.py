@@ -14,10 +14,11 @@ from spcmon.errors import InputError
 from spcmon.patterns.model import Model
 from spcmon.patterns.review import Review
 from spcmon.records import SECOND
-from spcmon.runtime import oversight, shard
-from spcmon.runtime.monitor import Monitor
-from spcmon.runtime.recovery import stored_model
-from spcmon.runtime.worker import Worker
+from spcmon.runtime.live import shard
+from spcmon.runtime.live.monitor import Monitor
+from spcmon.runtime.live.recovery import stored_model
+from spcmon.runtime.workers import oversight
+from spcmon.runtime.workers.worker import Worker
 from spcmon.simulation.faults import FAULTS, Stretch
 from spcmon.sources.protocol import now
 from spcmon.store import bulletins

@@ -65,7 +65,7 @@ def rehearse(charted: bool) -> None:
     """Takes a small file with a fault in it the whole way, which compiles all that is on it."""
     if charted:
         from spcmon.charts.settings import Group
-        from spcmon.runtime.recovery import warm_up  # slow to import
+        from spcmon.runtime.live.recovery import warm_up  # slow to import
 
         warm_up(Settings(groups={"spare": Group(("a", "b"))}))
     rows = np.arange(900)

@@ -15,12 +15,12 @@ from spcmon.config.plant import Config
 from spcmon.engine.inputs import Condition, Entry
 from spcmon.engine.settings import Settings
 from spcmon.notify.notifier import Notifier
-from spcmon.runtime.handover import Handover
-from spcmon.runtime.loop import Loop
-from spcmon.runtime.oversight import Oversight
-from spcmon.runtime.recovery import warm_up
-from spcmon.runtime.setup import Setup, digest
-from spcmon.runtime.share import Share
+from spcmon.runtime.live.loop import Loop
+from spcmon.runtime.live.recovery import warm_up
+from spcmon.runtime.live.setup import Setup, digest
+from spcmon.runtime.workers.handover import Handover
+from spcmon.runtime.workers.oversight import Oversight
+from spcmon.runtime.workers.share import Share
 from spcmon.sources.protocol import Delivery, now
 from spcmon.sources.settings import SourceSettings
 from spcmon.sources.tenure import Parcel, Tenure

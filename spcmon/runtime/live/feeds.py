@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from spcmon.runtime.hatch import Receipt
+from spcmon.runtime.live.hatch import Receipt
 from spcmon.sources.feed import Feed
 from spcmon.sources.protocol import Delivery, Positions
 from spcmon.sources.settings import SourceSettings

@@ -12,9 +12,9 @@ from spcmon.notify import routing
 from spcmon.notify.notices import Key, Known, notices
 from spcmon.notify.settings import Route
 from spcmon.records import HOUR, NO_TIME, SECOND, Batch
-from spcmon.runtime.alarm_log import AlarmLog
 from spcmon.runtime.graph import Graph
-from spcmon.runtime.hatch import Receipt
+from spcmon.runtime.live.alarm_log import AlarmLog
+from spcmon.runtime.live.hatch import Receipt
 from spcmon.sources.protocol import Delivery, Notice
 from spcmon.store.entries import Approve, Channel, Reject
 from spcmon.store.mail import Command

@@ -1,7 +1,7 @@
 """Keeps a shard to its own channels, and says so when the partitions cut across the plant.
 
 Kafka keeps order only within a partition, so what belongs together must come in one: all samples
-of a channel, the sensors of a group, and a channel and its tags. A tag may be sent to several.
+of a channel, the channels of a group, and a channel and its tags. A tag may be sent to several.
 """
 
 from collections.abc import Iterable, Iterator

@@ -4,10 +4,10 @@ from spcmon.engine.inputs import Entry, NewModel, Resume
 from spcmon.engine.settings import Settings
 from spcmon.records import SECOND, Tick
 from spcmon.runtime.graph import Graph
-from spcmon.runtime.recorder import Recorder
-from spcmon.runtime.recovery import recover
-from spcmon.runtime.setup import NO_MODEL
-from spcmon.runtime.upkeep import Upkeep
+from spcmon.runtime.live.recorder import Recorder
+from spcmon.runtime.live.recovery import recover
+from spcmon.runtime.live.setup import NO_MODEL
+from spcmon.runtime.live.upkeep import Upkeep
 from spcmon.sources.protocol import now
 from spcmon.store.entries import Audit
 from spcmon.store.writer import Writer

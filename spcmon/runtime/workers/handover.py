@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Self
 
-from spcmon.runtime.share import Share
+from spcmon.runtime.workers.share import Share
 from spcmon.sources.tenure import Tenure
 from spcmon.store.database import OustedError, StoreError
 from spcmon.store.roll import Roll
@@ -57,7 +57,7 @@ class Handover:
         while True:
             stalled = time.monotonic() - self._turned > STALLED_AFTER
             with suppress(StoreError):  # the loop says so
-                self._roll.call("; ".join(filter(None, [*self.problems.values()])), stalled)
+                self._roll.call("; ".join(filter(None, self.problems.copy().values())), stalled)
             if self._leaving.wait(ROLL_CALL):
                 return
 

@@ -13,8 +13,8 @@ from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.config.plant import Config
 from spcmon.errors import InputError
 from spcmon.records import SECOND
-from spcmon.runtime import feeds
-from spcmon.runtime.monitor import Monitor
+from spcmon.runtime.live import feeds
+from spcmon.runtime.live.monitor import Monitor
 from spcmon.sources.protocol import now
 from spcmon.store import database
 from spcmon.store.database import StoreError

@@ -7,11 +7,11 @@ from streamz import Stream
 
 from spcmon.config.plant import Config
 from spcmon.notify.notifier import Notifier
-from spcmon.runtime.hatch import Hatch
-from spcmon.runtime.loop import POLL, Loop
-from spcmon.runtime.recovery import warm_up
-from spcmon.runtime.setup import Setup
-from spcmon.runtime.shard import Shard
+from spcmon.runtime.live.hatch import Hatch
+from spcmon.runtime.live.loop import POLL, Loop
+from spcmon.runtime.live.recovery import warm_up
+from spcmon.runtime.live.setup import Setup
+from spcmon.runtime.live.shard import Shard
 from spcmon.sources.protocol import Delivery
 from spcmon.store.database import Database
 from spcmon.store.mail import Outbox

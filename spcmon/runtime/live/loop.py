@@ -15,10 +15,10 @@ from spcmon.engine.inputs import Condition
 from spcmon.notify.notifier import Notifier
 from spcmon.notify.outbox import AlarmNotice
 from spcmon.records import SECOND, Alarm
-from spcmon.runtime.disk import DiskGauge
-from spcmon.runtime.feeds import Feeds
-from spcmon.runtime.setup import Setup, check_reloadable, prepare
-from spcmon.runtime.shard import Shard
+from spcmon.runtime.live.disk import DiskGauge
+from spcmon.runtime.live.feeds import Feeds
+from spcmon.runtime.live.setup import Setup, check_reloadable, prepare
+from spcmon.runtime.live.shard import Shard
 from spcmon.sources.protocol import Delivery, now
 from spcmon.sources.settings import SourceSettings
 from spcmon.store.database import StoreError, revealed

@@ -8,7 +8,7 @@ from spcmon.config.load import load_config
 from spcmon.config.plant import Config
 from spcmon.engine.inputs import Condition
 from spcmon.errors import InputError
-from spcmon.runtime.loop import Loop
+from spcmon.runtime.live.loop import Loop
 from spcmon.sources.protocol import now
 
 log = logging.getLogger(__name__)

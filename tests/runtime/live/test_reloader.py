@@ -7,8 +7,8 @@ import pytest
 from spcmon.config.load import load_config
 from spcmon.engine.engine import Engine
 from spcmon.engine.inputs import Teach
-from spcmon.runtime.monitor import Monitor
-from spcmon.runtime.reloader import Reloader
+from spcmon.runtime.live.monitor import Monitor
+from spcmon.runtime.live.reloader import Reloader
 from tests.servers import until
 from tests.store.desk import noise, rows
 

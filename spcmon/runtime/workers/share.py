@@ -7,8 +7,8 @@ from spcmon.engine.inputs import Entry, NewModel, PutCategories, ReviewCategory,
 from spcmon.engine.settings import Settings
 from spcmon.engine.silence import subject_channel
 from spcmon.patterns.model import Model
-from spcmon.runtime.gate import Gate, for_shard
-from spcmon.runtime.shard import Shard
+from spcmon.runtime.live.shard import Shard
+from spcmon.runtime.workers.gate import Gate, for_shard
 from spcmon.sources.protocol import Delivery, now
 from spcmon.sources.tenure import Tenure
 from spcmon.store.categories import read_entries

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from spcmon.errors import PortInUseError
-from spcmon.runtime.health_port import health_port
-from spcmon.runtime.loop import Loop
-from spcmon.runtime.reloader import Reloader
+from spcmon.runtime.live.health_port import health_port
+from spcmon.runtime.live.loop import Loop
+from spcmon.runtime.live.reloader import Reloader
 
 LOOK_EVERY = 0.5
 PORT_EVERY = 2.0  # seconds between tries at one that is taken

@@ -1,0 +1,1 @@
+"""Several monitors that share a plant's partitions, each built on the live loop."""
