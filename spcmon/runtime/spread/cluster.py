@@ -74,7 +74,7 @@ def _connect(address: str) -> Client:
     raise InputError("--scheduler", problem, remedy)
 
 
-def _start(jobs: int, stack: ExitStack) -> tuple[Client, Callable[[], int]]:
+def _start(jobs: int, stack: ExitStack) -> tuple[Client, Callable[[], int], Path]:
     scratch = stack.enter_context(
         tempfile.TemporaryDirectory(prefix="spcmon-", ignore_cleanup_errors=True)
     )
@@ -90,7 +90,7 @@ def _start(jobs: int, stack: ExitStack) -> tuple[Client, Callable[[], int]]:
     invitation = local_worker.invitation(cluster.scheduler_address, scratch, security)
     processes = stack.enter_context(closing(_Processes(jobs, invitation, scratch)))
     processes.keep_up()
-    return client, processes.keep_up
+    return client, processes.keep_up, Path(scratch)
 
 
 class _Processes:
@@ -128,7 +128,7 @@ class _Processes:
 
     def close(self) -> None:
         for process in self._running:
-            process.kill()  # they hold nothing but files that have no name
+            process.kill()  # their files have no name, or go with the scratch folder
         for process in self._running:
             process.communicate()
 

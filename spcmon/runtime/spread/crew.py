@@ -13,7 +13,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 from distributed import Client, Future, KilledWorker
 from distributed.comm.addressing import get_address_host
@@ -46,15 +48,18 @@ class Crew:
         self,
         client: Client,
         keep_up: Callable[[], int] | None = None,
+        scratch: Path | None = None,
         *,
         rehearsal: Callable[[], None],
     ) -> None:
         """`keep_up` is for workers of our own. It restarts them, and says how many to expect.
 
+        `scratch` is a folder that they share, and no other user can open.
         `rehearsal` compiles what the workers will need.
         """
-        self._client, self._keep_up = client, keep_up
+        self._client, self._keep_up, self.scratch = client, keep_up, scratch
         self.posts: list[Post] = []
+        self._tasks: WeakSet[Task] = WeakSet()
         self._rehearsal = rehearsal
         self._rehearsed: set[str] = set()  # machines
         self._losses, self._looked = 0, 0.0
@@ -69,8 +74,9 @@ class Crew:
         return bool(self._client.status == "running")
 
     def close(self) -> None:
-        for post in self.posts:
-            post.shelf.release()
+        """Also the tasks of work that was given up, which an error's traceback may still hold."""
+        for task in list(self._tasks):
+            task.release()
 
     def submit(self, post: Post, work: Callable[..., Any], *after: Task, rank: int = 0) -> Task:
         """Has a post call `work` with the results of those futures. A higher rank goes first."""
@@ -85,6 +91,7 @@ class Crew:
         future: Task = self._client.submit(
             self._perform, pickle.dumps(work), *after, workers=[address], pure=False, priority=rank
         )
+        self._tasks.add(future)
         return future
 
     def first_done(self, futures: Collection[Task]) -> list[Task]:
@@ -241,7 +248,6 @@ def _travelling() -> tuple[Callable[..., Any], Callable[[], tuple[str, str]]]:
         """The version and a digest of the sources; or why there are none, and nothing."""
         import hashlib
         import importlib.metadata
-        from pathlib import Path
 
         try:
             from spcmon.runtime.spread import shelf

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
+from pathlib import Path
 
 import numpy as np
 
 from spcmon.records import Indexes, Ints
+from spcmon.runtime.spread.hand import Hand
 from spcmon.runtime.spread.shares import Dealer, Share
 from spcmon.runtime.spread.shelf import Shelf
 from spcmon.tables.block import Block
@@ -43,8 +45,9 @@ class Dealt:
     hands: list[list[Share]]  # by shard
     repeats: int = 0  # samples that two files share
 
-    def hand(self, shard: int) -> tuple[list[Share], int]:
-        return self.hands[shard], self.repeats
+    def hand(self, shard: int, folder: Path | None) -> Hand:
+        hand = Hand(self.repeats, self.hands[shard])
+        return hand.left_in(folder) if folder else hand
 
 
 def fetch(wanted: Iterable[Blocks], shelf: Shelf) -> list[Fetched]:

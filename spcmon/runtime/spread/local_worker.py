@@ -7,6 +7,7 @@ import asyncio
 import gc
 import json
 import os
+import shutil
 import sys
 import threading
 
@@ -50,14 +51,15 @@ def invitation(scheduler: str, scratch: str, security: Security) -> bytes:
     return json.dumps([scheduler, scratch, credentials]).encode() + b"\n"
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(scratch: str) -> None:
     """The pipe closes however the parent ends."""
     os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(scratch, ignore_errors=True)  # a parent that was killed has left it
     os._exit(0)
 
 
 async def _serve(scheduler: str, scratch: str, credentials: dict[str, str]) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(scratch,), daemon=True).start()
     async with _LocalWorker(
         scheduler,
         host=LOOPBACK,

@@ -8,9 +8,10 @@ from operator import attrgetter, methodcaller
 from typing import Protocol
 
 from spcmon.report.charts import Tracing
-from spcmon.runtime.spread.crew import Crew, Task
+from spcmon.runtime.spread.crew import Crew, Post, Task
+from spcmon.runtime.spread.hand import Hand
 from spcmon.runtime.spread.rounds import Round
-from spcmon.runtime.spread.shares import Placed, Share
+from spcmon.runtime.spread.shares import Placed
 from spcmon.runtime.spread.shelf import LostError, Resident
 from spcmon.tables.slow import without_pauses
 
@@ -47,13 +48,14 @@ class _Desk(Resident):
         self._waited: dict[str, int] = {}
         self._rounds = 0
 
-    def take(self, number: int, *hands: tuple[list[Share], int]) -> tuple[object, int]:
+    def take(self, number: int, *hands: Hand) -> tuple[object, int]:
         self._expect(number)
-        shares = sorted((share for hand, _ in hands for share in hand), key=attrgetter("number"))
+        shares = [share for hand in hands for share in hand.picked_up()]
+        shares.sort(key=attrgetter("number"))
         placed = (share.placed(self._names) for share in shares)
         batches = (without_pauses(batch, self._slow, self._waited) for batch in placed)
         kept = (batch for batch in batches if isinstance(batch, Placed) and len(batch))
-        return self._job.take(kept), sum(repeats for _, repeats in hands)
+        return self._job.take(kept), sum(hand.repeats for hand in hands)
 
     def finish(self, number: int) -> tuple[object, int]:
         self._expect(number)
@@ -95,13 +97,7 @@ class Tour:
         """What each job makes of each round, and lastly what each finishes with."""
         flying = deque[tuple[list[Task], float]]()
         for dealt, done in rounds:
-            hands = [
-                [
-                    self._crew.submit(post, methodcaller("hand", shard), deal, rank=2)
-                    for post, deal in dealt
-                ]
-                for shard in range(len(self._desks))
-            ]
+            hands = [[self._hand(to, *each) for each in dealt] for to in range(len(self._desks))]
             flying.append((self._submit(_Desk.take, hands), done))
             del dealt, hands  # or the workers would have to keep them
             if len(flying) > _AHEAD:
@@ -109,6 +105,11 @@ class Tour:
         flying.append((self._submit(_Desk.finish, [[] for _ in self._desks]), 1))
         while flying:
             yield self._land(*flying.popleft(), progress)
+
+    def _hand(self, shard: int, dealer: Post, deal: Task) -> Task:
+        stays = dealer.address == self._posts[shard].address
+        hand = methodcaller("hand", shard, None if stays else self._crew.scratch)
+        return self._crew.submit(dealer, hand, deal, rank=2)
 
     def _submit(self, step: Callable[..., object], hands: list[list[Task]]) -> list[Task]:
         turn = partial(_turn, step, self._turns)

@@ -234,11 +234,14 @@ def test_a_bad_file_among_many_has_the_message_that_it_always_has(cluster_of, tm
     assert said[0] == said[1]
 
 
-def test_nothing_stays_on_the_workers_afterwards(cluster_of, tmp_path):
+def test_nothing_stays_on_the_workers_though_the_outcome_or_error_is_kept(cluster_of, tmp_path):
     client = cluster_of(2)
     kept = spcmon.replay(write(tmp_path / "runs", parts(faulty(), 3)), scheduler=client).outcome
+    (tmp_path / "runs/run1.csv").write_bytes(b"<html></html>")
+    with pytest.raises(spcmon.InputError) as refusal:
+        spcmon.replay(tmp_path / "runs", scheduler=client)
     until(lambda: not client.cluster.scheduler.tasks)
-    assert len(kept.alarms)
+    assert (len(kept.alarms) > 0, "run1.csv" in str(refusal.value)) == (True, True)
 
 
 def test_the_workers_hold_a_few_rounds_however_long_the_run(cluster_of, tmp_path):

@@ -145,6 +145,7 @@ def test_jobs_open_one_loopback_port_each_and_end_with_the_command(runs, tmp_pat
             command.kill()
     until(lambda: not words(worker))
     assert [line for line in said.splitlines() if line and not line.startswith("Compiling")] == []
+    assert not list(tmp_path.glob("*/workers.log"))
     if ending == "SIGINT":
         assert command.returncode == 130
         assert [path.name for path in tmp_path.iterdir()] == ["runs"]
