@@ -2,6 +2,7 @@
 
 import filecmp
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,31 +13,32 @@ from tests.benchmarks.rows import Row
 from tests.benchmarks.timing import SPCMON, child
 
 CHANNELS, ROWS = 40, 50_000  # of one run
-RUNS = {False: 10, True: 250}
+RUNS = {False: 5, True: 120}  # so many take 1.8 GB, and the workers 1.9 GB more
 
 
-def runs(count):
-    """Tables that follow each other in time. Each channel has a shift in every 5,000 rows."""
-    random = np.random.default_rng(0)
-    names = [f"sensor {number}" for number in range(CHANNELS)]
-    phases = random.integers(0, 5000, CHANNELS)
-    for start in range(0, count * ROWS, ROWS):
-        row = np.arange(start, start + ROWS)
-        faulty = ((row + phases[:, None]) % 5000 < 50) & (row >= 500)
-        values = (random.normal(100, 2, faulty.shape) + 6 * faulty).round(3)
-        times = np.datetime64("2026-03-02T00:00:00") + row
-        yield pa.table({"time": times, **dict(zip(names, values, strict=True))})
+def run(number):
+    """Such tables follow each other in time. Each channel has a shift in every 5,000 rows."""
+    names = [f"sensor {channel}" for channel in range(CHANNELS)]
+    phases = np.random.default_rng(0).integers(0, 5000, CHANNELS)
+    row = np.arange(number * ROWS, (number + 1) * ROWS)
+    faulty = ((row + phases[:, None]) % 5000 < 50) & (row >= 500)
+    values = (np.random.default_rng(1 + number).normal(100, 2, faulty.shape) + 6 * faulty).round(3)
+    times = np.datetime64("2026-03-02T00:00:00") + row
+    return pa.table({"time": times, **dict(zip(names, values, strict=True))})
 
 
 def write_many(folder, count):
-    for number, table in enumerate(runs(count)):
-        pyarrow.csv.write_csv(table, folder / f"run{number}.csv")
+    def write(number):
+        pyarrow.csv.write_csv(run(number), folder / f"run{number}.csv")
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(write, range(count)))
 
 
 def write_one(folder, count):
-    with pyarrow.csv.CSVWriter(folder / "run.csv", next(runs(1)).schema) as writer:
-        for table in runs(count):
-            writer.write_table(table)
+    with pyarrow.csv.CSVWriter(folder / "run.csv", run(0).schema) as writer:
+        for number in range(count):
+            writer.write_table(run(number))
 
 
 def replay(folder, out, *options):
@@ -46,7 +48,8 @@ def replay(folder, out, *options):
 def measure(full):
     count = RUNS[full]
     size = f"{count * ROWS * CHANNELS / 1e6:,.0f} million values"
-    for title, write in {f"{count} files": write_many, "One file": write_one}.items():
+    shapes = {f"{count} files": write_many} | ({} if full else {"One file": write_one})
+    for title, write in shapes.items():
         with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as results:
             folder, outs = Path(data), [Path(results, name) for name in ("plain", "one", "two")]
             write_many(Path(results), 1)

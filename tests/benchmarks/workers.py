@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
-from spcmon.runtime.recovery import warm_up
+from spcmon.runtime.live.recovery import warm_up
 from tests.benchmarks.rows import Row
 from tests.benchmarks.timing import SPCMON
 from tests.servers import Kafka, Postgres
@@ -23,10 +23,11 @@ SESSION_MS = 10_000
 
 def measure(full):
     warm_up()  # or the first worker would be given up on while it compiles
-    rows = 3000 if full else 500
+    rows = 2000 if full else 500
+    backlog = wide(LEARNING, rows)
     with Postgres() as postgres:
         with watched(postgres, 1) as (plant, workers):
-            alone, processor = drain(plant, workers, postgres, wide(LEARNING, rows))
+            alone, processor = drain(plant, workers, postgres, backlog)
             bare, _ = drain(plant, workers, postgres, numbers(rows * 50))
             time.sleep(3)  # for the store's upkeep to catch up
             idle = cost(workers, postgres, lambda: time.sleep(3)) / 3
@@ -44,7 +45,7 @@ def measure(full):
         )
         yield Row("The worker's memory", megabytes, "MB")
         with watched(postgres, 2) as (plant, workers):
-            together, both = drain(plant, workers, postgres, wide(LEARNING, rows))
+            together, both = drain(plant, workers, postgres, backlog)
             yield Row("Two workers", together, "samples/s", "One worker", alone)
             yield Row(
                 "The same for each second of processor time",
