@@ -69,9 +69,7 @@ def study_of(request: Request, columns: Columns) -> Study:
 def _check(request: Request, columns: Columns) -> None:
     channels = len(columns.names)
     if not 2 <= channels <= LARGEST_GROUP:
-        problem = (
-            f"it needs from 2 to {LARGEST_GROUP} channels, and {channels:,} are chosen"
-        )
+        problem = f"it needs from 2 to {LARGEST_GROUP} channels, and {channels:,} are chosen"
         raise InputError(columns.run.place, problem, "choose them with --value")
     if (request.components or 0) > channels:
         raise InputError("--components", f"there are only {channels} channels", "keep fewer")
