@@ -19,6 +19,7 @@ _ALARM_COLUMNS = {
     "detector": "str", "pattern": "str", "category": "str", "size": "float64", "match": "float64",
     "second_pattern": "str", "onset_time": "time", "end_time": "time", "explanation": "str",
 }  # fmt: skip
+_SUSPECT = r'^[^A-Za-z0-9]|[;\t\r\n]"*[-=+@]'  # far quicker to look for than to replace
 _NEVER = np.iinfo(np.int64).max
 _TOTALS = np.dtype([("good", "i8"), ("bad", "i8"), ("sum", "f8"), ("first", "i8"), ("last", "i8")])
 
@@ -124,7 +125,7 @@ def as_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     table = with_iso_times(table)
     for name, column in table.items():
-        if column.dtype.kind == "O":
+        if column.dtype.kind == "O" and column.astype("str").str.contains(_SUSPECT).any():
             # A spreadsheet set to semicolons or tabs would start a new cell at each of those.
             text = column.astype("str").str.replace(r"^([\t\r]|\s*[-=+@])", r"'\1", regex=True)
             table[name] = text.str.replace(r'([;\t\r\n])("*[-=+@])', r"\1'\2", regex=True)
