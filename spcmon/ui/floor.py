@@ -100,7 +100,7 @@ def _active_events(reader: Reader, active: list[StoredAlarm]) -> list[Event]:
     recalled = reader.alarms(limit=RECALLED) if active else []
     closed = {stored.id: stored for stored in recalled if stored.state not in ACTIVE}
     found = events((closed | {stored.id: stored for stored in active}).values())
-    return sorted((e for e in reversed(found) if e.active), key=lambda e: urgency(e.worst))
+    return sorted((event for event in found if event.active), key=lambda event: _rank(event.worst))
 
 
 class Floor:
@@ -182,16 +182,15 @@ class Floor:
     ) -> Condition:
         mode, baseline = channel.status.mode, channel.baseline
         detail = _TILE_DETAILS.get(alarm.state, "") if alarm else ""
+        rank = _rank(alarm) if alarm else _BAD_DATA
         if alarm and self._first_out(alarm):
-            detail = "First out"
+            rank, detail = urgency(alarm), "First out"  # ahead of its equals
         if mode in _UNTRUSTED:
-            rank = min(_rank(alarm), _BAD_DATA) if alarm else _BAD_DATA
+            rank = min(rank, _BAD_DATA)
             look = f"bad {alarm.state}" if alarm else "bad"
             return Condition(channel, rank, look, _UNTRUSTED[mode], detail, alarm)
         if alarm:
-            return Condition(
-                channel, _rank(alarm), alarm_look(alarm), self.title(alarm), detail, alarm
-            )
+            return Condition(channel, rank, alarm_look(alarm), self.title(alarm), detail, alarm)
         if hidden:
             return Condition(channel, _HIDDEN, "idle", STATE_TITLES[hidden.state])
         if mode in _RESTING:

@@ -142,7 +142,7 @@ def _banner(view: View) -> w.Node:
 def _calm(view: View) -> w.Node:
     floor = view.floor
     notes = [
-        f"{len(floor.active):,} acknowledged and standing" if floor.active else "",
+        f"{w.count(len(floor.active), 'acknowledged alarm')} standing" if floor.active else "",
         f"{len(floor.hidden):,} shelved or hidden" if floor.hidden else "",
     ]
     words = " · ".join(filter(None, ["No unacknowledged alarms", *notes]))

@@ -29,6 +29,7 @@ def test_an_upset_is_one_event_from_its_first_out_to_the_handover(plant, page):
         expect(notice).to_contain_text("Steam › Pressure: Shift up")
         expect(banner).to_contain_text("Dryer › Moisture: Shift up")
         expect(page.locator(".lamp", has_text="Steam")).to_contain_text("3 in alarm")
+        expect(page.locator(".tile", has_text="Pressure")).to_contain_text("First out")
 
         notice.click()
         page.get_by_label("Cause").press_sequentially("Boiler tri")
