@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
 import numpy as np
-from paho.mqtt.client import Client, ConnectFlags, DisconnectFlags, MQTTMessage
+from paho.mqtt.client import Client, ConnectFlags, DisconnectFlags, MQTTMessage, topic_matches_sub
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
@@ -83,6 +83,9 @@ class MqttSource:
             self._collector.positions["client_id"] = client_id
             self._link.store(self._collector.deliver())  # or a crash could orphan the session
         self._numbering = Numbering(**positions.get("packets", {}))
+        earlier, tags = positions.get("topics", []), self._settings.payload.keep
+        self._new_topics = [topic for topic in self._settings.topics if topic not in earlier]
+        self._new_tags = set(tags).difference(positions.get("tags", tags))
         self._sparkplug = Sparkplug(self._collector, positions, self._ask_for_birth)
         try:
             self._connect(client_id)
@@ -92,7 +95,6 @@ class MqttSource:
             self._resources.close()
             self._modern = False
             self._connect(client_id)
-        earlier = positions.get("topics", [])
         if earlier and not self._resumed:
             self._collector.gap(
                 "the broker no longer had this monitor's session, "
@@ -101,7 +103,7 @@ class MqttSource:
         if unwanted := [topic for topic in earlier if topic not in self._settings.topics]:
             self._client.unsubscribe(unwanted)
         self._subscribe()
-        self._collector.positions["topics"] = list(self._settings.topics)
+        self._collector.positions |= {"topics": list(self._settings.topics), "tags": list(tags)}
 
     def read(self) -> Delivery | None:
         self._exchange(0 if self._received else WAIT)
@@ -185,8 +187,21 @@ class MqttSource:
         self._send_acknowledgements()
         self._client.disconnect()
 
+    @property
+    def _retained_once(self) -> bool:
+        """3.1.1 cannot subscribe again without the retained messages, and a new tag needs its."""
+        return self._modern and not self._new_tags
+
+    def _was_read(self, topic: str) -> bool:
+        """Whether a retained message has nothing to add to what the session has had."""
+        return (
+            bool(self._resumed and not self._retained_once)
+            and not any(topic_matches_sub(new, topic) for new in self._new_topics)
+            and not any(f"{tag}/".startswith(f"{topic}/") for tag in self._new_tags)
+        )
+
     def _subscribe(self) -> None:
-        if self._modern:
+        if self._retained_once:
             once = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
             self._client.subscribe([(topic, once) for topic in self._settings.topics])
         else:
@@ -267,8 +282,7 @@ class MqttSource:
             )
         if step > 1:
             self._dropped += step - 1
-        # Version 3.1.1 has no way to subscribe again without getting the retained messages again.
-        if step == 0 or (message.retain and self._resumed and not self._modern):
+        if step == 0 or (message.retain and self._was_read(topic)):
             self._collector.reject("duplicate", topic, "the broker sent it again", payload)
         elif not payload or topic in self._settings.ignore_topics:
             return  # an empty message only clears a retained one

@@ -10,7 +10,7 @@ from spcmon.records import NO_TIME, Ints
 from spcmon.sources.bookmark import Bookmark, checksum
 from spcmon.sources.lines import Lines
 
-MOST_BYTES = 64 << 20  # bytes, as it is read whole at each change
+MOST_BYTES = 64 << 20  # as it is read whole at each change
 REMEMBERED = 8  # rows
 
 

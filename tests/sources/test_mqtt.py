@@ -200,3 +200,18 @@ def test_a_sender_at_qos_0_is_warned_of_once(mosquitto, subscribe, caplog):
     multiple([("hasty", "2"), ("hasty", "3")], "127.0.0.1", mosquitto.port)
     assert monitor.through(3) == [1, 2, 3]
     assert caplog.text.count("at QoS 0") == caplog.text.count("'hasty' is published at QoS 0") == 1
+
+
+@pytest.mark.parametrize("version", [5, "3.1.1"])
+def test_a_new_tag_and_a_new_topic_get_their_retained_values_and_no_other_comes_again(
+    mosquitto, subscribe, version
+):
+    mosquitto.publish([("a/state", "RUN"), ("a/bore", "1"), ("b/heat", "2")], retain=True)
+    first = subscribe(mosquitto, "a/#", version=version).start()
+    assert first.through(1) == [1]
+    first.stop()
+    second = subscribe(mosquitto, ["a/#", "b/#"], version=version, payload={"keep": "a/state"})
+    second.positions = first.positions
+    second.start()
+    mosquitto.publish([("a/bore", "3")])
+    assert second.through(3) == ["RUN", 2, 3]
