@@ -21,7 +21,7 @@ from distributed import Client, Future, KilledWorker
 from distributed.comm.addressing import get_address_host
 
 from spcmon.errors import InputError
-from spcmon.runtime.spread.shelf import LostError, Shelf
+from spcmon.runtime.spread.depot import Depot, LostError
 
 Task: TypeAlias = "Future[Any]"
 log = logging.getLogger("spcmon")
@@ -36,7 +36,7 @@ class Post:
     """One thread of a worker."""
 
     address: str
-    shelf: Task
+    depot: Task
     mark: str = ""
     lost: bool = False
 
@@ -82,10 +82,10 @@ class Crew:
         """Has a post call `work` with the results of those futures. A higher rank goes first."""
         return self._submit(post.address, work, *after, rank=rank)
 
-    def on_shelf(self, post: Post, work: Callable[..., Any], *after: Task, rank: int = 0) -> Task:
-        """Like `submit`, with the shelf before those results."""
-        marked = partial(_with_shelf, post.mark, work)
-        return self.submit(post, marked, post.shelf, *after, rank=rank)
+    def at_depot(self, post: Post, work: Callable[..., Any], *after: Task, rank: int = 0) -> Task:
+        """Like `submit`, with the depot before those results."""
+        marked = partial(_with_depot, post.mark, work)
+        return self.submit(post, marked, post.depot, *after, rank=rank)
 
     def _submit(self, address: str, work: Callable[..., Any], *after: Any, rank: int = 0) -> Task:
         future: Task = self._client.submit(
@@ -97,7 +97,7 @@ class Crew:
     def first_done(self, futures: Collection[Task]) -> list[Task]:
         """Waits for any. Raises `LostError` once a worker is missed; `muster` the rest then."""
         while not (done := [future for future in futures if future.done()]):
-            if any(post.mark and post.shelf.status != "finished" for post in self.posts):
+            if any(post.mark and post.depot.status != "finished" for post in self.posts):
                 raise LostError
             time.sleep(_GLANCE)
         return done
@@ -157,7 +157,7 @@ class Crew:
         for post in self.posts:
             post.lost = post.address in gone
             if post.lost:
-                post.shelf.release()
+                post.depot.release()
         self.posts = [post for post in self.posts if not post.lost]
         for address in gone:
             log.warning("The worker at %s was lost, so its work is done again.", address)
@@ -169,7 +169,7 @@ class Crew:
             return False
 
     def _mark_of(self, post: Post) -> Task:
-        return self.submit(post, attrgetter("mark"), post.shelf, rank=2)
+        return self.submit(post, attrgetter("mark"), post.depot, rank=2)
 
     def _await(self, address: str, future: Task) -> Any:
         """Like `result`, for a worker that need not have a post."""
@@ -201,7 +201,7 @@ class Crew:
             self._check(fresh)
             self._rehearse(fresh)
         posts = [
-            Post(address, self._submit(address, Shelf))
+            Post(address, self._submit(address, Depot))
             for _, address in sorted((n, a) for a in fresh for n in range(present[a]))
         ]
         for post, mark in zip(posts, [self._mark_of(post) for post in posts], strict=True):
@@ -232,10 +232,10 @@ class Crew:
         self._rehearsed.update(machines)
 
 
-def _with_shelf(mark: str, work: Callable[..., Any], shelf: Shelf, *results: Any) -> Any:
-    if shelf.mark != mark:
+def _with_depot(mark: str, work: Callable[..., Any], depot: Depot, *results: Any) -> Any:
+    if depot.mark != mark:
         raise LostError
-    return work(shelf, *results)
+    return work(depot, *results)
 
 
 def _travelling() -> tuple[Callable[..., Any], Callable[[], tuple[str, str]]]:
@@ -250,10 +250,10 @@ def _travelling() -> tuple[Callable[..., Any], Callable[[], tuple[str, str]]]:
         import importlib.metadata
 
         try:
-            from spcmon.runtime.spread import shelf
+            from spcmon.runtime.spread import depot
         except ImportError as error:
             return str(error), ""
-        sources = Path(shelf.__file__).parents[2].rglob("*.py")
+        sources = Path(depot.__file__).parents[2].rglob("*.py")
         texts = sorted(source.read_text("utf-8") for source in sources)
         version = importlib.metadata.version("spcmon")
         return version, hashlib.sha256("".join([version, *texts]).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""A worker's part in getting blocks off its shelf and to the shards, in the run's order."""
+"""A worker's part in getting blocks out of its depot and to the shards, in the run's order."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from spcmon.records import Indexes, Ints
+from spcmon.runtime.spread.depot import Depot
 from spcmon.runtime.spread.hand import Hand
 from spcmon.runtime.spread.shares import Dealer, Share
-from spcmon.runtime.spread.shelf import Shelf
 from spcmon.tables.block import Block
 from spcmon.tables.spool import Sorted, Spool
 
@@ -29,9 +29,9 @@ class Blocks:
     backwards: bool = False
     wanted: list[tuple[int, int]] = field(default_factory=list)  # number in the run, and in heap
 
-    def fetch(self, shelf: Shelf) -> Iterator[Fetched]:
+    def fetch(self, depot: Depot) -> Iterator[Fetched]:
         for number, at in self.wanted:
-            block = shelf.get(self.heap, at)
+            block = depot.get(self.heap, at)
             if self.backwards:
                 block = block.rows(np.arange(len(block.time))[::-1])
             if self.renumber is not None:
@@ -50,24 +50,24 @@ class Dealt:
         return hand.left_in(folder) if folder else hand
 
 
-def fetch(wanted: Iterable[Blocks], shelf: Shelf) -> list[Fetched]:
-    return [each for blocks in wanted for each in blocks.fetch(shelf)]
+def fetch(wanted: Iterable[Blocks], depot: Depot) -> list[Fetched]:
+    return [each for blocks in wanted for each in blocks.fetch(depot)]
 
 
-def deal(wanted: Iterable[Blocks], shelf: Shelf, dealer: Dealer) -> Dealt:
-    fetched = (each for blocks in wanted for each in blocks.fetch(shelf))
+def deal(wanted: Iterable[Blocks], depot: Depot, dealer: Dealer) -> Dealt:
+    fetched = (each for blocks in wanted for each in blocks.fetch(depot))
     return _by_shard([dealer.of_block(number, block) for number, _, block in fetched], dealer)
 
 
-def part_by_time(blocks: Blocks, bounds: Ints, heap: int, shelf: Shelf) -> list[tuple[int, int]]:
+def part_by_time(blocks: Blocks, bounds: Ints, heap: int, depot: Depot) -> list[tuple[int, int]]:
     """Cuts blocks at these times, onto a new heap. Returns each part's period and number."""
     parts = []
-    for number, _, block in blocks.fetch(shelf):
+    for number, _, block in blocks.fetch(depot):
         period = np.searchsorted(bounds, block.time, "right")
         order = np.argsort(period, kind="stable")
         periods, starts = np.unique(period[order], return_index=True)
         for each, rows in zip(periods.tolist(), np.split(order, starts[1:]), strict=True):
-            shelf.put(heap, block.rows(rows))
+            depot.put(heap, block.rows(rows))
             parts.append((each, number))
     return parts
 

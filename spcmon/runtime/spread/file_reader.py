@@ -71,7 +71,7 @@ class FileReader:
                 return
             lot = self._waiting.popleft()
             lot.post, lot.heap = post, next(HEAPS)
-            self._running[self._crew.on_shelf(post, partial(lot.piece.read, lot.heap))] = lot
+            self._running[self._crew.at_depot(post, partial(lot.piece.read, lot.heap))] = lot
             loads[post] += 1
 
     def _hear(self, future: Task) -> None:

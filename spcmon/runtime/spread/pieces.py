@@ -10,7 +10,7 @@ from distributed import get_worker
 
 from spcmon.errors import InputError
 from spcmon.records import Ints
-from spcmon.runtime.spread.shelf import Shelf
+from spcmon.runtime.spread.depot import Depot
 from spcmon.tables.block import Block
 from spcmon.tables.files import File
 from spcmon.tables.hints import Hints
@@ -75,11 +75,11 @@ class Piece:
             for at in range(0, len(stretches), step)
         ]
 
-    def read(self, heap: object, shelf: Shelf) -> Reading | None:
-        """Puts its blocks on a heap of the shelf. None if it holds no numbers."""
+    def read(self, heap: object, depot: Depot) -> Reading | None:
+        """Puts its blocks on a heap of the depot. None if it holds no numbers."""
 
         def keep(block: Block) -> Extent:
-            shelf.put(heap, block)
+            depot.put(heap, block)
             step = -(-len(block.time) // _FENCES)
             return Extent(block.value.size, np.array(block.time[::step]))
 

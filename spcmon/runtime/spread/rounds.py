@@ -46,8 +46,8 @@ class Rounds:
                 done += lot.extents[at].size
                 if done - began >= ROUND * shards or done == total:
                     deals = ((post, partial(dealing.deal, some)) for post, some in wanted.items())
-                    on_shelf = partial(self._crew.on_shelf, rank=1)
-                    yield [(p, on_shelf(p, deal, dealer_at(p))) for p, deal in deals], done / total
+                    at_depot = partial(self._crew.at_depot, rank=1)
+                    yield [(p, at_depot(p, deal, dealer_at(p))) for p, deal in deals], done / total
                     wanted, began = defaultdict(list), done
 
     def _sorted(self, dealer_at: Callable[[Post], Task], shards: int) -> Iterator[Round]:
@@ -57,7 +57,7 @@ class Rounds:
             dealt = []
             for period, wanted in enumerate(periods[first : first + shards], first):
                 fetched = [
-                    self._crew.on_shelf(post, partial(dealing.fetch, some), rank=2)
+                    self._crew.at_depot(post, partial(dealing.fetch, some), rank=2)
                     for post, some in wanted.items()
                 ]
                 post, deal = next(sorters), partial(dealing.deal_sorted, period)
@@ -73,7 +73,7 @@ class Rounds:
             if lot.heap not in self._parts:
                 whole, heap = replace(blocks, heap=lot.heap), next(HEAPS)
                 part = partial(dealing.part_by_time, whole, self._bounds, heap)
-                asked.append((lot, heap, self._crew.on_shelf(lot.post, part)))
+                asked.append((lot, heap, self._crew.at_depot(lot.post, part)))
         for lot, heap, future in asked:
             self._parts[lot.heap] = heap, self._crew.result(future)
         periods: list[_Wanted] = [defaultdict(list) for _ in range(len(self._bounds) + 1)]

@@ -1,4 +1,4 @@
-"""A run that lies on the workers' shelves. The client knows only what it is, and where."""
+"""A run that lies in the workers' depots. The client knows only what it is, and where."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -78,7 +78,7 @@ class SpreadRun(Run):
             def fetch(lot: Lot = lot, blocks: dealing.Blocks = blocks) -> list[dealing.Fetched]:
                 wanted = [replace(blocks, heap=lot.heap)]
                 assert lot.post
-                future = self._crew.on_shelf(lot.post, partial(dealing.fetch, wanted))
+                future = self._crew.at_depot(lot.post, partial(dealing.fetch, wanted))
                 return list(self._crew.result(future))
 
             batches = (

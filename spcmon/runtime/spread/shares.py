@@ -48,7 +48,7 @@ Share = Placed | Columns
 
 
 def shards_of(settings: Settings, names: Sequence[str], most: int) -> list[list[str]]:
-    """Of about one size, and none empty. The sensors of a group stay together; tags are in none."""
+    """Of about one size, and none empty. A group's channels stay together; tags are in none."""
     units = {name: [name] for name in names if name not in settings.tags}
     for group in settings.groups.values():
         joined = list(dict.fromkeys(n for sensor in group.channels for n in units.get(sensor, ())))

@@ -9,10 +9,10 @@ from typing import Protocol
 
 from spcmon.report.charts import Tracing
 from spcmon.runtime.spread.crew import Crew, Post, Task
+from spcmon.runtime.spread.depot import LostError, Resident
 from spcmon.runtime.spread.hand import Hand
 from spcmon.runtime.spread.rounds import Round
 from spcmon.runtime.spread.shares import Placed
-from spcmon.runtime.spread.shelf import LostError, Resident
 from spcmon.tables.slow import without_pauses
 
 _AHEAD = 2  # rounds that the workers go on with while the client deals with one

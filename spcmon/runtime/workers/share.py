@@ -32,6 +32,7 @@ class Share(Shard):
         self.writer.model = lambda: self.engine.model
         self.gate = Gate(self.writer, self.name, now())
         self.gate.keep(*map(subject_channel, filter(None, (self.name, self.gate.subject))))
+        # streamz drops a branch that nothing refers to.
         self._sifting = self.recorder.graph.steps.map(self.gate.sift)
         self._read: int = self.positions.get(_BULLETINS, 0)
         self._plant: Settings | None = None  # as the gate has them

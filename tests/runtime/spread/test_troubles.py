@@ -21,8 +21,8 @@ from spcmon.runtime import choices
 from spcmon.runtime.choices import Choices, Workers
 from spcmon.runtime.replay import make_plan, watch
 from spcmon.runtime.spread import cluster, crew, pieces, watcher
+from spcmon.runtime.spread.depot import LostError
 from spcmon.runtime.spread.replay import replayed
-from spcmon.runtime.spread.shelf import LostError
 from spcmon.tables.run import read_run
 from tests.runtime.spread.archive import BASELINE, faulty, parts, results, write
 from tests.servers import PATIENCE, free_port, listening, until

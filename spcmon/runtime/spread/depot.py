@@ -22,7 +22,7 @@ class Resident:
         raise TypeError(f"a {type(self).__name__} stays where it was made")
 
 
-class Shelf(Resident):
+class Depot(Resident):
     def __init__(self) -> None:
         pa.set_cpu_count(1)  # the other cores have workers of their own
         self.mark = uuid.uuid4().hex  # tells it from one that Dask made again after a restart
