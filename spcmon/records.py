@@ -122,7 +122,7 @@ class Baseline:
     """A channel's in-control reference, from `row` until its next version."""
 
     channel: str
-    context: str  # the product being made, or ""
+    product: str  # or "", for a channel without a context tag
     version: int
     row: int
     time: int | None

@@ -121,4 +121,4 @@ def test_a_mistake_gets_a_message_in_pythons_terms(call, message):
 
 def test_every_public_name_is_offered_for_completion_and_has_a_docstring():
     assert [name for name in dir(spcmon) if not name.startswith("_")] == sorted(spcmon.__all__)
-    assert all(getattr(spcmon, name).__doc__ for name in set(spcmon.__all__) - {"Model"})
+    assert all(getattr(spcmon, name).__doc__ for name in spcmon.__all__)

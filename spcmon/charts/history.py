@@ -51,7 +51,7 @@ class ChartBaseline:
     """One version of a chart's limits, in force from `row` until the next."""
 
     channel: str  # or `group:NAME`
-    context: str
+    product: str
     version: int
     row: int
     time: int | None

@@ -75,7 +75,7 @@ def version_rows(
         remarks = [each.problem and f"no limits: {each.problem}", each.method, each.caution]
         rows.append(
             [
-                f"{each.context} {each.version}".strip(),
+                f"{each.product} {each.version}".strip(),
                 f"row {each.row:,}" if each.time is None else moment(each.time),
                 made_of,
                 *(wording.number(n, each.sigma) if each.sigma else "" for n in numbers),
@@ -88,7 +88,7 @@ def version_rows(
 def left_out(baselines: Sequence[ChartBaseline], points: Records) -> Any:
     """Flags the points that the latest limits of any product leave out."""
     flags = np.zeros(len(points), np.bool_)
-    for baseline in {each.context: each for each in baselines}.values():
+    for baseline in {each.product: each for each in baselines}.values():
         for exclusion in baseline.excluded:
             flags |= exclusion.covers(points)
     return flags

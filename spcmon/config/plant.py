@@ -125,7 +125,7 @@ class Config(Section):
             self.inheritance.defaults,
             self.inheritance.channels,
             max_channels=self.max_channels,
-            max_contexts=self.max_products,
+            max_products=self.max_products,
             timezone=self.timezone,
             sources=tuple(source.name for source in self.sources),
             unrepeating=tuple(source.name for source in self.sources if source.unrepeating),

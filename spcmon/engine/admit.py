@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from spcmon.compiled import inline, kernel, loop, unsigned
 from spcmon.patterns.recogniser import Points
-from spcmon.records import NO_TIME, SECOND, Flags, Floats, Indexes, Ints
+from spcmon.records import HOUR, NO_TIME, SECOND, Flags, Floats, Indexes, Ints
 
 # Its size is a multiple of 8: padding would be saved with whatever it happened to hold.
 ROW = np.dtype(
@@ -76,7 +76,6 @@ AS_RECORDED, UNREPEATING, MAY_REPEAT = 0, 1, 2
 # Why the loop handed back.
 FINISHED, NEW_CHANNEL, REVIEW, FULL = 0, 1, 2, 3
 
-HOUR = 3600 * SECOND
 CLOCK_SKEW = 300 * SECOND  # a timestamp may be this far ahead of the clock
 FIRST_SKEW = 86_400 * SECOND  # and this far, until the channel's pace is known
 NEW_CLOCK = 3  # so many timestamps from the future in a row are a clock that was set

@@ -30,10 +30,10 @@ class Facts:
     """What is saved of a channel beside its row and its tracks."""
 
     source: str = ""
-    context: str | None = None  # None until it is known
+    product: str | None = None  # None until it is known
     reading: str | None = None  # a tag's, while it has a good one
     latches: dict[str, Latch] = field(default_factory=dict)  # by detector
-    shown: tuple[Mode, str, str] | None = None  # the mode, context and source last reported
+    shown: tuple[Mode, str, str] | None = None  # the mode, product and source last reported
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class Channel:
     index: int
     settings: ChannelSettings
     facts: Facts
-    tracks: dict[str, int] = field(default_factory=dict)  # by context
+    tracks: dict[str, int] = field(default_factory=dict)  # by product
 
     def latch(self, detector: str) -> Latch:
         if detector not in self.facts.latches:
@@ -110,12 +110,12 @@ class Channels:
     def blame_tags(self, channel: Channel, work: Work, time: int | None) -> None:
         """Raises a data alarm on whatever keeps a channel from being watched."""
         settings = channel.settings
-        culprit, problem = channel, f"more than {self.settings.max_contexts} products"
+        culprit, problem = channel, f"more than {self.settings.max_products} products"
         if settings.running and self._running(channel) is None:
             culprit, problem = self.by_name[settings.running], "no value"
             if culprit.facts.reading is not None:
                 problem = f'"{culprit.facts.reading}", which is not listed under running_when,'
-        elif settings.context and self._context(channel) is None:
+        elif settings.context and self._product(channel) is None:
             culprit, problem = self.by_name[settings.context], "no value"
         since = explain.moment(int(self.row(channel)["rows"]) - 1, time, self.settings.timezone)
         words = f"{problem} at {since}, so {channel.name} is not being watched for patterns"
@@ -131,7 +131,7 @@ class Channels:
         for latch in facts.latches.values():
             # An alarm that a sample did not end still stood on the latest row.
             work.add_event(latch.settle(latest + (between_rows and not latch.reasons), time))
-        shown = self._mode(channel, row), facts.context or "", facts.source
+        shown = self._mode(channel, row), facts.product or "", facts.source
         if shown != facts.shown:
             facts.shown = shown
             first = int(row["rows"]) if between_rows else latest
@@ -144,7 +144,7 @@ class Channels:
         if baseline is None and isinstance(watch.baseline, int):
             baseline = watch.baseline
         self._interrupt(channel, work)
-        number = channel.tracks[channel.facts.context or ""]
+        number = channel.tracks[channel.facts.product or ""]
         self.tracks.restart(number, replace(watch, baseline=baseline), channel.settings.chart)
 
     def reload(self, settings: Settings, work: Work) -> None:
@@ -209,9 +209,9 @@ class Channels:
 
     def _carry_tracks(self, channel: Channel, old: ChannelSettings, work: Work) -> None:
         new = channel.settings
-        for context, number in channel.tracks.items():
-            watch = new.watch_for(context)
-            if (watch.baseline, new.makeup) == (old.watch_for(context).baseline, old.makeup):
+        for product, number in channel.tracks.items():
+            watch = new.watch_for(product)
+            if (watch.baseline, new.makeup) == (old.watch_for(product).baseline, old.makeup):
                 # An engineer may have replaced the configured baseline since.
                 in_use = self.tracks[number].watch.baseline
                 self.tracks.retune(number, replace(watch, baseline=in_use), new.chart)
@@ -223,10 +223,10 @@ class Channels:
     def _follow_tags(self, channel: Channel, work: Work, time: int | None) -> None:
         """Holds or watches a channel, on the track of the product that its tags now show."""
         row, facts, settings = self.row(channel), channel.facts, channel.settings
-        running, context = self._running(channel), self._context(channel)
+        running, product = self._running(channel), self._product(channel)
         if row["is_tag"] or settings.ignore:
-            running, context = True, None
-        changeover = context is not None and facts.context not in (None, context)
+            running, product = True, None
+        changeover = product is not None and facts.product not in (None, product)
         starts = bool(running and row["stopped"])
         if (changeover or starts) and settings.settle and time is not None:
             row["settling"] = True
@@ -236,10 +236,10 @@ class Channels:
         if running is False:
             self._forget_faults(channel)
         row["stopped"] = running is False
-        if context is not None:
-            facts.context = context
+        if product is not None:
+            facts.product = product
 
-        track = self._track(channel, context) if running and context is not None else -1
+        track = self._track(channel, product) if running and product is not None else -1
         if track != row["track"]:
             self._interrupt(channel, work)
             row["track"] = track
@@ -247,7 +247,7 @@ class Channels:
         row["grace"] = TAG_GRACE if adrift else 0
         if not adrift and not row["is_tag"]:
             channel.reasons("data").pop("unknown_tag", None)
-        spec = settings.spec_for(context or "")
+        spec = settings.spec_for(product or "")
         row["spec_low"], row["spec_high"] = _or(spec.low, -np.inf), _or(spec.high, np.inf)
 
     def _running(self, channel: Channel) -> bool | None:
@@ -256,18 +256,18 @@ class Channels:
         reading = self._reading(channel.settings.running)
         return None if reading is None else is_running(reading, channel.settings.running_when)
 
-    def _context(self, channel: Channel) -> str | None:
+    def _product(self, channel: Channel) -> str | None:
         return self._reading(channel.settings.context) if channel.settings.context else ""
 
     def _reading(self, tag: str) -> str | None:
         return self.by_name[tag].facts.reading if tag in self.by_name else None
 
-    def _track(self, channel: Channel, context: str) -> int:
-        if context not in channel.tracks and len(channel.tracks) < self.settings.max_contexts:
+    def _track(self, channel: Channel, product: str) -> int:
+        if product not in channel.tracks and len(channel.tracks) < self.settings.max_products:
             settings = channel.settings
-            track = Track(channel.name, context, settings.watch_for(context), settings.chart)
-            channel.tracks[context] = self.tracks.open(track)
-        return channel.tracks.get(context, -1)
+            track = Track(channel.name, product, settings.watch_for(product), settings.chart)
+            channel.tracks[product] = self.tracks.open(track)
+        return channel.tracks.get(product, -1)
 
     def _interrupt(self, channel: Channel, work: Work) -> None:
         """Ends the track's alarm and its window."""
@@ -290,7 +290,7 @@ class Channels:
             ("waiting", row["rows"] == 0),
             ("bad", row["bad"] or (row["is_tag"] and channel.facts.reading is None)),
             ("tag", row["is_tag"]),
-            ("no_context", row["track"] < 0),
+            ("no_product", row["track"] < 0),
             ("settling", row["settling"]),
         )
         return next((mode for mode, holds in modes if holds), "watched")

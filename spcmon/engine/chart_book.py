@@ -39,7 +39,7 @@ class Fit:
 
 class Book:
     def __init__(self, track: Track, notes: Notes, held: bytes = b"") -> None:
-        self.channel, self.context, self.notes = track.channel, track.context, notes
+        self.channel, self.product, self.notes = track.channel, track.product, notes
         self._held = bytearray(held)
 
     @property
@@ -79,7 +79,7 @@ class Book:
         notes.version += 1
         baseline = ChartBaseline(
             self.channel,
-            self.context,
+            self.product,
             notes.version,
             row,
             time_or_none(time),

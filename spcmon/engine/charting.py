@@ -68,7 +68,7 @@ class Charting:
 
     def exclude(self, command: Exclude, work: Work) -> None:
         channel = self._channels.by_name.get(command.channel)
-        track = channel.tracks.get(channel.facts.context or "", -1) if channel else -1
+        track = channel.tracks.get(channel.facts.product or "", -1) if channel else -1
         book = self._books.get(track)
         if book is None or book.notes.wanted:
             raise RefusedError(f'"{command.channel}" has no chart with limits yet')
@@ -104,7 +104,7 @@ class Charting:
             self._configure(track)
 
     def _by_name(self, tracks: Any) -> list[int]:
-        return sorted(tracks, key=lambda t: (self._tracks[t].channel, self._tracks[t].context))
+        return sorted(tracks, key=lambda t: (self._tracks[t].channel, self._tracks[t].product))
 
     def _open(self, track: int, book: Book) -> None:
         if track >= len(self._gatherers):

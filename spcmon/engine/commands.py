@@ -44,7 +44,7 @@ def rebaseline(parts: Parts, command: Rebaseline, work: Work) -> None:
     channels = []
     for name in dict.fromkeys(command.channels):
         channel = parts.channels.by_name.get(name)
-        if channel is None or channel.facts.context not in channel.tracks:
+        if channel is None or channel.facts.product not in channel.tracks:
             raise RefusedError(f'"{name}" is not a channel that is being watched')
         chart = channel.settings.chart
         if isinstance(command.baseline, Earlier) and chart and chart.needs_more_than_values:

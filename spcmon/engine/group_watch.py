@@ -28,7 +28,7 @@ _SPACE = ("mean", "scale", "variances", "axes")
 @dataclass
 class Notes:
     name: str
-    context: str
+    product: str
     group: Group
     version: int = 0
     first_time: int | None = None  # of the baseline
@@ -126,7 +126,7 @@ class GroupWatch:
         if len(self._held) == group.baseline:
             notes.version += 1
             row, time = int(found.rows[taken - 1, 0]), time_or_none(found.time[taken - 1])
-            key = group_key(notes.name), notes.context, notes.version
+            key = group_key(notes.name), notes.product, notes.version
             baseline = ChartBaseline(*key, row, time, group.baseline, notes.first_time, time)
             try:
                 baseline = replace(baseline, method=self._fit())

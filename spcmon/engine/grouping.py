@@ -22,7 +22,7 @@ class Grouping:
     def __init__(self, channels: Channels, saved: bytes = b"") -> None:
         self._channels = channels
         restored = (GroupWatch.restore(part, channels) for part in (unpack(saved) if saved else ()))
-        self._watches = {(watch.notes.name, watch.notes.context): watch for watch in restored}
+        self._watches = {(watch.notes.name, watch.notes.product): watch for watch in restored}
         self._forget_members()
 
     def follow(self, work: Work) -> None:
@@ -79,7 +79,7 @@ class Grouping:
                 added.append((-1, -1, -1))
                 continue
             number, name, column = homes[track.channel]
-            key = name, track.context
+            key = name, track.product
             if key not in self._watches:
                 self._watches[key] = GroupWatch(Notes(*key, groups[name]), self._channels)
             if key not in self._keys:

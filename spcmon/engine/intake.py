@@ -123,7 +123,7 @@ class Intake:
 
         side = {1: "above_specification", -1: "below_specification"}.get(int(row["side"]))
         if side and side not in channel.reasons("specification"):
-            spec = channel.settings.spec_for(channel.facts.context or "")
+            spec = channel.settings.spec_for(channel.facts.product or "")
             latch("specification", *explain.out_of_specification(value, spec, channel.settings))
         elif not side and channel.reasons("specification"):
             self._end_excursion(channel, float(row["worst"]))

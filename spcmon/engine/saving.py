@@ -71,12 +71,12 @@ def _save_page(parts: Parts, channels: list[Channel]) -> bytes:
     kinds: dict[tuple[int, int], int] = {}
     for at, channel in enumerate(channels):
         head.lamps.extend(parts.annunciator.lamps(channel.name))
-        for context, number in channel.tracks.items():
+        for product, number in channel.tracks.items():
             track = parts.tracks[number]
             kind = kinds.setdefault((id(track.watch), id(track.chart)), len(kinds))
             if kind == len(head.kinds):
                 head.kinds.append((track.watch, track.chart))
-            head.tracks.append((at, context, kind))
+            head.tracks.append((at, product, kind))
             numbers.append(number)
     rows = parts.channels.table[channels[0].index : channels[-1].index + 1]
     charts = pack(map(parts.charting.save, numbers))
@@ -92,12 +92,12 @@ def _restore_page(parts: Parts, blob: bytes) -> None:
     tracks = [Track(head.names[at], name, *head.kinds[kind]) for at, name, kind in head.tracks]
     numbers = parts.tracks.restore(tracks, saved)
     for track, number, chart in zip(tracks, numbers, unpack(charts), strict=True):
-        parts.channels.by_name[track.channel].tracks[track.context] = number
+        parts.channels.by_name[track.channel].tracks[track.product] = number
         parts.charting.restore(number, chart)
     # Numbers of tracks and sources hold only within one engine.
     rows = parts.channels.table[first : first + len(channels)]
     fed, heard = (np.flatnonzero(rows[number] >= 0) for number in ("track", "source"))
-    rows["track"][fed] = [channels[at].tracks[head.facts[at].context or ""] for at in fed]
+    rows["track"][fed] = [channels[at].tracks[head.facts[at].product or ""] for at in fed]
     rows["source"][heard] = [parts.silence.source(head.facts[at].source).number for at in heard]
     for lamp in head.lamps:
         parts.annunciator.keep(lamp)

@@ -79,11 +79,11 @@ class ChannelSettings:
         high = np.inf if self.valid.high is None else self.valid.high
         return np.where((low <= values) & (values <= high), values, np.nan)
 
-    def spec_for(self, context: str) -> Limits:
-        return self.products.get(context, Product()).spec or self.spec
+    def spec_for(self, product: str) -> Limits:
+        return self.products.get(product, Product()).spec or self.spec
 
-    def watch_for(self, context: str) -> Watch:
-        given = self.products.get(context, Product()).baseline
+    def watch_for(self, product: str) -> Watch:
+        given = self.products.get(product, Product()).baseline
         return replace(self.watch, baseline=given) if given else self.watch
 
 
@@ -92,7 +92,7 @@ class Settings:
     defaults: ChannelSettings = field(default_factory=ChannelSettings)
     channels: Mapping[str, ChannelSettings] = field(default_factory=dict)  # by name or wildcard
     max_channels: int = 100_000
-    max_contexts: int = 200  # on each channel
+    max_products: int = 200  # on each channel
     timezone: str = "UTC"
     recorded: bool = False  # a replay: every sample gets a row, whatever its time
     sources: tuple[str, ...] = ()  # by name; one that a reload drops is no longer missed

@@ -43,7 +43,7 @@ class PageHead:
     facts: list[Facts]
     lamps: list[Lamp]
     kinds: list[tuple[Watch, Chart | None]]  # the settings of tracks, most of which share theirs
-    tracks: list[tuple[int, str, int]]  # each one's place in `names`, context, and place in `kinds`
+    tracks: list[tuple[int, str, int]]  # each one's place in `names`, product, and place in `kinds`
 
 
 SHARED_HEAD = TypeAdapter(SharedHead)

@@ -12,7 +12,7 @@ from spcmon.records import NO_SAMPLES, AlarmEvent, Baseline, Batch, Category, Fl
 
 Reason: TypeAlias = Literal["late", "duplicate", "future", "too_many_channels"]
 Mode: TypeAlias = Literal[
-    "watched", "waiting", "bad", "stale", "stopped", "settling", "no_context", "tag", "ignored"
+    "watched", "waiting", "bad", "stale", "stopped", "settling", "no_product", "tag", "ignored"
 ]
 
 
@@ -33,7 +33,7 @@ class Status:
 
     channel: str
     mode: Mode
-    context: str
+    product: str
     source: str
     row: int
     time: int | None
@@ -44,7 +44,7 @@ class Budget:
     """A reload has given a baseline that stays in use another budget."""
 
     channel: str
-    context: str
+    product: str
     version: int
     arl0: float
 

@@ -14,7 +14,7 @@ from spcmon.patterns.settings import Earlier, Given, Watch
 @dataclass(frozen=True, slots=True)
 class Track:
     channel: str
-    context: str
+    product: str
     watch: Watch
     chart: Chart | None = None
 
@@ -46,13 +46,13 @@ class Tracks:
         return self._tracks[number]
 
     def open(self, track: Track) -> int:
-        number = self.recogniser.open(track.channel, track.context, track.for_art1)
+        number = self.recogniser.open(track.channel, track.product, track.for_art1)
         self._tracks[number] = track
         return number
 
     def restore(self, tracks: Sequence[Track], saved: bytes) -> range:
         """Takes what the recogniser saved of these tracks, and returns their numbers."""
-        labels = [(track.channel, track.context, track.watch.unit) for track in tracks]
+        labels = [(track.channel, track.product, track.watch.unit) for track in tracks]
         numbers = self.recogniser.restore_tracks(labels, saved)
         self._tracks.update(zip(numbers, tracks, strict=True))
         return numbers
@@ -81,6 +81,6 @@ class Tracks:
             track, before = self._tracks[number], self.recogniser.budget(number)
             self.recogniser.retune(number, track.for_art1)
             if (budget := self.recogniser.budget(number)) and budget != before:
-                budgets.append(Budget(track.channel, track.context, *budget))
+                budgets.append(Budget(track.channel, track.product, *budget))
         self._retuned.clear()
-        return sorted(budgets, key=lambda budget: (budget.channel, budget.context))
+        return sorted(budgets, key=lambda budget: (budget.channel, budget.product))

@@ -89,7 +89,7 @@ def _draw_zones(chart: Plot, baselines: Sequence[Baseline], others: Sequence[flo
 
 def _change(before: Baseline, now: Baseline) -> str:
     """What to call a change of baseline. One that has merely grown is not worth a mark."""
-    if now.context != before.context:
-        return now.context
+    if now.product != before.product:
+        return now.product
     grown = not before.frozen and now.points > before.points
     return "" if grown or now.version == before.version else f"Baseline {now.version}"

@@ -125,7 +125,7 @@ class Catalogue:
         self.has_names = any(entry.name for entry in self.of_channels())
 
     def of_channels(self) -> list[Entry]:
-        """The entries for single channels. Groups of sensors search their own."""
+        """The entries for single channels. Groups search their own."""
         return [entry for entry in self.entries.values() if not entry.group]
 
     def put(self, entry: Entry) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import reprlib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -59,7 +60,7 @@ class Entry(_Part):
     id: str = Field(min_length=1, max_length=64)
     name: str | None = Field(default=None, min_length=1, max_length=LONGEST_NAME)
     origin: Literal["taught", "formed"]
-    group: str = ""  # the group of sensors that it belongs to; its features are "sensor:feature"
+    group: str = ""  # the group that it belongs to; its features are then "channel:feature"
     frozen: bool = False
     harmless_on: tuple[str, ...] = ()
     merged_into: str | None = None
@@ -89,6 +90,8 @@ def new_id(*marks: object) -> str:
 
 
 class Model(_Part):
+    """A plant's taught and formed categories."""
+
     version: Literal[1] = 1
     categories: tuple[Entry, ...] = Field(default=(), max_length=MOST_CATEGORIES)
 
@@ -102,6 +105,12 @@ class Model(_Part):
             if entry.merged_into and (target is None or target.merged_into):
                 raise ValueError(f"{entry.id} is merged into a category that is missing or merged")
         return self
+
+    def __repr__(self) -> str:
+        names = list(dict.fromkeys(entry.name for entry in self.categories if entry.name))
+        return f"<Model of {len(self.categories)} categories, named {reprlib.repr(names)}>"
+
+    __str__ = __repr__
 
     def to_json(self) -> str:
         plain = {
@@ -132,7 +141,8 @@ class Model(_Part):
             raise InputError(place, f"{where}: {first['msg']}", remedy) from None
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: str | Path) -> Self:
+        path = Path(path)
         try:
             if path.stat().st_size > LARGEST_FILE:
                 problem = f"it is larger than {LARGEST_FILE >> 20} MB"
@@ -142,6 +152,6 @@ class Model(_Part):
             remedy = "check the path; `spcmon teach` creates a model"
             raise InputError(path, f"it cannot be read ({error.strerror})", remedy) from None
 
-    def write(self, path: Path) -> None:
-        with replacing(path) as file:
+    def write(self, path: str | Path) -> None:
+        with replacing(Path(path)) as file:
             file.write(self.to_json())

@@ -40,12 +40,12 @@ class Recogniser:
         self._given, held, self._undoing = shared
         self.site = Catalogue(held.categories)
         self._lookout, self._episodes = Lookout(), Episodes(self.site, zone)
-        self._labels: list[tuple[str, str, str]] = []  # each track's channel, context and unit
+        self._labels: list[tuple[str, str, str]] = []  # each track's channel, product and unit
 
-    def open(self, channel: str, context: str, watch: Watch) -> int:
+    def open(self, channel: str, product: str, watch: Watch) -> int:
         """Adds a track, and returns its number."""
         [track] = self._lookout.add(1)
-        self._labels.append((channel, context, watch.unit))
+        self._labels.append((channel, product, watch.unit))
         self._lookout.start(track, watch)
         return track
 
@@ -97,13 +97,13 @@ class Recogniser:
         if sigma == 0:
             problem = f"its values are all {centre:g}, so there is no spread to judge by"
         elif drifts:
-            caution = "the level drifts or shifts within it; choose a steadier stretch"
+            caution = "the level drifts or shifts within it; choose a steadier span"
         elif outliers:
             caution = f"{outliers} outlying value{'s were' if outliers > 1 else ' was'} left out"
         row, time = int(points.row[position]), int(points.time[position])
-        channel, context, _ = self._labels[track]
+        channel, product, _ = self._labels[track]
         return position, Baseline(
-            channel, context, version, row, time_or_none(time),
+            channel, product, version, row, time_or_none(time),
             count, centre, sigma, arl0, frozen, problem, caution,
         )  # fmt: skip
 
@@ -162,7 +162,7 @@ class Recogniser:
         return b"\n".join([episodes, self._lookout.save(tracks)])
 
     def restore_tracks(self, labels: Sequence[tuple[str, str, str]], saved: bytes) -> range:
-        """Adds saved tracks, each given by channel, context and unit. Returns their numbers."""
+        """Adds saved tracks, each given by channel, product and unit. Returns their numbers."""
         episodes, _, state = saved.partition(b"\n")
         numbers = self._lookout.restore(len(labels), state)
         self._labels += labels

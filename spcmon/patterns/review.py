@@ -69,7 +69,7 @@ def decide(site: Catalogue, review: Review) -> dict[str, Entry | None]:
             if head.id == entry.id:
                 raise InputError(entry.id, "it cannot be merged into itself", "name another one")
             if head.group != entry.group:
-                problem = f"it describes other sensors than {head.id}"
+                problem = f"it describes other channels than {head.id}"
                 raise InputError(entry.id, problem, "give the two the same name instead")
             return {e.id: e.model_copy(update={"merged_into": head.id}) for e in (entry, *members)}
         case "dismiss":

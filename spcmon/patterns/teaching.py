@@ -1,4 +1,4 @@
-"""Teaches named categories from labelled stretches of a signal."""
+"""Teaches named categories from labelled spans of channels."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from spcmon.patterns.settings import Earlier, Watch
 from spcmon.patterns.window import PATTERNS
 from spcmon.records import Floats
 
-LEAD_IN = 32  # points before a stretch that are read with it
+LEAD_IN = 32  # points before a span that are read with it
 BUDGET = 10_000
 STAGES = (20, GROWN)  # ages from which young and grown windows are kept in templates of their own
 YOUNGEST_LOOKALIKE = 16
@@ -32,7 +32,7 @@ Lesson = Literal["learned", "known", "quiet"]
 
 @dataclass(frozen=True)
 class Example:
-    """A stretch of good values that shows a pattern, with its channel's baseline."""
+    """A span of good values that shows a pattern, with its channel's baseline."""
 
     name: str
     channel: str
@@ -42,7 +42,7 @@ class Example:
 
 
 def _looks(example: Example, skip: int = 0) -> Any:
-    """The looks that count, as the monitor takes them when the stretch begins `skip` points in."""
+    """The looks that count, as the monitor takes them when the span begins `skip` points in."""
     watch = Watch(Earlier(tuple(example.baseline.tolist())), BUDGET)
     looks = rehearse(watch, example.lead_in[-LEAD_IN:], example.values[skip:], closely=True)
     return looks[looks["grown"] | (looks["relapsed"] & (example.name == NORMAL))]

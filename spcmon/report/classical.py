@@ -55,14 +55,14 @@ class Section:
 
 
 def products_watched(statuses: Sequence[Status]) -> list[str]:
-    products = dict.fromkeys(status.context for status in statuses if status.mode == "watched")
+    products = dict.fromkeys(status.product for status in statuses if status.mode == "watched")
     return list(products)[:MOST_PRODUCTS]
 
 
 def while_making(product: str, records: Any, statuses: Sequence[Status]) -> Any:
     """The records whose rows came while a channel was being watched on this product."""
     statuses = sorted(statuses, key=lambda status: status.row)
-    made = np.array([s.context == product and s.mode in ("watched", "bad") for s in statuses])
+    made = np.array([s.product == product and s.mode in ("watched", "bad") for s in statuses])
     return records[made[np.searchsorted([s.row for s in statuses], records["row"], "right") - 1]]
 
 
@@ -149,7 +149,7 @@ class Gallery:
                 zone=axis_zone,
                 x_title="Row",
                 excluded=review.left_out(limits, points),
-                changes=[(at, f"Limits {b.context} {b.version}") for at, b in starts if at],
+                changes=[(at, f"Limits {b.product} {b.version}") for at, b in starts if at],
                 buckets=min(400, _BUCKETS_IN_ALL // len(self._points)),
             )
             figures.append(drawn)

@@ -143,7 +143,7 @@ class Passage:
         reader, rows = self._reader, self.first_rows
         earlier.baselines = [b for b in reader.baselines() if b.row < rows.get(b.channel, 0)]
         earlier.statuses = [
-            Status(b.channel, "watched", b.context, "", b.row, b.time) for b in earlier.baselines
+            Status(b.channel, "watched", b.product, "", b.row, b.time) for b in earlier.baselines
         ]
         for key in (*map(group_key, settings.groups), *(n for n in rows if settings.of(n).chart)):
             versions = charts.read_baselines(reader.database, key)

@@ -60,11 +60,11 @@ class Census:
             *schema.baselines.c["version", "row"]
         )
         versions = (Baseline(*row) for row in changed(oldest_first, schema.baselines))
-        baselines = {(baseline.channel, baseline.context): baseline for baseline in versions}
-        approved = sa.select(*schema.approvals.c["channel", "context", "version", "who"])
+        baselines = {(baseline.channel, baseline.product): baseline for baseline in versions}
+        approved = sa.select(*schema.approvals.c["channel", "product", "version", "who"])
         approvals = {
-            (name, context, version): who
-            for name, context, version, who in changed(approved, schema.approvals)
+            (name, product, version): who
+            for name, product, version, who in changed(approved, schema.approvals)
         }
         strayed = set(connection.scalars(sa.select(_homes.channel).where(_homes.stray >= 0)))
         names = dict.fromkeys([*statuses, *(key[0] for key in (*baselines, *approvals))])
@@ -86,8 +86,8 @@ class Census:
 
     def _describe(self, name: str) -> Channel:
         status = self._statuses[name]
-        baseline = self._baselines.get((name, status.context))
-        approver = self._approvals.get((name, status.context, baseline.version if baseline else -1))
+        baseline = self._baselines.get((name, status.product))
+        approver = self._approvals.get((name, status.product, baseline.version if baseline else -1))
         if status.mode not in ("tag", "ignored") and (mode := self._doubt(name)):
             status = replace(status, mode=mode)
         return Channel(name, self.settings.of(name), status, baseline, approver)

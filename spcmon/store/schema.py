@@ -70,11 +70,11 @@ bulletins = _table("bulletins", "id", id=Serial, kind=Text, body=Text)
 
 # What came of it.
 statuses = _table(
-    "statuses", "channel", channel=Text, mode=Text, context=Text, source=Text, row=Int, time=Int,
+    "statuses", "channel", channel=Text, mode=Text, product=Text, source=Text, row=Int, time=Int,
     revision=Int,
 )  # fmt: skip
 baselines = _table(
-    "baselines", "channel context version row", channel=Text, context=Text, version=Int, row=Int,
+    "baselines", "channel product version row", channel=Text, product=Text, version=Int, row=Int,
     time=Int, points=Int, centre=Double, sigma=Double, arl0=Double, frozen=Boolean, problem=Text,
     caution=Text, revision=Int,
 )  # fmt: skip
@@ -86,10 +86,10 @@ contributions = _table(
     "contributions", "id", id=Serial, chart=Text, time=Int, stored=Int, body=Text
 )
 chart_baselines = _table(
-    "chart_baselines", "channel context version", channel=Text, context=Text, version=Int, body=Text
+    "chart_baselines", "channel product version", channel=Text, product=Text, version=Int, body=Text
 )
 approvals = _table(
-    "approvals", "channel context version", channel=Text, context=Text, version=Int, who=Text,
+    "approvals", "channel product version", channel=Text, product=Text, version=Int, who=Text,
     revision=Int,
 )  # fmt: skip
 alarms = _table(

@@ -288,7 +288,7 @@ _WITHDRAW = schema.outbox.delete().where(_ABOUT, schema.outbox.c.escalation)
 _REWRITE = schema.outbox.update().where(_ABOUT)
 _RETUNE = (
     schema.baselines.update()
-    .filter_by(**{key: sa.bindparam(f"its_{key}") for key in ("channel", "context", "version")})
+    .filter_by(**{key: sa.bindparam(f"its_{key}") for key in ("channel", "product", "version")})
     .values(arl0=sa.bindparam("its_arl0"))
 )
 _LOGGED = [*schema.ALARM_KEY, "pattern", "category", "explanation", "stored"]

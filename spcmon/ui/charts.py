@@ -59,7 +59,7 @@ def chart(
 ) -> Figure:
     """`instead` replaces the channel's own baselines, for a preview."""
     alarms = view.reader.alarms(channel=channel.name, start=span[0], end=span[1], limit=MOST_DRAWN)
-    spec = channel.settings.spec_for(channel.status.context)
+    spec = channel.settings.spec_for(channel.status.product)
     figure = control_chart(
         series,
         instead or ([] if channel.settings.condensed else view.reader.baselines(channel.name)),

@@ -83,7 +83,7 @@ def _drawn(
 
 
 def _capability(view: View, channel: Channel, chart: Chart, points: Any) -> w.Node:
-    spec, status = channel.settings.spec_for(channel.status.context), channel.status
+    spec, status = channel.settings.spec_for(channel.status.product), channel.status
     if channel.settings.context or channel.settings.running:  # only this product's present run
         points = points[points["row"] >= status.row]
     if chart.counts or not len(points) or (spec.low, spec.high) == (None, None):

@@ -24,7 +24,7 @@ STATE_TITLES = {
     "out_of_service": "Out of service",
 }
 _UNTRUSTED = {"bad": "Bad data", "stale": "No data", "waiting": "No data yet"}
-_RESTING = {"stopped": "Line stopped", "settling": "Settling", "no_context": "Product unknown"}
+_RESTING = {"stopped": "Line stopped", "settling": "Settling", "no_product": "Product unknown"}
 _TILE_DETAILS = {"acknowledged": "Acked", "returned_unacknowledged": "Returned"}
 _BAD_DATA, _HIDDEN, _IDLE, _NORMAL = (1, 9), (3,), (4,), (5,)  # ranks among those of `urgency`
 _RANK = attrgetter("rank")
@@ -199,7 +199,7 @@ class Floor:
             return Condition(channel, _IDLE, "idle", "Learning its baseline")
         if baseline.problem:
             return Condition(channel, _IDLE, "idle", "Cannot be charted")
-        return Condition(channel, _NORMAL, "normal", "Normal", channel.status.context)
+        return Condition(channel, _NORMAL, "normal", "Normal", channel.status.product)
 
     def _first_out(self, stored: StoredAlarm) -> bool:
         event = self.event_of[stored.id]

@@ -69,7 +69,7 @@ def test_a_reading_that_the_curve_does_not_cover_is_bad_data(reading, pattern, w
 def test_a_default_calibration_leaves_tags_alone():
     plant = Plant(calm(calibration=TENFOLD, context="part"))
     plant.send(("part", 0, 4711), ("oven", 0, 1.0))
-    assert (plant.all("statuses")[-1].context, plant.alarms()) == ("4711", [])
+    assert (plant.all("statuses")[-1].product, plant.alarms()) == ("4711", [])
 
 
 def test_a_new_calibration_starts_a_new_baseline_and_the_same_one_does_not():

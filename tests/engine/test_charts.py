@@ -85,7 +85,7 @@ def test_each_product_keeps_its_limits_and_no_range_spans_a_changeover():
     for part, centre in (("A", 10), ("B", 20), ("A", 10)):
         plant.send(("part", plant.now, part))
         plant.run("x", centre + np.sin(np.arange(30.0)))
-    assert plant.alarms("i") == [] and [b.context for b in plant.all("limits")] == ["A", "B"]
+    assert plant.alarms("i") == [] and [b.product for b in plant.all("limits")] == ["A", "B"]
     assert main(plant, "centre").round().tolist() == [10] * 30 + [20] * 30 + [10] * 30
     assert np.isnan(points_of(plant.steps)["plots"]["value"][[30, 60], 1]).all()
 

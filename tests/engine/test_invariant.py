@@ -31,7 +31,7 @@ FIRST = Settings(
         "junk": ChannelSettings(ignore=True),
     },
     max_channels=8,
-    max_contexts=2,
+    max_products=2,
     sources=("one", "two"),
 )
 SECOND = replace(

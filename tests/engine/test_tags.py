@@ -11,7 +11,7 @@ def test_each_product_keeps_its_own_baseline_and_a_changeover_raises_nothing():
         plant.send(("part", plant.now, part))
         plant.run("bore", noise(300, centre, seed))
     assert plant.alarms() == []
-    learned = {each.context: (each.version, round(each.centre)) for each in plant.baselines("bore")}
+    learned = {each.product: (each.version, round(each.centre)) for each in plant.baselines("bore")}
     assert learned == {"A": (learned["A"][0], 10), "B": (learned["A"][0], 20)}
     assert max(each.row for each in plant.baselines("bore")) < 600
     plant.run("bore", noise(30, 20))
@@ -24,7 +24,7 @@ def test_a_changeover_ends_the_standing_alarm_on_the_last_row_of_the_old_product
     plant.run("bore", noise(300) + noise(40, 8, seed=1))
     plant.send(("part", plant.now, 8.0))
     assert [alarm.end_row for alarm in plant.alarms("art1")] == [339]
-    assert [s.context for s in plant.all("statuses") if s.channel == "bore"] == ["7", "8"]
+    assert [s.product for s in plant.all("statuses") if s.channel == "bore"] == ["7", "8"]
 
 
 def test_a_product_has_its_own_specification():
@@ -55,7 +55,7 @@ def test_a_tag_that_never_comes_is_one_data_alarm_until_it_does():
     plant.run("bore", noise(300))
     plant.run("load", noise(300))
     assert plant.spans() == [("part", "unknown_tag", 0, None)]
-    assert (plant.modes("bore"), plant.all("baselines")) == (["no_context"], [])
+    assert (plant.modes("bore"), plant.all("baselines")) == (["no_product"], [])
     plant.send(("part", plant.now, "A"))
     assert plant.spans() == [("part", "unknown_tag", 0, 0)]
     assert plant.modes("bore")[-1] == "watched"
@@ -88,7 +88,7 @@ def test_a_bad_tag_holds_its_channels_but_an_empty_cell_does_not():
     plant.send(("part", 0, "A"), ("bore", 0, 1.0), ("part", 1, np.nan), ("bore", 1, 1.0))
     assert (plant.modes("bore"), plant.alarms()) == (["watched"], [])
     plant.send(("part", 2, "A", False), ("bore", 2, 1.0), ("part", 3, "A"))
-    assert plant.modes("bore") == ["watched", "no_context", "watched"]
+    assert plant.modes("bore") == ["watched", "no_product", "watched"]
     assert plant.spans() == [("part", "bad_quality", 2, 2)]
 
 
@@ -99,7 +99,7 @@ def test_a_periodic_tag_that_goes_stale_alarms_and_holds_its_channels():
         plant.live(1, "bore")
     plant.live(60, "bore")
     assert [(a.channel, a.pattern) for a in plant.alarms()] == [("part", "stale")]
-    assert plant.modes("bore")[-1] == "no_context"
+    assert plant.modes("bore")[-1] == "no_product"
     plant.send(("part", plant.now, "A"), source="plc")
     assert plant.modes("bore")[-1] == "watched"
     assert plant.alarms()[0].end_row is not None
@@ -113,7 +113,7 @@ def test_a_tag_that_reports_only_on_change_is_not_stale():
 
 
 def test_products_beyond_the_cap_raise_a_data_alarm():
-    plant = Plant(calm(context="part"), max_contexts=2)
+    plant = Plant(calm(context="part"), max_products=2)
     for part in "ABC":
         plant.send(("part", plant.now, part))
         plant.run("bore", noise(10))

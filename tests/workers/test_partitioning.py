@@ -99,7 +99,7 @@ def test_a_tag_that_is_sent_to_every_partition_serves_the_channels_of_each(plant
         plant.send(a0=noise(200, shift=50 * turn), b1=noise(200, shift=50 * turn))
     plant.stored()
     assert plant.modes() == {"product": "tag", "a0": "watched", "b1": "watched"}
-    assert {(b.channel, b.context) for b in plant.reader.baselines()} == {
+    assert {(b.channel, b.product) for b in plant.reader.baselines()} == {
         (channel, product) for channel in plant.sent for product in "AB"
     }
     assert [alarm for alarm in plant.alarms() if alarm.channel in ("a0", "b1", "product")] == []
@@ -136,7 +136,7 @@ def test_what_belongs_together_is_an_alarm_in_two_partitions_and_watched_in_one(
     for number, needed in enumerate(needs, 1):
         [alarm] = plant.until(partial(standing, plant, f"[channels plant/{number}]"), needed)
         assert f'"{needed}"' in alarm.explanation
-    assert plant.modes()["b1"] == "no_context"
+    assert plant.modes()["b1"] == "no_product"
     found = [*plant.alarms("a5"), *plant.alarms("b5"), *plant.alarms("[channels plant/5]")]
     assert {(a.channel, "pair" in a.detector) for a in found} == {("a5", True), ("a5", False)}
 

@@ -103,7 +103,7 @@ class Watcher:
     def _note_tracks(self, seen: Sighting) -> None:
         tracks = self._engine.tracks
         if fresh := [tracks[number] for number in range(len(self._channels), len(tracks))]:
-            seen.tracks += [(track.channel, track.context) for track in fresh]
+            seen.tracks += [(track.channel, track.product) for track in fresh]
             numbers = np.array([self._numbers.get(t.channel, -1) for t in fresh], np.int32)
             self._channels = np.append(self._channels, numbers)
             periods = [bool(self._settings.of(track.channel).resample) for track in fresh]

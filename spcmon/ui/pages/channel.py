@@ -47,7 +47,7 @@ def _heading(view: View, condition: Condition) -> w.Node:
     about = [
         condition.line,
         channel.name if channel.name != condition.label else "",
-        channel.status.context,
+        channel.status.product,
         f"last sample {view.clock.short(int(last.time[0]))}" if last.row[0] >= 0 else "",
     ]
     controls = [w.status(f"{condition.look} lead", condition.words)]
@@ -115,7 +115,7 @@ def _baseline(view: View, channel: Channel) -> w.Node:
         why = baseline.problem if baseline else "it is still being learned from the first samples"
         return w.card("Baseline", w.muted(f"There is none yet: {why}."), id="baseline")
     unit = channel.settings.watch.unit
-    configured = channel.settings.watch_for(baseline.context).baseline
+    configured = channel.settings.watch_for(baseline.product).baseline
     stated = configured == Given(baseline.centre, baseline.sigma)
     if channel.approved_by:
         standing = f"Approved by {channel.approved_by}"
