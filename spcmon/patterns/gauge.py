@@ -112,4 +112,13 @@ def run_scale_of(lengths: Floats) -> float:
 
 @part
 def ordered(values: Floats) -> Floats:
-    return np.sort(values)
+    """Shell's sort, because numba's own adds two seconds to the first compile."""
+    rising, gap = values.copy(), len(values)
+    while gap > 1:
+        gap = gap * 5 // 11 | 1
+        for end in range(gap, len(rising)):
+            value, at = rising[end], end
+            while at >= gap and rising[at - gap] > value:
+                rising[at], at = rising[at - gap], at - gap
+            rising[at] = value
+    return rising

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from spcmon.patterns.gauge import ordered
 from spcmon.patterns.recogniser import Points, Recogniser
 from spcmon.patterns.settings import Earlier, Span, Watch
 from spcmon.records import SECOND
@@ -115,3 +116,8 @@ def test_no_window_spans_a_break_and_the_alarm_ends_there():
     values[620] = np.nan
     [alarm] = Run(values, baseline=BASELINE).alarms
     assert (alarm.pattern, alarm.end_row) == ("shift_up", 620)
+
+
+@given(st.lists(st.floats(allow_nan=False), max_size=300))
+def test_a_baselines_values_are_put_in_order(values):
+    assert ordered(np.array(values, float)).tolist() == sorted(values)
