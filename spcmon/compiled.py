@@ -31,7 +31,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, compiling: Any) -> None:
         if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("spcmon."):
             self.said = True
-            logging.getLogger("spcmon").warning(
+            logging.getLogger(__name__).warning(
                 "Compiling spcmon for this machine. It takes up to half a minute, once."
             )
 

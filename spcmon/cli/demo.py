@@ -22,18 +22,18 @@ def demo(
 def _show(port: int, browser: bool) -> None:
     import_libraries()
 
-    import logging
     import multiprocessing
     from contextlib import ExitStack
     from pathlib import Path
     from tempfile import TemporaryDirectory
 
+    from spcmon.cli.logs import log_beside_a_page
     from spcmon.cli.progress import stages
     from spcmon.runtime.demo import Demo, demo_config
     from spcmon.runtime.live.monitor import Monitor
     from spcmon.ui.process import Dashboard
 
-    logging.basicConfig(level=logging.ERROR)  # the page shows the alarms
+    log_beside_a_page()
     faults, injected = multiprocessing.Pipe(duplex=False)
     with TemporaryDirectory(prefix="spcmon-demo-") as folder:
         config = demo_config(Path(folder), port)

@@ -19,3 +19,9 @@ def log_to_stderr(verbose: bool = False) -> None:
     handler.addFilter(logging.Filter("spcmon"))
     logging.getLogger().addHandler(handler)
     logging.getLogger("spcmon").setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def log_beside_a_page() -> None:
+    """The page shows the alarms, but cannot say that it waits for the compiler."""
+    logging.basicConfig(level=logging.ERROR, format="%(message)s")
+    logging.getLogger("spcmon.compiled").setLevel(logging.WARNING)

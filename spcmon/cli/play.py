@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from spcmon.cli.visit import open_page, until_interrupted
 
 if TYPE_CHECKING:
+    from spcmon.cli.logs import log_beside_a_page
     from spcmon.runtime.choices import Choices
 
 
 def play(
     files: Sequence[Path], choices: "Choices", hints: dict[str, Any], port: int, browser: bool
 ) -> None:
-    import logging
     import multiprocessing
     from tempfile import TemporaryDirectory
 
@@ -22,7 +22,7 @@ def play(
     from spcmon.runtime.replay import make_plan
     from spcmon.ui.process import Dashboard
 
-    logging.basicConfig(level=logging.ERROR)  # the page shows the alarms
+    log_beside_a_page()
     plan = make_plan(choices, hints)
     ours, theirs = multiprocessing.Pipe()
     with until_interrupted(), TemporaryDirectory(prefix="spcmon-replay-") as folder:
