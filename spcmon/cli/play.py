@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from spcmon.cli.visit import open_page, until_interrupted
 
 if TYPE_CHECKING:
-    from spcmon.cli.logs import log_beside_a_page
     from spcmon.runtime.choices import Choices
 
 
@@ -17,6 +16,7 @@ def play(
     import multiprocessing
     from tempfile import TemporaryDirectory
 
+    from spcmon.cli.logs import log_beside_a_page
     from spcmon.cli.progress import say, stages
     from spcmon.runtime.player import Player, player_config
     from spcmon.runtime.replay import make_plan
