@@ -118,6 +118,17 @@ class AlarmEvent(NamedTuple):
 
 
 @dataclass(frozen=True)
+class OperatingState:
+    """One of a channel's normal categories, such as idle or running, in the channel's units."""
+
+    low: float  # the lowest and highest level at which it has been seen
+    high: float
+    least_scatter: float  # the least and most that the values have scattered about that level
+    most_scatter: float
+    share: float  # of the recent history that was spent in it, from 0 to 1
+
+
+@dataclass(frozen=True)
 class Baseline:
     """A channel's in-control reference, from `row` until its next version."""
 
@@ -126,13 +137,29 @@ class Baseline:
     version: int
     row: int
     time: int | None
-    points: int
+    points: int  # of history that it was learned from
     centre: float
     sigma: float  # the standard deviation of the baseline's values
     arl0: float  # the false-alarm budget, in points per false alarm
-    frozen: bool  # False while it still grows
+    frozen: bool  # False while the channel keeps learning its normal
     problem: str | None = None  # why the channel cannot be watched yet; sigma is then 0
     caution: str | None = None  # why the baseline deserves a look, though it is in use
+    low: float | None = None  # the expected band of a learned normal; None for a stated baseline
+    high: float | None = None
+    states: tuple[OperatingState, ...] = ()  # the most common first
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """Something that alarmed on a learning channel, and has since been taken as normal."""
+
+    channel: str
+    product: str
+    kind: Literal["level", "recurring"]  # a new level, or a pattern that keeps coming back
+    alarm_row: int  # of the `art1` alarm after which it was taken
+    row: int  # where it was taken
+    time: int | None
+    explanation: str  # what is normal now, in the plant's words and units
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,28 @@ class Rebaseline:
 
 
 @dataclass(frozen=True)
+class FreezeNormal:
+    """Stops channels learning, for the product that each is making. What they learned stays."""
+
+    channels: tuple[str, ...]
+    who: str
+    time: int
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class UndoAdaptation:
+    """Takes back what a channel took as normal after an alarm, so that it alarms again."""
+
+    channel: str
+    product: str
+    alarm_row: int
+    who: str
+    time: int
+    why: str = ""
+
+
+@dataclass(frozen=True)
 class Exclude:
     """Leaves a span of time out of the baseline of a channel's chart, which gives new limits."""
 
@@ -110,7 +132,9 @@ class PutCategories:
     retaught: bool = False  # their templates replace those that are here
 
 
-Command: TypeAlias = AlarmCommand | Rebaseline | Exclude | ReviewCategory | Teach
+Command: TypeAlias = (
+    AlarmCommand | Rebaseline | FreezeNormal | UndoAdaptation | Exclude | ReviewCategory | Teach
+)
 Entry: TypeAlias = Tick | Resume | Condition | Command | Settings | NewModel | Adopt | PutCategories
 Input: TypeAlias = Batch | Entry
 

@@ -8,7 +8,16 @@ import numpy as np
 from spcmon.alarms.lifecycle import Transition
 from spcmon.charts.history import ChartBaseline, Contributions, Plotted
 from spcmon.engine.inputs import Input
-from spcmon.records import NO_SAMPLES, AlarmEvent, Baseline, Batch, Category, Floats, Ints
+from spcmon.records import (
+    NO_SAMPLES,
+    Adaptation,
+    AlarmEvent,
+    Baseline,
+    Batch,
+    Category,
+    Floats,
+    Ints,
+)
 
 Reason: TypeAlias = Literal["late", "duplicate", "future", "too_many_channels"]
 Mode: TypeAlias = Literal[
@@ -61,6 +70,7 @@ class Step:
     alarms: list[AlarmEvent] = field(default_factory=list)
     transitions: list[Transition] = field(default_factory=list)
     baselines: list[Baseline] = field(default_factory=list)
+    adaptations: list[Adaptation] = field(default_factory=list)
     budgets: list[Budget] = field(default_factory=list)
     categories: list[Category] = field(default_factory=list)
     statuses: list[Status] = field(default_factory=list)
