@@ -15,8 +15,8 @@ from spcmon.comparison.learners import FAMILIES, Family, Setting
 from spcmon.comparison.measures import Contender, Detection, NewPattern, accuracy, matching_limit
 from spcmon.comparison.namers import Features, Input, Namer, RawWindows, Rival, Spcmon, task_of
 from spcmon.comparison.result import Comparison
+from spcmon.patterns.causes import PATTERNS
 from spcmon.patterns.model import NEW, NORMAL
-from spcmon.patterns.window import PATTERNS
 from spcmon.records import Floats
 
 

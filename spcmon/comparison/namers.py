@@ -11,7 +11,7 @@ from spcmon.comparison.cases import Case, Channel, Course
 from spcmon.comparison.learners import Family, Setting, Task
 from spcmon.engine.engine import Engine
 from spcmon.engine.settings import ChannelSettings, Settings
-from spcmon.patterns import code
+from spcmon.patterns import encoding
 from spcmon.patterns.lookout import rehearse
 from spcmon.patterns.model import NEW, NORMAL, Model
 from spcmon.patterns.settings import Earlier, Watch
@@ -154,14 +154,14 @@ class RawWindows:
 class Features:
     """The levels of spcmon's code, which exists only for windows that spcmon finds abnormal."""
 
-    name, width = "features", code.WORDS
+    name, width = "features", encoding.WORDS
 
     def __init__(self, episodes: Sequence[Case], arl0: float) -> None:
         began = process_time()
         self._levels: dict[Case, Floats] = {}
         for case in episodes:
             looks = rehearse(_watch(case.channel, arl0), case.lead_in, case.values)
-            self._levels[case] = code.levels(looks["bits"][looks["grown"]]).astype(np.float64)
+            self._levels[case] = encoding.levels(looks["bits"][looks["grown"]]).astype(np.float64)
         self.seconds = (process_time() - began) / len(episodes)
 
     def lessons(self, cases: Sequence[Case]) -> Iterator[tuple[str, Floats]]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from spcmon.comparison.cases import FOLDS, Course
 from spcmon.comparison.measures import TELLING, Contender, Detection, differ
+from spcmon.patterns.causes import PATTERNS
 from spcmon.patterns.model import NEW, NORMAL
-from spcmon.patterns.window import PATTERNS
 from spcmon.report.frame import fill
 
 HEADINGS = (

@@ -8,7 +8,7 @@ from spcmon.engine.channels import Channels
 from spcmon.engine.inputs import Adopt, PutCategories
 from spcmon.engine.silence import ALONE
 from spcmon.engine.work import Work
-from spcmon.patterns.model import Entry
+from spcmon.patterns.model import SiteCategory
 
 
 def adopt(item: Adopt, channels: Channels, annunciator: Annunciator, work: Work) -> None:
@@ -25,10 +25,12 @@ def adopt(item: Adopt, channels: Channels, annunciator: Annunciator, work: Work)
         annunciator.keep(lamp)
 
 
-def put_categories(item: PutCategories, own: Mapping[str, Entry]) -> dict[str, Entry | None]:
+def put_categories(
+    item: PutCategories, own: Mapping[str, SiteCategory]
+) -> dict[str, SiteCategory | None]:
     """The changes to a catalogue. It keeps its own tally, and what its templates have learned."""
     kept = {"count", "channels"} if item.retaught else {"count", "channels", "templates"}
-    changes: dict[str, Entry | None] = dict.fromkeys(item.dropped)
+    changes: dict[str, SiteCategory | None] = dict.fromkeys(item.dropped)
     for entry in item.entries:
         known = own.get(entry.id)
         tally = (

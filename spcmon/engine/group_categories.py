@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from spcmon.charts import faults
-from spcmon.patterns.catalogue import Catalogue, record
-from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Template, new_id
+from spcmon.patterns.categories import Catalogue, record
+from spcmon.patterns.model import EVERYWHERE, NORMAL, SiteCategory, Template, new_id
 from spcmon.records import Category, Ints
 
 MOST_FORMED = 64  # unnamed categories of one group
@@ -25,11 +25,11 @@ class GroupCategories:
 
     def place(
         self, window: Ints, channel: str, row: int, time: int | None, shape: tuple[float, ...]
-    ) -> tuple[Entry, float, list[Category]]:
+    ) -> tuple[SiteCategory, float, list[Category]]:
         """The category that takes an episode, formed if need be, its match, and what changed."""
         entries = [entry for entry in self.site.entries.values() if entry.group == self.group]
         found = self.recognise(window)
-        changes: dict[str, Entry | None] = {}
+        changes: dict[str, SiteCategory | None] = {}
         if found is None:
             spare = [entry.id for entry in entries if self.site.is_spare(entry)]
             changes = dict.fromkeys(spare[: max(len(spare) + 1 - MOST_FORMED, 0)])
@@ -37,7 +37,7 @@ class GroupCategories:
             while category in self.site.entries:
                 category = new_id(category)
             match = 1.0
-            entry = Entry(
+            entry = SiteCategory(
                 id=category,
                 origin="formed",
                 group=self.group,
@@ -56,7 +56,9 @@ class GroupCategories:
         self.site.tally(entry.id, channel, 1)
         return self.site.entries[entry.id], match, [*dropped, record(self.site.entries[entry.id])]
 
-    def recognise(self, window: Ints, vigilant: bool = True) -> tuple[Entry, int, float] | None:
+    def recognise(
+        self, window: Ints, vigilant: bool = True
+    ) -> tuple[SiteCategory, int, float] | None:
         """Named categories go first, so that a formed one cannot hide them."""
         entries = [entry for entry in self.site.entries.values() if entry.group == self.group]
         entries.sort(key=lambda entry: entry.id)
@@ -75,12 +77,12 @@ class GroupCategories:
                 return *homes[winner], match
         return None
 
-    def teach(self, name: str, windows: Ints) -> Entry:
+    def teach(self, name: str, windows: Ints) -> SiteCategory:
         """Adds boxes that span a labelled span, piece by piece, to the category of that name."""
         pieces = np.array_split(windows, min(-(-len(windows) // faults.WINDOW), MOST_PIECES))
         boxes = tuple(self.template(piece.min(axis=0), piece.max(axis=0)) for piece in pieces)
         category = new_id(self.group, name)
-        entry = self.site.entries.get(category) or Entry(
+        entry = self.site.entries.get(category) or SiteCategory(
             id=category, name=name, origin="taught", group=self.group, templates=boxes[:1]
         )
         added = tuple(box for box in boxes if box not in entry.templates)

@@ -127,7 +127,7 @@ class Adopt:
 class PutCategories:
     """Categories as another engine of the same plant has them."""
 
-    entries: tuple[model.Entry, ...]
+    entries: tuple[model.SiteCategory, ...]
     dropped: tuple[str, ...] = ()
     retaught: bool = False  # their templates replace those that are here
 

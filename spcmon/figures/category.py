@@ -6,7 +6,7 @@ import numpy as np
 
 from spcmon.figures.theme import LIGHT, Figure, Theme, tint
 from spcmon.figures.wording import pattern_title
-from spcmon.patterns import code
+from spcmon.patterns import encoding
 
 
 def shape_figure(shape: Sequence[float], *, theme: Theme = LIGHT) -> Figure:
@@ -35,16 +35,19 @@ def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure
     Either may be empty. A thermometer that ends outside its span has the alarm colour and a cross.
     """
     window, words = (np.frombuffer(given, np.uint64) for given in (bits, template))
-    names = [pattern_title(name).lower().replace("_", " ") for name in code.FEATURES]
-    lit = code.levels(window)
-    ends = code.levels(words), code.STEPS - code.levels(words >> np.uint64(code.STEPS))
+    names = [pattern_title(name).lower().replace("_", " ") for name in encoding.FEATURES]
+    lit = encoding.levels(window)
+    ends = (
+        encoding.levels(words),
+        encoding.STEPS - encoding.levels(words >> np.uint64(encoding.STEPS)),
+    )
     low, high = np.minimum(*ends), np.maximum(*ends)
     spans = zip(lit.tolist(), low.tolist(), high.tolist(), strict=False)
     outside = [not first <= level <= last for level, first, last in spans]
     unused = len(lit) - len(outside)  # features that the template does not look at
     colours = [theme.alarm if out else theme.line for out in outside] + [theme.grid] * unused
     # A template alone shows only the features that it holds to.
-    held = np.flatnonzero((high - low < code.STEPS) | bool(bits))
+    held = np.flatnonzero((high - low < encoding.STEPS) | bool(bits))
     low, high = low[held], high[held]
     spanned = {
         "type": "bar",
@@ -69,7 +72,7 @@ def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure
     layout = theme.layout(
         xaxis=theme.axis(type="category", tickangle=-40, dtick=1, fixedrange=True),
         yaxis=theme.axis(
-            range=[-2, code.STEPS + 2], dtick=16, title={"text": "Bits"}, fixedrange=True
+            range=[-2, encoding.STEPS + 2], dtick=16, title={"text": "Bits"}, fixedrange=True
         ),
         margin={"l": 48, "r": 8, "t": 8, "b": 36},
         barmode="overlay",

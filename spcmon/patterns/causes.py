@@ -13,3 +13,19 @@ CAUSES = {
     "spike": ("a knock or a foreign body", "a supply glitch", "a misreading"),
     "stuck": ("a failed sensor", "a frozen link or gateway", "a reading at the end of its range"),
 }
+
+PATTERNS = tuple(CAUSES)
+(
+    SHIFT_UP,
+    SHIFT_DOWN,
+    TREND_UP,
+    TREND_DOWN,
+    CYCLE,
+    SYSTEMATIC,
+    INSTABILITY,
+    STRATIFICATION,
+    MIXTURE,
+    SPIKE,
+    STUCK,
+) = range(len(PATTERNS))
+KINDS = len(PATTERNS)

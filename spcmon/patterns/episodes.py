@@ -5,14 +5,13 @@ from datetime import tzinfo
 from typing import NamedTuple
 
 from spcmon.art.search import NO_CATEGORY
-from spcmon.patterns import built_in, membership
-from spcmon.patterns.built_in import Naming
-from spcmon.patterns.catalogue import MATURE, Catalogue
+from spcmon.patterns import categories, classifier
+from spcmon.patterns.categories import MATURE, Catalogue, Membership
+from spcmon.patterns.causes import PATTERNS, STUCK
+from spcmon.patterns.classifier import Naming
+from spcmon.patterns.encoded_window import EncodedWindow
 from spcmon.patterns.explanation import explain, explain_shape, first_words, moment
-from spcmon.patterns.look import Look
-from spcmon.patterns.membership import Membership
 from spcmon.patterns.model import NEW, NORMAL
-from spcmon.patterns.window import PATTERNS, STUCK
 from spcmon.records import Alarm, AlarmEvent, Baseline, Category, time_or_none
 
 DETECTOR = "art1"
@@ -34,7 +33,7 @@ class Episode:
     channel: str
     unit: str
     alarm: Alarm | None = None  # None while the episode passes for a harmless pattern
-    last: tuple[Look, Naming] | None = None  # that counted, while it may be judged again
+    last: tuple[EncodedWindow, Naming] | None = None  # that counted, while it may be judged again
     trusted: bool = False  # that look was of a harmless pattern
     member: Membership = field(default_factory=Membership)
     retell_at: int = 0  # the span at which the alarm's size and explanation are brought up to date
@@ -54,7 +53,7 @@ class Episodes:
         self.open: dict[int, Episode] = {}
         self._site, self.zone = site, zone
 
-    def take(self, episode: Episode, look: Look, naming: Naming, found: Findings) -> None:
+    def take(self, episode: Episode, look: EncodedWindow, naming: Naming, found: Findings) -> None:
         """Takes a look at an open episode, with what the built-in categories made of it."""
         alarm, site, (winner, second, _) = episode.alarm, self._site, naming
         if alarm and look.span < episode.retell_at and winner != NO_CATEGORY:
@@ -68,7 +67,7 @@ class Episodes:
         elif alarm is None and episode.last:
             self._judge(episode, *episode.last, look, found)
 
-    def end(self, episode: Episode, now: Look, found: Findings) -> None:
+    def end(self, episode: Episode, now: EncodedWindow, found: Findings) -> None:
         """A last judgement, in which a new pattern may found a category however brief it was."""
         if episode.last and not (episode.alarm and episode.alarm.category):
             self._judge(episode, *episode.last, now._replace(span=_OVER), found)
@@ -89,7 +88,12 @@ class Episodes:
                     found.alarms.append((0, AlarmEvent("revised", episode.alarm)))
 
     def _judge(
-        self, episode: Episode, look: Look, naming: Naming, now: Look, found: Findings
+        self,
+        episode: Episode,
+        look: EncodedWindow,
+        naming: Naming,
+        now: EncodedWindow,
+        found: Findings,
     ) -> None:
         """`now` is the present point, which may be later than the look."""
         if self._site.harmless_channels and self._is_harmless(episode, look, now.span):
@@ -106,7 +110,7 @@ class Episodes:
         if told != verdict[:3] or now.span >= episode.retell_at:
             self._tell(episode, verdict, look, now, found)
 
-    def _is_harmless(self, episode: Episode, look: Look, span: int) -> bool:
+    def _is_harmless(self, episode: Episode, look: EncodedWindow, span: int) -> bool:
         bits, age = look.words, look.age
         if self._site.search("harmless", bits, age, episode.channel):
             episode.trusted = True
@@ -118,7 +122,12 @@ class Episodes:
         return trusted or bool(self._site.search("opening", bits, max(age, span), episode.channel))
 
     def _search(
-        self, episode: Episode, look: Look, naming: Naming, last: bool, changed: list[Category]
+        self,
+        episode: Episode,
+        look: EncodedWindow,
+        naming: Naming,
+        last: bool,
+        changed: list[Category],
     ) -> _Verdict:
         """A site's named categories go first, then the built-in ones, then the unnamed."""
         site, member, channel = self._site, episode.member, episode.channel
@@ -126,22 +135,27 @@ class Episodes:
         resonance = site.search("named", look.words, age) if site.has_names else None
         if resonance is None and winner != NO_CATEGORY:
             if member.category:
-                membership.leave(site, member, channel, changed)
-            name, template = PATTERNS[winner], built_in.template_bytes()[winner]
+                categories.leave(site, member, channel, changed)
+            name, template = PATTERNS[winner], classifier.template_bytes()[winner]
             return _Verdict(name, name, _NAMES[second], match, template, winner)
         if resonance is None and (last or age >= MATURE):
             others = (other.member for other in self.open.values())
             resonance = site.search("unnamed", look.words, age)
-            resonance = resonance or membership.form(site, member, others, look, channel, changed)
+            resonance = resonance or categories.form(site, member, others, look, channel, changed)
         if resonance is None:
             return _Verdict()
-        membership.join(site, member, resonance, look, channel, changed)
+        categories.join(site, member, resonance, look, channel, changed)
         name = resonance.entry.name or NEW
         also = None if _NAMES[winner] == name else _NAMES[winner]
         return _Verdict(name, resonance.entry.id, also, resonance.match, resonance.template)
 
     def _tell(
-        self, episode: Episode, verdict: _Verdict, look: Look, now: Look, found: Findings
+        self,
+        episode: Episode,
+        verdict: _Verdict,
+        look: EncodedWindow,
+        now: EncodedWindow,
+        found: Findings,
     ) -> None:
         before, clock, pattern = episode.alarm, time_or_none(now.time), verdict.pattern
         row, time = (before.row, before.time) if before else (now.row, clock)
@@ -180,7 +194,7 @@ class Episodes:
         found.alarms.append((now.position, event))
 
     @staticmethod
-    def _clear(episode: Episode, now: Look, found: Findings) -> None:
+    def _clear(episode: Episode, now: EncodedWindow, found: Findings) -> None:
         if episode.alarm:
             ended = episode.alarm._replace(end_row=now.row, end_time=time_or_none(now.time))
             found.alarms.append((now.position, AlarmEvent("cleared", ended)))

@@ -3,8 +3,8 @@
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache
 
-from spcmon.patterns import window
-from spcmon.patterns.look import Look
+from spcmon.patterns import causes
+from spcmon.patterns.encoded_window import EncodedWindow
 from spcmon.patterns.model import NEW
 from spcmon.records import SECOND
 
@@ -56,50 +56,52 @@ def first_words(name: str) -> str:
     return "An unfamiliar pattern" if name == NEW else f"Looks like {name}"
 
 
-def _amount(sigmas: float, look: Look, unit: str) -> str:
+def _amount(sigmas: float, look: EncodedWindow, unit: str) -> str:
     number = _number(abs(sigmas) * look.sigma)
     return f"{number} {unit}" if unit else number
 
 
-def _distance(sigmas: float, look: Look, unit: str) -> str:
+def _distance(sigmas: float, look: EncodedWindow, unit: str) -> str:
     return f"{_amount(sigmas, look, unit)} {'above' if sigmas >= 0 else 'below'} baseline"
 
 
-def explain_shape(look: Look, name: str, since: str, unit: str) -> str:
+def explain_shape(look: EncodedWindow, name: str, since: str, unit: str) -> str:
     """Tells of a pattern that is not built in."""
     lowest, highest = _distance(look.lowest, look, unit), _distance(look.highest, look, unit)
     return f"{first_words(name)} since {since}, from {lowest} to {highest}"
 
 
-def explain(look: Look, pattern: int, size: float, detail: float, since: str, unit: str) -> str:
+def explain(
+    look: EncodedWindow, pattern: int, size: float, detail: float, since: str, unit: str
+) -> str:
     """Tells a built-in pattern's account."""
     seconds = look.interval * look.rows_a_reading / SECOND
     match pattern:
-        case window.SHIFT_UP | window.SHIFT_DOWN:
+        case causes.SHIFT_UP | causes.SHIFT_DOWN:
             level = _distance(size, look, unit)
             return f"Running {level} since {since} ({_number(abs(size))} sigma)"
-        case window.TREND_UP | window.TREND_DOWN:
+        case causes.TREND_UP | causes.TREND_DOWN:
             span, length = next((s for s in _SPANS if s[1] >= 5 * seconds), _SPANS[-1])
             rate = detail * length / seconds if seconds else detail / look.rows_a_reading
             each = f"{'an' if span == 'hour' else 'a'} {span}" if seconds else "a point"
             verb = "Rising" if size > 0 else "Falling"
             now = _distance(size, look, unit)
             return f"{verb} {_amount(rate, look, unit)} {each} since {since}, now {now}"
-        case window.CYCLE:
+        case causes.CYCLE:
             points = f"{_number(detail * look.rows_a_reading)} points"
             period = _duration(detail * seconds) if seconds else points
             return f"Swinging ±{_amount(size, look, unit)} every {period} since {since}"
-        case window.SYSTEMATIC:
+        case causes.SYSTEMATIC:
             swing = _amount(size, look, unit)
             return f"Alternating ±{swing} from one reading to the next since {since}"
-        case window.INSTABILITY:
+        case causes.INSTABILITY:
             return f"Scattering {_number(size)} times as much as usual since {since}"
-        case window.STRATIFICATION:
+        case causes.STRATIFICATION:
             return f"Scattering only {size:.0%} as much as usual since {since}"
-        case window.MIXTURE:
+        case causes.MIXTURE:
             gap = _amount(2 * size, look, unit)
             return f"Jumping between two levels, {gap} apart, since {since}"
-        case window.SPIKE:
+        case causes.SPIKE:
             height = _amount(size, look, unit)
             return f"A brief jump of {height} {'up' if size > 0 else 'down'} at {since}"
     return f"Stuck at {look.value:.10g} {unit}".rstrip() + f" since {since}"

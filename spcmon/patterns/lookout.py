@@ -9,8 +9,10 @@ import numpy as np
 
 from spcmon.patterns import baselines, watching
 from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET, points_per_alarm, set_cut
+from spcmon.patterns.categories import Catalogue
+from spcmon.patterns.classifier import Network
+from spcmon.patterns.encoded_window import ENCODED_WINDOW
 from spcmon.patterns.gauge import NEVER
-from spcmon.patterns.look import LOOK
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
 from spcmon.patterns.state import State
 from spcmon.patterns.tracks import FIRST, FIRST_BASELINE, FULL_BASELINE, GIVEN, GROWING, SPAN, TRACK
@@ -25,7 +27,7 @@ _AT_A_TIME = 128
 
 @dataclass(frozen=True)
 class Looks:
-    """What a batch of points showed: LOOK and FIT records, each with its position in the batch."""
+    """What a batch showed: ENCODED_WINDOW and FIT records, each with its position in it."""
 
     points: Points
     looks: Any
@@ -92,7 +94,10 @@ def _first_state(watch: Watch) -> bytes:
 class Lookout:
     def __init__(self) -> None:
         self._state = State()
-        self._looks, self._fits = np.zeros(_AT_A_TIME, LOOK), np.zeros(_AT_A_TIME, baselines.FIT)
+        self._looks, self._fits = (
+            np.zeros(_AT_A_TIME, ENCODED_WINDOW),
+            np.zeros(_AT_A_TIME, baselines.FIT),
+        )
 
     def add(self, count: int) -> range:
         return self._state.add(count)
@@ -119,11 +124,11 @@ class Lookout:
         track = self._state.tracks[index]
         return (int(track["version"]), points_per_alarm(track)) if track["watched"] else None
 
-    def watch(self, points: Points, closely: bool) -> Looks:
+    def watch(self, points: Points, network: Network) -> Looks:
         state, position, looks, fits = self._state, 0, [], []
         while True:
             position, looked, fitted = watching.watch(
-                state.tracks, state.recent, state.pool, points, position, closely,
+                state.tracks, state.recent, state.pool, points, position, network,
                 self._looks, self._fits,
             )  # fmt: skip
             looks.append(_copy(self._looks[:looked]))
@@ -147,5 +152,6 @@ def rehearse(watch: Watch, lead_in: Floats, values: Floats, closely: bool = Fals
     lookout.start(lookout.add(1)[0], watch)
     rows = np.arange(-len(lead_in), len(values))
     tracks, times = np.zeros(len(rows), np.int32), np.full_like(rows, NO_TIME)
-    looks = lookout.watch(Points(tracks, rows, times, np.concatenate([lead_in, values])), closely)
+    network = Catalogue().network._replace(has_harmless=closely)
+    looks = lookout.watch(Points(tracks, rows, times, np.concatenate([lead_in, values])), network)
     return looks.looks[~looks.looks["ends"] & (looks.looks["row"] >= 0)]

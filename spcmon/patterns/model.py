@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from spcmon.errors import InputError
 from spcmon.files import replacing
-from spcmon.patterns import code
-from spcmon.patterns.window import PATTERNS
+from spcmon.patterns import encoding
+from spcmon.patterns.causes import PATTERNS
 
 VERSION = 1
 LARGEST_FILE = 64 << 20
@@ -23,7 +23,7 @@ EVERYWHERE = "*"
 NEW, NORMAL = "new", "normal"
 LONGEST_NAME = 80
 
-Step = Annotated[int, Field(ge=0, le=code.STEPS)]
+Step = Annotated[int, Field(ge=0, le=encoding.STEPS)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -47,14 +47,14 @@ class Template(_Part):
     @model_validator(mode="after")
     def _holds_known_features(self) -> Self:
         for feature, (low, high) in self.box.items():
-            if feature not in code.FEATURES and ":" not in feature:
+            if feature not in encoding.FEATURES and ":" not in feature:
                 raise ValueError(f"{feature!r} is not a feature")
             if low > high:
                 raise ValueError(f"{feature!r} runs from {low} down to {high}")
         return self
 
 
-class Entry(_Part):
+class SiteCategory(_Part):
     """One category. The fields mean what they do in `records.Category`."""
 
     id: str = Field(min_length=1, max_length=64)
@@ -93,7 +93,7 @@ class Model(_Part):
     """A plant's taught and formed categories."""
 
     version: Literal[1] = 1
-    categories: tuple[Entry, ...] = Field(default=(), max_length=MOST_CATEGORIES)
+    categories: tuple[SiteCategory, ...] = Field(default=(), max_length=MOST_CATEGORIES)
 
     @model_validator(mode="after")
     def _has_sound_ids(self) -> Self:

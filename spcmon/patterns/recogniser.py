@@ -7,17 +7,17 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter
 
 from spcmon.errors import InputError
-from spcmon.patterns import built_in, catalogue
-from spcmon.patterns.catalogue import Catalogue
+from spcmon.patterns import classifier
+from spcmon.patterns.categories import Catalogue, record
+from spcmon.patterns.causes import PATTERNS
+from spcmon.patterns.encoded_window import read
 from spcmon.patterns.episodes import Episode, Episodes, Findings
-from spcmon.patterns.look import read
 from spcmon.patterns.lookout import Lookout, Looks
-from spcmon.patterns.model import Entry, Model
+from spcmon.patterns.model import Model, SiteCategory
 from spcmon.patterns.review import Review, decide, find, undo
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.teaching import Example, teach
 from spcmon.patterns.watching import Points
-from spcmon.patterns.window import PATTERNS
 from spcmon.records import Baseline, Category, time_or_none
 
 __all__ = ["Findings", "Looks", "Points", "Recogniser"]
@@ -25,7 +25,7 @@ __all__ = ["Findings", "Looks", "Points", "Recogniser"]
 _BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", defer_build=True)
 _EPISODES = TypeAdapter(list[Episode | None], config=_BYTES)
 _SHARED = TypeAdapter(
-    tuple[Model, Model, dict[str, list[list[Entry]]]], config=ConfigDict(defer_build=True)
+    tuple[Model, Model, dict[str, list[list[SiteCategory]]]], config=ConfigDict(defer_build=True)
 )
 UNDOS = 10  # for each category
 
@@ -70,7 +70,7 @@ class Recogniser:
 
     def watch(self, points: Points) -> Looks:
         """Conditions, windows and binarises, and tests each window against the normal template."""
-        return self._lookout.watch(points, closely=bool(self.site.harmless_channels))
+        return self._lookout.watch(points, self.site.network)
 
     def name(self, looks: Looks) -> Findings:
         """Searches the categories for each abnormal window, and keeps one alarm an episode."""
@@ -79,7 +79,7 @@ class Recogniser:
             found.baselines = [self._baseline(fit, looks.points) for fit in looks.fits.tolist()]
         if not len(looks.looks):
             return found
-        namings = built_in.name(looks.looks).tolist()
+        namings = classifier.name(looks.looks).tolist()
         for look, naming in zip(read(looks.looks), namings, strict=True):
             episode = episodes.open.get(look.track)
             if episode is None:
@@ -112,7 +112,7 @@ class Recogniser:
         before = {entry.id: entry for entry in self._given.categories}
         after = {entry.id: entry for entry in model.categories}
         self._given, self._undoing = model, {}
-        changes: dict[str, Entry | None] = dict.fromkeys(before.keys() - after.keys())
+        changes: dict[str, SiteCategory | None] = dict.fromkeys(before.keys() - after.keys())
         return self.change(changes | {k: e for k, e in after.items() if e != before.get(k)})
 
     def review(self, review: Review) -> Findings:
@@ -136,7 +136,7 @@ class Recogniser:
             raise InputError(example.channel, f"the span {problem}", "there is nothing to teach")
         return self.change({e.id: e for e in model.categories if e != self.site.entries.get(e.id)})
 
-    def change(self, changes: dict[str, Entry | None]) -> Findings:
+    def change(self, changes: dict[str, SiteCategory | None]) -> Findings:
         found = Findings()
         found.categories.extend((0, category) for category in self.site.change(changes))
         self._undoing = {k: v for k, v in self._undoing.items() if k in self.site.entries}
@@ -153,9 +153,9 @@ class Recogniser:
         """Built-in, taught and formed."""
         shipped = [
             Category(name, name, "built_in", frozen=True, template=template)
-            for name, template in zip(PATTERNS, built_in.template_bytes(), strict=True)
+            for name, template in zip(PATTERNS, classifier.template_bytes(), strict=True)
         ]
-        return shipped + [catalogue.record(entry) for entry in self.site.entries.values()]
+        return shipped + [record(entry) for entry in self.site.entries.values()]
 
     def save_tracks(self, tracks: Sequence[int]) -> bytes:
         episodes = _EPISODES.dump_json([self._episodes.open.get(track) for track in tracks])

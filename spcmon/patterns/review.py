@@ -8,9 +8,9 @@ import numpy as np
 from spcmon.art.art1 import ART1
 from spcmon.art.bits import WORD, unpack
 from spcmon.errors import InputError
-from spcmon.patterns import boxes, code
-from spcmon.patterns.catalogue import Catalogue
-from spcmon.patterns.model import EVERYWHERE, NORMAL, Entry, Model, check_name
+from spcmon.patterns import encoding
+from spcmon.patterns.categories import Catalogue
+from spcmon.patterns.model import EVERYWHERE, NORMAL, Model, SiteCategory, check_name
 
 _DECIDED = {"name", "frozen", "harmless_on", "merged_into", "dismissed"}
 KINSHIP = 0.9  # the vigilance of the pass that groups categories into families
@@ -27,7 +27,7 @@ class Review:
     channels: tuple[str, ...] = (EVERYWHERE,)  # where it is harmless; none takes that back
 
 
-def find(site: Catalogue, category: str) -> Entry:
+def find(site: Catalogue, category: str) -> SiteCategory:
     """A category by its id, by the start of its id, or by its name."""
     entries = site.entries.values()
     matches = [e for e in entries if e.id == category] or [
@@ -45,7 +45,7 @@ def find(site: Catalogue, category: str) -> Entry:
     return matches[0]
 
 
-def decide(site: Catalogue, review: Review) -> dict[str, Entry | None]:
+def decide(site: Catalogue, review: Review) -> dict[str, SiteCategory | None]:
     """The entries as a review leaves them, with None for a deleted one. It changes nothing."""
     entry = find(site, review.category)
     members = [other for other in site.entries.values() if other.merged_into == entry.id]
@@ -81,7 +81,7 @@ def decide(site: Catalogue, review: Review) -> dict[str, Entry | None]:
     return {entry.id: entry.model_copy(update=change)}
 
 
-def undo(site: Catalogue, before: list[Entry]) -> dict[str, Entry | None]:
+def undo(site: Catalogue, before: list[SiteCategory]) -> dict[str, SiteCategory | None]:
     """Takes back what was decided about entries, and keeps what they have learned since."""
     return {
         old.id: site.entries[old.id].model_copy(update=old.model_dump(include=_DECIDED))
@@ -100,8 +100,8 @@ def families(model: Model) -> list[list[str]]:
     )
     if not entries:
         return []
-    middles = np.array([sum(boxes.ends(entry.templates[-1].box)) // 2 for entry in entries])
-    shapes = code.intersection_box(middles, middles)[:, code.SHAPE_FIELD]
+    middles = np.array([sum(encoding.ends(entry.templates[-1].box)) // 2 for entry in entries])
+    shapes = encoding.intersection_box(middles, middles)[:, encoding.SHAPE_FIELD]
     labels = ART1(KINSHIP).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
     groups = [[entries[at] for at in np.flatnonzero(labels == k)] for k in np.unique(labels)]
     return [

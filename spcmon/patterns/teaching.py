@@ -9,13 +9,21 @@ import numpy as np
 from spcmon.art.art1 import ART1
 from spcmon.art.bits import WORD, Words, unpack
 from spcmon.errors import InputError
-from spcmon.patterns import boxes, built_in, code
-from spcmon.patterns.catalogue import GROWN, MATURE, Catalogue
-from spcmon.patterns.look import Look, read
+from spcmon.patterns import classifier, encoding
+from spcmon.patterns.categories import GROWN, MATURE, Catalogue
+from spcmon.patterns.causes import PATTERNS
+from spcmon.patterns.encoded_window import EncodedWindow, read
 from spcmon.patterns.lookout import rehearse
-from spcmon.patterns.model import EVERYWHERE, MOST_TEMPLATES, NORMAL, Entry, Model, Template, new_id
+from spcmon.patterns.model import (
+    EVERYWHERE,
+    MOST_TEMPLATES,
+    NORMAL,
+    Model,
+    SiteCategory,
+    Template,
+    new_id,
+)
 from spcmon.patterns.settings import Earlier, Watch
-from spcmon.patterns.window import PATTERNS
 from spcmon.records import Floats
 
 LEAD_IN = 32  # points before a span that are read with it
@@ -50,19 +58,21 @@ def _looks(example: Example, skip: int = 0) -> Any:
 
 def _at_other_phases(example: Example, looks: Any) -> Iterator[Any]:
     """A shape that repeats, or a harmless one that goes on, may next be met at any point of it."""
-    if boxes.repeats(looks[-1]["bits"]) or (example.name == NORMAL and looks[-1]["age"] >= MATURE):
+    if encoding.repeats(looks[-1]["bits"]) or (
+        example.name == NORMAL and looks[-1]["age"] >= MATURE
+    ):
         for skip in np.linspace(0, min(len(example.values) // 3, 64), 8)[1:]:
             yield _looks(example, int(skip))
 
 
 def _is_known(name: str, look: Any) -> bool:
     """Whether a built-in category of that name resonates already."""
-    winner, second, _ = built_in.name(look[None])[0].item()
+    winner, second, _ = classifier.name(look[None])[0].item()
     return name in PATTERNS and PATTERNS.index(name) in (winner, second)
 
 
 def _misfits(looks: Any) -> Any:
-    return code.levels(looks["bits"])[:, code.MISFIT]
+    return encoding.levels(looks["bits"])[:, encoding.MISFIT]
 
 
 def _template(looks: Any, least_misfit: int, rivals: Words) -> Template:
@@ -71,20 +81,20 @@ def _template(looks: Any, least_misfit: int, rivals: Words) -> Template:
     An unfamiliar shape must show its misfit. Any other is told from its neighbours by the
     evidence for the built-in patterns, which for an unfamiliar shape is erratic.
     """
-    box = boxes.box_of(np.bitwise_and.reduce(looks["bits"]))
-    unused = ("misfit", *PATTERNS) if least_misfit >= code.SOME_MISFIT else ("misfit",)
+    box = encoding.box_of(np.bitwise_and.reduce(looks["bits"]))
+    unused = ("misfit", *PATTERNS) if least_misfit >= encoding.SOME_MISFIT else ("misfit",)
     box = {feature: span for feature, span in box.items() if feature not in unused}
     if least_misfit:
-        box["misfit"] = (least_misfit, code.STEPS)
-    bits = boxes.bits_of(Template(box=box, vigilance=(0, 0, 0, 0)))
+        box["misfit"] = (least_misfit, encoding.STEPS)
+    bits = encoding.bits_of(box)
     slack = np.array([EVIDENCE_SLACK, 0, SHAPE_SLACK, np.inf])
-    widths, with_rivals = boxes.widths(bits), boxes.widths(bits & rivals)
+    widths, with_rivals = encoding.widths(bits), encoding.widths(bits & rivals)
     # Match tracking: vigilance rises until no window of another name resonates.
     while slack[2] > 4 and (with_rivals <= widths + slack).all(1).any():
         slack *= 0.8
     return Template(
         box=box,
-        vigilance=boxes.vigilance_for((widths + slack).tolist()),
+        vigilance=encoding.vigilance_for((widths + slack).tolist()),
         from_age=int(0.8 * looks["age"].min()),
         longest=int(looks["age"].max()),
     )
@@ -94,7 +104,7 @@ def _grouped(looks: Any, kinds: Any) -> Iterator[Any]:
     """The looks of each kind, parted further where their shapes differ."""
     for kind in np.unique(kinds):
         alike = looks[kinds == kind]
-        shapes = alike["bits"][:, code.SHAPE_FIELD]
+        shapes = alike["bits"][:, encoding.SHAPE_FIELD]
         groups = ART1(GROUPING).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
         yield from (alike[groups == group] for group in np.unique(groups))
 
@@ -106,7 +116,7 @@ def _templates(looks: Any, last: Any, rivals: Words) -> Iterator[Template]:
     """
     looks = np.concatenate([looks[looks["age"] >= STAGES[0]], last[last["age"] < STAGES[0]]])
     stages = np.searchsorted(STAGES, looks["age"], "right")
-    plain, faint = _misfits(looks) >= code.SOME_MISFIT, _misfits(last) < code.SOME_MISFIT
+    plain, faint = _misfits(looks) >= encoding.SOME_MISFIT, _misfits(last) < encoding.SOME_MISFIT
     if faint.mean() > 0.5:
         usual = np.isin(looks["leader"], last["leader"][faint]) & ~plain
         for group in _grouped(looks[usual], (stages + 3 * looks["leader"])[usual]):
@@ -118,13 +128,13 @@ def _templates(looks: Any, last: Any, rivals: Words) -> Iterator[Template]:
             yield _template(group, int(_misfits(group).min()), rivals)
     if not faint.all():
         for group in _grouped(looks[plain], stages[plain]):
-            yield _template(group, code.SOME_MISFIT, rivals)
+            yield _template(group, encoding.SOME_MISFIT, rivals)
 
 
 def _lookalikes(looks: Any, last: Any, rivals: Words) -> Iterator[Template]:
     """What a harmless pattern passes for on its way, as a slow sawtooth does for a trend."""
-    looks = looks[(looks["age"] >= YOUNGEST_LOOKALIKE) & (_misfits(looks) < code.SOME_MISFIT)]
-    faint = _misfits(last) < code.SOME_MISFIT
+    looks = looks[(looks["age"] >= YOUNGEST_LOOKALIKE) & (_misfits(looks) < encoding.SOME_MISFIT)]
+    faint = _misfits(last) < encoding.SOME_MISFIT
     if faint.mean() > 0.5:
         looks = looks[~np.isin(looks["leader"], last["leader"][faint])]
     stages = np.searchsorted(STAGES, looks["age"], "right")
@@ -165,11 +175,15 @@ def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson
 
 
 def _entry(
-    site: Catalogue, name: str, templates: tuple[Template, ...], channels: list[str], look: Look
-) -> Entry:
+    site: Catalogue,
+    name: str,
+    templates: tuple[Template, ...],
+    channels: list[str],
+    look: EncodedWindow,
+) -> SiteCategory:
     """The taught category of that name, with more templates."""
     taught = (e for e in site.of_channels() if e.name == name and e.origin == "taught")
-    entry = next(taught, None) or Entry(
+    entry = next(taught, None) or SiteCategory(
         id=new_id(name, templates[0].model_dump_json()),
         name=name,
         origin="taught",

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spcmon.compiled import inline, unsigned
+from spcmon.patterns.encoded_window import NAMING
 from spcmon.patterns.statistics import STATISTICS, SUMS, TONES
 from spcmon.records import Floats, Ints
 
@@ -97,7 +98,7 @@ _BASELINE = [
 ]
 _EPISODE = [
     ("began", "i8"),
-    ("onset", "i8"),
+    ("onset", "i8"),  # as `naming` estimates it, or -1 before the first look
     ("relapsed", "i8"),  # when the normal template last failed
     ("pace", "f8"),  # the longest recent wait for that
     ("usual_wait", "f8"),
@@ -105,10 +106,7 @@ _EPISODE = [
     ("against", "i8"),  # relapses in a row on the other side of the centre
     ("against_from", "i8"),
     ("reversed", "?"),  # those are another fault
-    ("next_look", "i8"),
-    ("faded", "?"),  # at the last look, so the next waits for a relapse
-    ("account", "i8"),  # the pattern that led at the last look that counted
-    ("best_evidence", "f8"),
+    ("naming", NAMING),
 ]
 _FIELDS = [*_EVERY_POINT, *_SETTINGS, *_BASELINE, *_EPISODE]
 # An odd number of lines, so that the tracks' busy parts spread over the whole cache.

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.random import Generator
 from scipy.signal import lfilter
 
-from spcmon.patterns import built_in, code
+from spcmon.patterns import classifier, encoding
+from spcmon.patterns.causes import PATTERNS
 from spcmon.patterns.lookout import rehearse
 from spcmon.patterns.settings import Watch
-from spcmon.patterns.window import PATTERNS
 from spcmon.records import Floats
 
 SEED = 1987
@@ -56,24 +56,26 @@ def _levels(random: Generator, pattern: str) -> Iterator[Floats]:
     for _ in range(EXAMPLES):
         before, during = np.split(_noise(random), [-LENGTH])
         looks = rehearse(Watch(BASELINE, budget=1000), before, _fault(random, pattern, during))
-        yield code.levels(looks["bits"][looks["leader"] == PATTERNS.index(pattern)])
+        yield encoding.levels(looks["bits"][looks["leader"] == PATTERNS.index(pattern)])
 
 
 def train() -> str:
     """The text of the built-in categories' file."""
     random, lines = np.random.default_rng(SEED), []
     for pattern in PATTERNS:
-        levels = np.concatenate(list(_levels(random, pattern)))[:, : built_in.WORDS]
+        levels = np.concatenate(list(_levels(random, pattern)))[:, : classifier.WORDS]
         low, high = levels.min(0), levels.max(0)
         # A rival may lie any way behind, however far this simulation happened to leave it.
-        rivals = np.flatnonzero(high[code.EVIDENCE_FIELD])
-        low[rivals], high[rivals] = 1, code.STEPS
-        usual = np.quantile(levels[:, code.MISFIT], SUPPORT, method="higher")
-        high[code.MISFIT] = np.clip(usual, *built_in.MISFIT_RANGE)
-        box = dict(zip(code.FEATURES, zip(low.tolist(), high.tolist(), strict=True), strict=False))
+        rivals = np.flatnonzero(high[encoding.EVIDENCE_FIELD])
+        low[rivals], high[rivals] = 1, encoding.STEPS
+        usual = np.quantile(levels[:, encoding.MISFIT], SUPPORT, method="higher")
+        high[encoding.MISFIT] = np.clip(usual, *classifier.MISFIT_RANGE)
+        box = dict(
+            zip(encoding.FEATURES, zip(low.tolist(), high.tolist(), strict=True), strict=False)
+        )
         lines.append(f'  "{pattern}": {json.dumps(box)}')
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 if __name__ == "__main__":
-    built_in.FILE.write_text(train(), "utf-8")
+    classifier.FILE.write_text(train(), "utf-8")

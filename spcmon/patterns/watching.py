@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spcmon.compiled import inline, loop, part, prefetch, unsigned
-from spcmon.patterns import baselines, effect, gauge, noise, statistics
-from spcmon.patterns.looking import CLOSELY, LONGEST_WINDOW, REVERSAL, look_at
+from spcmon.patterns import baselines, effect, gauge, naming, noise, statistics
+from spcmon.patterns.causes import CYCLE, TREND_DOWN
+from spcmon.patterns.classifier import Network
 from spcmon.patterns.statistics import PACE
-from spcmon.patterns.tracks import BUSY_BYTES, GROWING, LINE, Pool, Recent, Track, slot
+from spcmon.patterns.tracks import BUSY_BYTES, GROWING, LINE, LOOK_BACK, Pool, Recent, Track, slot
 from spcmon.records import NO_TIME, Floats, Indexes, Ints
 
 CALM = 3  # an episode ends only while no evidence is building up beyond this step
+REVERSAL = 12  # relapses on the other side that end a shift or trend too old to be half a cycle
 PENDING = 8
 RESTING = 3.5  # standard deviations from the centre
 LEAST_PACE = 16.0
@@ -78,15 +80,15 @@ def _relapse(track: Track) -> None:
     else:
         track.usual_wait = PACE[statistics.strongest(track)]
         track.in_episode, track.pace = True, max(track.usual_wait, LEAST_PACE)
-        track.began, track.onset, track.next_look = track.count - 1, -1, 0
-        track.best_evidence, track.direction, track.reversed = -np.inf, 0, False
+        track.began, track.direction, track.reversed = track.count - 1, 0, False
+        naming.start(track)
     if (track.last_value - track.centre) * track.direction >= 0:
         track.against, track.against_from = 0, track.count
     else:
         track.against += 1
     track.relapsed, track.pending_until = track.count, 0
-    if track.run == track.stuck_run or track.against == REVERSAL:
-        track.next_look = 0
+    old = track.count - track.began > LOOK_BACK
+    track.reversed |= track.against >= REVERSAL and old and track.naming.account != CYCLE
 
 
 @inline
@@ -121,16 +123,6 @@ def _is_over(track: Track, lit: int) -> bool:
     if quiet <= patience:
         return bool(track.reversed)
     return bool(quiet > 1.5 * patience or statistics.resonates(lit, CALM))
-
-
-@inline
-def _is_look_due(track: Track, closely: bool) -> bool:
-    """Whether it is time for a look, and the fault still seems to be there to look at."""
-    quiet, young = track.count - track.relapsed, track.count - track.began < LONGEST_WINDOW // 2
-    lively = quiet == 0 or (young and not track.faded and quiet <= 2 + 2.5 * track.usual_wait)
-    if closely and quiet % CLOSELY == CLOSELY - 1:
-        return True
-    return bool(lively and track.count >= track.next_look)
 
 
 @inline
@@ -177,7 +169,7 @@ def watch(
     pool: Pool,
     points: Points,
     start: int,
-    closely: bool,
+    network: Network,
     looks: Any,
     fits: Any,
 ) -> tuple[int, int, int]:
@@ -230,10 +222,11 @@ def watch(
                 _close(track)
                 _mark(looks[looked], points, position)
                 looked += 1
-            elif track.in_episode and _is_look_due(track, closely):
+            elif track.in_episode and naming.is_due(track, network):
                 _mark(looks[looked], points, position)
-                look_at(track, recent, closely, looks[looked])
-                looked += looks[looked].grown or closely
+                looked += naming.classify(track, recent, network, looks[looked])
+                pattern = track.naming.account
+                track.direction = (1 - 2 * (pattern & 1)) * (0 <= pattern <= TREND_DOWN)
 
         if track.collecting and not track.in_episode and baselines.is_due(track):
             fitted += baselines.fit(track, pool, recent, _report(fits[fitted], points, position))

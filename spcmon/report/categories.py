@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spcmon.patterns.model import EVERYWHERE, Entry, Model
+from spcmon.patterns.model import EVERYWHERE, Model, SiteCategory
 from spcmon.patterns.review import families
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -19,7 +19,7 @@ def _sparkline(shape: tuple[float, ...]) -> str:
     return "".join(_BARS[height] for height in heights.round().astype(int))
 
 
-def _line(entry: Entry) -> list[str]:
+def _line(entry: SiteCategory) -> list[str]:
     on = entry.harmless_on
     where = "everywhere" if EVERYWHERE in on else f"on {', '.join(on)}"
     marks = {

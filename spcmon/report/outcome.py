@@ -14,7 +14,7 @@ import pandas as pd
 from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
 from spcmon.patterns.causes import CAUSES
-from spcmon.patterns.model import Entry, Model
+from spcmon.patterns.model import Model, SiteCategory
 from spcmon.patterns.tracks import FIRST_BASELINE
 from spcmon.records import Alarm, Baseline, Batch
 from spcmon.report.capability import CapabilityStudies
@@ -157,7 +157,7 @@ class Outcome(Tables):
         )
 
     @property
-    def formed(self) -> list[Entry]:
+    def formed(self) -> list[SiteCategory]:
         """The categories without a name that this run's alarms fell into, commonest first."""
         met = {alarm.category for alarm in self.raised}
         unnamed = (c for c in self.model.categories if c.id in met and not c.name)

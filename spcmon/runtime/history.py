@@ -7,7 +7,7 @@ from pathlib import Path
 from spcmon.config.plant import Config
 from spcmon.engine.settings import Settings
 from spcmon.errors import InputError
-from spcmon.patterns.model import Entry
+from spcmon.patterns.model import SiteCategory
 from spcmon.records import Alarm, Batch
 from spcmon.report.outcome import Gathering, Outcome
 from spcmon.report.stored import zone_of
@@ -57,7 +57,7 @@ class History:
 
     def watch(self, choices: Choices, progress: Callable[[float], None]) -> Outcome:
         trial, gatherings, done = Trial(choices), list[Gathering](), 0
-        raised, entries = list[Alarm](), list[Entry]()
+        raised, entries = list[Alarm](), list[SiteCategory]()
 
         def gathering(settings: Settings) -> Gathering:
             if not gatherings:

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from pydantic import ConfigDict, TypeAdapter
 
-from spcmon.patterns.catalogue import Catalogue
-from spcmon.patterns.model import MOST_CATEGORIES, Entry, Model
+from spcmon.patterns.categories import Catalogue
+from spcmon.patterns.model import MOST_CATEGORIES, Model, SiteCategory
 from spcmon.records import Category
 from spcmon.store import schema
 
-Kind = TypeVar("Kind", Category, Entry)
+Kind = TypeVar("Kind", Category, SiteCategory)
 MOST_CHANNELS = 100  # that a category lists
 _LOSSLESS = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex", ser_json_inf_nan="constants")
 CATEGORY = TypeAdapter(tuple[Category], config=_LOSSLESS)  # a bare dataclass would take no config
@@ -31,14 +31,16 @@ def read_categories(connection: sa.Connection) -> list[Category]:
     ]
 
 
-def read_entries(connection: sa.Connection, ids: Collection[str] | None = None) -> list[Entry]:
+def read_entries(
+    connection: sa.Connection, ids: Collection[str] | None = None
+) -> list[SiteCategory]:
     """As a model holds them. Only workers store these, as none of them knows them all."""
     query = sa.select(_rows.entry).where(_rows.entry.is_not(None)).order_by(*_IN_ORDER)
     bodies = connection.scalars(query if ids is None else query.where(_rows.id.in_(ids)))
-    return _joined([Entry.model_validate_json(body) for body in bodies])
+    return _joined([SiteCategory.model_validate_json(body) for body in bodies])
 
 
-def model_of(entries: list[Entry]) -> Model:
+def model_of(entries: list[SiteCategory]) -> Model:
     """One model from those of all shards. Where it is full, rare unnamed categories stay out."""
     joined = _joined(entries)
     if len(joined) > MOST_CATEGORIES:
@@ -48,7 +50,7 @@ def model_of(entries: list[Entry]) -> Model:
     return site.model
 
 
-def _joined(entries: list[Entry]) -> list[Entry]:
+def _joined(entries: list[SiteCategory]) -> list[SiteCategory]:
     return [alike[0].model_copy(update=_tally(alike)) for alike in _by_id(entries)]
 
 
@@ -59,6 +61,6 @@ def _by_id(rows: list[Kind]) -> list[list[Kind]]:
     return list(found.values())
 
 
-def _tally(alike: list[Category] | list[Entry]) -> dict[str, Any]:
+def _tally(alike: list[Category] | list[SiteCategory]) -> dict[str, Any]:
     met = list(dict.fromkeys(channel for each in alike for channel in each.channels))
     return {"count": sum(each.count for each in alike), "channels": tuple(met[:MOST_CHANNELS])}

@@ -11,7 +11,7 @@ from spcmon.charts.standard import UnchartableError
 from spcmon.config.plant import Config
 from spcmon.engine.group_categories import GroupCategories
 from spcmon.errors import InputError
-from spcmon.patterns.catalogue import Catalogue
+from spcmon.patterns.categories import Catalogue
 from spcmon.patterns.model import Model
 from spcmon.records import Ints
 from spcmon.study.columns import Columns, read_columns

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from spcmon.patterns.boxes import box_of
-from spcmon.patterns.model import Entry, Model, Template
+from spcmon.patterns.encoding import box_of
+from spcmon.patterns.model import Model, SiteCategory, Template
 from spcmon.patterns.review import families
 from spcmon.records import Category
 
@@ -49,10 +49,10 @@ class Kinship:
         self._heads = heads
 
 
-def _entry(category: Category) -> Entry:
+def _entry(category: Category) -> SiteCategory:
     box = box_of(np.frombuffer(category.template, np.uint64))
     template = Template(box=box, vigilance=(0, 0, 0, 0))
-    return Entry(
+    return SiteCategory(
         id=category.id,
         name=category.name,
         origin="taught" if category.origin == "taught" else "formed",

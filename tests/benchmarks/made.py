@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from spcmon.patterns import code
-from spcmon.patterns.model import Entry, Model, Template
+from spcmon.patterns import encoding
+from spcmon.patterns.model import Model, SiteCategory, Template
 from spcmon.simulation import recording
 from spcmon.simulation.plant import NAMES
 
@@ -62,9 +62,11 @@ def write_model(path, count):
     random = np.random.default_rng(0)
 
     def entry(at):
-        lows = random.integers(0, code.STEPS - 2, len(code.FEATURES)).tolist()
-        box = {feature: (low, low + 2) for feature, low in zip(code.FEATURES, lows, strict=True)}
-        return Entry(
+        lows = random.integers(0, encoding.STEPS - 2, len(encoding.FEATURES)).tolist()
+        box = {
+            feature: (low, low + 2) for feature, low in zip(encoding.FEATURES, lows, strict=True)
+        }
+        return SiteCategory(
             id=f"{at:08x}",
             name=None if at % 10 else f"pattern {at}",
             origin="formed",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from spcmon.errors import InputError
-from spcmon.patterns import membership
+from spcmon.patterns import categories as site
 from spcmon.patterns.model import Model
 from spcmon.patterns.recogniser import Recogniser
 from spcmon.patterns.review import Review, families
@@ -97,7 +97,7 @@ def test_a_brief_dip_taught_as_normal_does_not_hide_one_that_lasts():
 
 
 def test_at_the_cap_the_rarest_unnamed_category_gives_way_and_every_fault_still_alarms(monkeypatch):
-    monkeypatch.setattr(membership, "MOST_FORMED", 1)
+    monkeypatch.setattr(site, "MOST_FORMED", 1)
     first, *later = (shown(only(name), 1, after=120)[0] for name in SITE)
     run = Run(first, budget=10**6)
     [named] = run.last("category")
@@ -111,7 +111,7 @@ def test_at_the_cap_the_rarest_unnamed_category_gives_way_and_every_fault_still_
 
 
 def test_with_no_category_to_give_way_a_new_pattern_alarms_without_one(monkeypatch):
-    monkeypatch.setattr(membership, "MOST_FORMED", 1)
+    monkeypatch.setattr(site, "MOST_FORMED", 1)
     run = Run(shown(SITE, 1)[0], budget=10**6)
     assert list(run.last()) == ["new"] * 4
     assert list(run.last("category")).count(None) == 3

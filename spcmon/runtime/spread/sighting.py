@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from spcmon.art.search import NO_CATEGORY
-from spcmon.patterns import built_in
+from spcmon.patterns import classifier
 from spcmon.patterns.recogniser import Looks, Recogniser
 from spcmon.records import AlarmEvent, Baseline, Flags, Ints
 
@@ -56,7 +56,7 @@ def _are_familiar(looks: Any, going_on: set[int]) -> Flags:
     """Those of whole episodes in which a built-in pattern fits every look that counts."""
     order = np.argsort(looks["track"], kind="stable")
     track, ends, grown = (looks[column][order] for column in ("track", "ends", "grown"))
-    unfamiliar = (built_in.name(looks)["winner"] == NO_CATEGORY)[order]
+    unfamiliar = (classifier.name(looks)["winner"] == NO_CATEGORY)[order]
     first = np.diff(track, prepend=-1) != 0  # of its track
     last = np.roll(first, -1)
     begins = first | np.roll(ends, 1)

@@ -17,7 +17,7 @@ from spcmon.charts.settings import Group
 from spcmon.engine.engine import Engine
 from spcmon.engine.group_categories import GroupCategories
 from spcmon.engine.settings import Settings
-from spcmon.patterns.catalogue import Catalogue
+from spcmon.patterns.categories import Catalogue
 from spcmon.records import NO_TIME, Batch
 
 SENSORS = tuple(f"v{number}" for number in range(1, 53))

@@ -5,25 +5,26 @@ from typing import Any
 import numpy as np
 
 from spcmon.compiled import inline, part
-from spcmon.patterns import code, evidence, noise
-from spcmon.patterns.look import SKETCH
-from spcmon.patterns.misfit import misfit
+from spcmon.patterns import classifier, encoding, features, fits, noise
+from spcmon.patterns.causes import KINDS, SPIKE, STUCK
+from spcmon.patterns.classifier import Network
+from spcmon.patterns.encoded_window import SKETCH
+from spcmon.patterns.features import misfit
+from spcmon.patterns.fits import Window
 from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track, slot
-from spcmon.patterns.window import CYCLE, KINDS, SPIKE, STUCK, TREND_DOWN, Window
 from spcmon.records import Floats
 
 LONGEST_WINDOW = RECENT - MAX_ORDER
 UNFAMILIAR = -1  # in place of the leading pattern, where that leaves much unexplained
 UNSETTLED = 3  # the latest readings, which may be the end of the fault rather than a misfit
-REVERSAL = 12  # relapses on the other side that end a shift or trend too old to be half a cycle
 CLOSELY = 8  # readings between looks, while an episode may be a harmless one
 
 
 @part
-def _read(track: Track, recent: Recent, start: int) -> Window:
-    z = np.empty(track.count - start + track.order)
+def _read(track: Track, recent: Recent, first: int) -> Window:
+    z = np.empty(track.count - first + track.order)
     for at in range(len(z)):
-        z[at] = (recent[slot(start - track.order + at)].value - track.centre) / track.sigma
+        z[at] = (recent[slot(first - track.order + at)].value - track.centre) / track.sigma
     residual, scale = noise.whiten(track, z), track.noise / track.sigma
     step, level = np.empty(len(residual)), 1.0
     for age in range(len(residual)):
@@ -55,12 +56,12 @@ def _has_grown(track: Track, account: int, evidence: float, fading: float) -> bo
     if track.onset < 0 or account == STUCK:
         return True
     if account == SPIKE:
-        leeway = np.inf if track.account == SPIKE or track.count - track.began < 8 else 0.0
-    elif account != track.account and (track.order or account == UNFAMILIAR):
+        leeway = np.inf if track.naming.account == SPIKE or track.count - track.began < 8 else 0.0
+    elif account != track.naming.account and (track.order or account == UNFAMILIAR):
         leeway = 0.3
     else:
         leeway = 5.0
-    return bool(evidence > track.best_evidence - 4 and fading <= leeway)
+    return bool(evidence > track.naming.best_evidence - 4 and fading <= leeway)
 
 
 @inline
@@ -76,9 +77,9 @@ def _start_of_window(track: Track) -> int:
 
 
 @inline
-def _date_onsets(track: Track, recent: Recent, start: int, outgrown: bool, look: Any) -> None:
+def _date_onsets(track: Track, recent: Recent, first: int, outgrown: bool, look: Any) -> None:
     for account in look.accounts:
-        onset = recent[slot(start + account.onset)]
+        onset = recent[slot(first + account.onset)]
         account.row = -1 if outgrown else look.row - (look.row - onset.row) % (1 << 32)
         account.time = onset.time
     look.accounts[STUCK].row, look.accounts[STUCK].time = track.run_row, track.run_time
@@ -118,34 +119,53 @@ def _follow(track: Track, look: Any, account: int, fading: float, onset: int) ->
     """Decides whether the look counts, and if so makes its account the episode's."""
     lead = look.accounts[look.leader]
     look.grown = _has_grown(track, account, lead.evidence, fading)
-    if track.against >= REVERSAL and track.count - track.began > LOOK_BACK and look.leader != CYCLE:
-        track.reversed, look.grown = True, False
-    track.faded = not look.grown
+    track.naming.faded = not look.grown
     if look.grown:
-        track.best_evidence = max(track.best_evidence, lead.evidence)
-        track.account, track.onset = account, onset
-        track.direction = np.sign(lead.size) * (look.leader <= TREND_DOWN)
+        track.naming.best_evidence = max(track.naming.best_evidence, lead.evidence)
+        track.naming.account, track.onset = account, onset
+
+
+@inline
+def start(track: Track) -> None:
+    """Resets a track's naming state. Call it when an episode opens."""
+    state = track.naming
+    track.onset, state.next_look, state.best_evidence = -1, 0, -np.inf
+    state.account, state.faded, state.named_fault = UNFAMILIAR, False, False
+
+
+@inline
+def is_due(track: Track, network: Network) -> bool:
+    """Whether an open episode's window should be classified at this reading."""
+    state = track.naming
+    quiet, young = track.count - track.relapsed, track.count - track.began < LONGEST_WINDOW // 2
+    lively = quiet == 0 or (young and not state.faded and quiet <= 2 + 2.5 * track.usual_wait)
+    if network.has_harmless and quiet % CLOSELY == CLOSELY - 1:
+        return True
+    return bool(lively and (track.count >= state.next_look or track.run == track.stuck_run))
 
 
 @part
-def look_at(track: Track, recent: Recent, closely: bool, look: Any) -> None:
-    """Fills in `look`, and sets when the track is looked at next."""
-    start, known = _start_of_window(track), min(track.onset, track.began)
-    outgrown = start > known >= 0
-    window = _read(track, recent, start)
-    leader = look.leader = evidence.weigh(track, window, outgrown, look.accounts)
+def classify(track: Track, recent: Recent, network: Network, look: Any) -> bool:
+    """Fills in `look`, and sets when the track is looked at next. Tells whether to keep it."""
+    first, known = _start_of_window(track), min(track.onset, track.began)
+    outgrown = first > known >= 0
+    window = _read(track, recent, first)
+    leader = look.leader = fits.weigh(track, window, outgrown, look.accounts)
     lead = look.accounts[leader]
     z = window.z[lead.onset :]
     structure, share = misfit(track, z[:-UNSETTLED], leader, lead)
-    code.encode(look.accounts, leader, structure, share, z, look.bits)
-    _date_onsets(track, recent, start, outgrown, look)
+    features.encode(look.accounts, leader, structure, share, z, look.bits)
+    _date_onsets(track, recent, first, outgrown, look)
     _describe(track, z, look)
 
     if outgrown:
-        track.best_evidence *= 0.7
-    familiar = min(structure, share / code.PLAIN_SHARE) < 0.7
-    fading = _fading(window.z[max(min(start + lead.onset, track.began) - start, 0) :])
-    onset = known if outgrown else start + lead.onset
+        track.naming.best_evidence *= 0.7
+    familiar = min(structure, share / encoding.PLAIN_SHARE) < 0.7
+    fading = _fading(window.z[max(min(first + lead.onset, track.began) - first, 0) :])
+    onset = known if outgrown else first + lead.onset
     _follow(track, look, leader if familiar else UNFAMILIAR, fading, onset)
     wait = _wait_for_next(track, look, familiar)
-    track.next_look = track.count + (min(wait, CLOSELY) if closely else wait)
+    track.naming.next_look = track.count + (min(wait, CLOSELY) if network.has_harmless else wait)
+    if look.grown:
+        track.naming.named_fault = classifier.is_named(network, look.bits[:], look.age)
+    return bool(look.grown or network.has_harmless)
