@@ -1,7 +1,7 @@
 """What is known of every channel, kept up to date by reading only the rows that have changed."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from inspect import signature
 from typing import Any, TypeAlias
@@ -56,10 +56,7 @@ class Census:
         revised = select(Status, schema.statuses).add_columns(schema.statuses.c.revision)
         for name, *rest, revision in changed(revised, schema.statuses):
             statuses[name], homes[name] = Status(name, *rest), revision // schema.COMMITS
-        oldest_first = select(Baseline, schema.baselines).order_by(
-            *schema.baselines.c["version", "row"]
-        )
-        versions = (Baseline(*row) for row in changed(oldest_first, schema.baselines))
+        versions = (Baseline(*row) for row in changed(_LAST_BASELINES, schema.baselines))
         baselines = {(baseline.channel, baseline.product): baseline for baseline in versions}
         approved = sa.select(*schema.approvals.c["channel", "product", "version", "who"])
         approvals = {
@@ -99,9 +96,24 @@ class Census:
         return "bad" if name in self._strayed else None
 
 
-def select(kind: type, table: sa.Table) -> Query:
+def select(kind: type, table: sa.Table, but: str = "") -> Query:
     """The columns that are named after a record's fields, in their order."""
-    return sa.select(*(table.c[name] for name in signature(kind).parameters if name in table.c))
+    names = (name for name in signature(kind).parameters if name in table.c and name != but)
+    return sa.select(*(table.c[name] for name in names))
+
+
+def superseded(*where: Callable[[sa.FromClause], sa.ColumnElement[bool]]) -> sa.Exists:
+    """Whether a row of `baselines` has a later version, which meets the conditions given."""
+    own, later = schema.baselines.c, schema.baselines.alias()
+    same = later.c.channel == own.channel, later.c.product == own.product
+    return sa.exists().where(*same, later.c.version > own.version, *(each(later) for each in where))
+
+
+_LAST_BASELINES = (
+    select(Baseline, schema.baselines, but="states")
+    .where(~superseded())
+    .order_by(schema.baselines.c.row)
+)
 
 
 def last_position(connection: sa.Connection, kind: type) -> int | None:

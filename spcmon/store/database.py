@@ -14,7 +14,7 @@ from pydantic import SecretStr
 from spcmon.errors import InputError
 from spcmon.store import schema
 
-VERSION = "0001"  # the last migration; versions sort as text
+VERSION = "0002"  # the last migration; versions sort as text
 VERSION_TABLE = "spcmon_version"
 BUSY_SECONDS = 5.0  # how long a write waits for another program's lock
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -24,6 +24,7 @@ _PRAGMAS = (
     "journal_size_limit = 67108864",
     "wal_autocheckpoint = 4000",
 )
+_STORED_VERSION = sa.text(f"SELECT version_num FROM {VERSION_TABLE}")
 _TURN = sa.func.set_config("search_path", sa.bindparam("path"), True)
 _FENCE = (
     sa.select(_TURN)
@@ -51,6 +52,7 @@ class Database:
         self.name = str(self.path or self._engine.url.set(query={}))  # shows no password
         self._file_lock: FileLock | None = None
         self._claimed: sa.Connection | None = None
+        self._views: list[str] = []  # through which an older store is read, until it is upgraded
 
     def open(self) -> None:
         """Checks that this is a store that we can read, and changes nothing."""
@@ -58,12 +60,13 @@ class Database:
             raise InputError(self.name, "there is no store here", "start `spcmon run` first")
         with self._refusing():
             version = self._version()
-        if version != VERSION:
-            raise InputError(
-                self.name,
-                "the store is not set up for this version yet",
-                "start `spcmon run` first",
-            )
+            if version is None:
+                raise InputError(
+                    self.name, "the store is not set up yet", "start `spcmon run` first"
+                )
+            if version != VERSION:
+                with self.reading() as connection:
+                    self._views = schema.compatibility_views(connection)
 
     def claim(self) -> None:
         """Becomes the store's one monitor, and creates or upgrades its tables."""
@@ -77,7 +80,7 @@ class Database:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.monitoring() as connection:
                 if version != VERSION:
-                    _upgrade(connection)
+                    _upgrade(connection, version)
                 if _is_shared(connection):
                     raise self._of_workers()
 
@@ -99,12 +102,12 @@ class Database:
             self._refuse_single_monitors()
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MONITOR_LOCK)))
             self._refuse_single_monitors()
-            if self._version() != VERSION:
-                _upgrade(connection)
+            if (version := self._version()) != VERSION:
+                _upgrade(connection, version)
             yield connection
 
     def _refuse_single_monitors(self) -> None:
-        if self._version() != VERSION:
+        if self._version() is None:
             return
         with self.reading() as connection:
             commits = connection.scalar(sa.select(sa.func.max(schema.monitor.c.commits)))
@@ -159,6 +162,10 @@ class Database:
                 connection.exec_driver_sql("BEGIN")
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
+            if self._views and connection.scalar(_STORED_VERSION) == VERSION:
+                self._views = []
+            for view in self._views:  # they end with the transaction, which is rolled back
+                connection.exec_driver_sql(view)
             if self.shard:
                 self.turn(connection, self.shard)
             yield connection
@@ -228,7 +235,7 @@ class Database:
         with self.reading() as connection:
             tables, version = sa.inspect(connection).get_table_names(), None
             if VERSION_TABLE in tables:
-                version = connection.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
+                version = connection.scalar(_STORED_VERSION)
         if version is None and tables:
             problem = "this database holds other tables and is not a spcmon store"
             raise InputError(self.name, problem, "name a new file or an empty database")
@@ -250,12 +257,16 @@ def _is_shared(connection: sa.Connection) -> bool:
     return connection.scalar(sa.select(schema.bulletins.c.id).limit(1)) is not None
 
 
-def _upgrade(connection: sa.Connection) -> None:
+def _upgrade(connection: sa.Connection, version: str | None) -> None:
     from alembic import command, config  # slow to import, and seldom needed
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    command.upgrade(settings, "head")
+    if version is None:
+        schema.create(connection)
+        command.stamp(settings, "head")
+    else:
+        command.upgrade(settings, "head")
 
 
 def revealed(place: str | Path | SecretStr) -> str | Path:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from spcmon.alarms.lifecycle import Priority, State
 from spcmon.engine.settings import ChannelSettings
 from spcmon.engine.step import Status
-from spcmon.records import Alarm, Baseline, Flags, Floats, Ints
+from spcmon.records import Adaptation, Alarm, Baseline, Flags, Floats, Ints
 
 
 @dataclass
@@ -36,6 +36,7 @@ class ShardHealth:
     name: str  # a partition's, as topic/number; the main shard has none
     worker: str | None  # the id of the one that has it, or that had it when it died
     running: bool | None  # False while nobody watches its channels
+    upgraded_at: int | None = 0  # an older version judged its journal before this; None: all of it
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Channel:
     name: str
     settings: ChannelSettings
     status: Status
-    baseline: Baseline | None  # the latest, for the product being made
+    baseline: Baseline | None  # the latest, for the product being made, without its `states`
     approved_by: str | None
 
 
@@ -79,6 +80,15 @@ class StoredAlarm:
     cause: str
     action: str
     stored: int  # when it was last raised, revised or cleared, by the monitor's clock
+
+
+@dataclass(frozen=True)
+class StoredAdaptation:
+    id: int
+    adaptation: Adaptation
+    alarm_id: int | None  # None once retention has deleted its alarm
+    undone_by: str | None
+    undone_at: int | None
 
 
 @dataclass(frozen=True)

@@ -95,9 +95,11 @@ class ClaimedOutbox(Outbox):
 
 def channels_of(command: Command) -> tuple[str, ...]:
     """Those whose state a command changes."""
-    if isinstance(command, Approve | inputs.Rebaseline):
+    if isinstance(command, Approve | inputs.Rebaseline | inputs.FreezeNormal):
         return command.channels
-    return (command.channel,) if isinstance(command, AlarmCommand | inputs.Exclude) else ()
+    if isinstance(command, AlarmCommand | inputs.Exclude | inputs.UndoAdaptation):
+        return (command.channel,)
+    return ()
 
 
 def _channel(command: Command) -> str | None:

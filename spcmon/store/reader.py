@@ -15,7 +15,8 @@ from pydantic import SecretStr
 from spcmon.engine.inputs import Entry
 from spcmon.engine.settings import Settings
 from spcmon.errors import InputError
-from spcmon.records import NO_TIME, Alarm, Baseline, Category
+from spcmon.patterns.episodes import DETECTOR
+from spcmon.records import NO_TIME, Adaptation, Alarm, Baseline, Category, OperatingState
 from spcmon.store import schema
 from spcmon.store.categories import read_categories
 from spcmon.store.census import UNWATCHED, Census, Query, input_at, last_position, select
@@ -29,6 +30,7 @@ from spcmon.store.entries import (
     Reject,
     ShardHealth,
     SourceHealth,
+    StoredAdaptation,
     StoredAlarm,
     Vitals,
     WorkerHealth,
@@ -163,12 +165,45 @@ class Reader:
         with self._visiting([channel]) as [(connection, traces, _, _)]:
             return traces.between(connection, channel, span, by, detail)
 
-    def baselines(self, channel: str | None = None) -> list[Baseline]:
+    def baselines(
+        self, channel: str | None = None, start: int | None = None, end: int | None = None
+    ) -> list[Baseline]:
+        """The versions that were in force at some time from `start` to `end`, oldest first.
+
+        They are without their `states`, which `operating_states` gives.
+        """
         table = schema.baselines
-        query = select(Baseline, table)
+        query = select(Baseline, table, but="states")
         if channel is not None:
             query = query.filter_by(channel=channel)
+        if start is not None:
+            earlier = table.alias()
+            began = sa.select(earlier.c.channel, earlier.c.product, sa.func.max(earlier.c.version))
+            began = began.where(earlier.c.time < start).group_by(*earlier.c["channel", "product"])
+            began = began if channel is None else began.where(earlier.c.channel == channel)
+            in_force = sa.tuple_(*table.c["channel", "product", "version"]).in_(began)
+            query = query.where(table.c.time.is_(None) | (table.c.time >= start) | in_force)
+        if end is not None:
+            query = query.where(table.c.time.is_(None) | (table.c.time <= end))
         return self._records(Baseline, query.order_by(table.c.row, table.c.version))
+
+    def operating_states(self, baseline: Baseline) -> tuple[OperatingState, ...]:
+        key = {name: getattr(baseline, name) for name in schema.key_of(schema.baselines)}
+        with self.database.reading() as connection:
+            return connection.scalar(sa.select(schema.baselines.c.states).filter_by(**key)) or ()
+
+    def adaptations(self, limit: int | None = None, **where: str | int) -> list[StoredAdaptation]:
+        """What was taken as normal, the last first. Choose by `id`, `channel` or `alarm_row`."""
+        own, alarms = schema.adaptations.c, schema.alarms.c
+        key = sa.tuple_(*alarms[schema.ALARM_KEY])
+        alarm = sa.select(alarms.id).where(
+            key == sa.tuple_(own.channel, sa.literal(DETECTOR), own.alarm_row)
+        )
+        query = select(Adaptation, schema.adaptations).filter_by(**where)
+        query = query.add_columns(own.id, alarm.scalar_subquery(), own.undone_by, own.undone_at)
+        with self.database.reading() as connection:
+            rows = connection.execute(query.order_by(own.id.desc()).limit(limit)).all()
+        return [StoredAdaptation(row.id, Adaptation(*row[:-4]), *row[-3:]) for row in rows]
 
     def alarms(
         self,

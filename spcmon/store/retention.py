@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from spcmon.store import schema
+from spcmon.store.census import superseded
 from spcmon.store.database import Database
 from spcmon.store.snapshots import sweep
 
@@ -20,7 +21,7 @@ def expire(database: Database, cutoff: int) -> Iterator[None]:
     for cut in cuts:
         yield from _cut_journal(database, cut)
     yield from sweep(database)
-    for statement in _expired_records(cutoff):
+    for statement in (*_expired_records(cutoff), _expired_bands(cutoff)):
         with database.monitoring() as connection:
             connection.execute(statement)
         yield
@@ -41,6 +42,14 @@ def _cut_journal(database: Database, cut: int) -> Iterator[None]:
             connection.execute(schema.chunks.delete().filter_by(segment=start))
             connection.execute(schema.segments.delete().filter_by(position=start))
         yield
+
+
+def _expired_bands(cutoff: int) -> sa.Delete:
+    """Learned versions that had been replaced where the journal now begins. Frozen ones stay."""
+    heads, baselines = schema.snapshots.c, schema.baselines.c
+    cut = sa.select(sa.func.min(heads.stored)).where(heads.kept, heads.stored <= cutoff)
+    replaced = superseded(lambda later: later.c.stored < cut.scalar_subquery())
+    return schema.baselines.delete().where(baselines.low.is_not(None), ~baselines.frozen, replaced)
 
 
 def _expired_records(cutoff: int) -> list[sa.Delete]:

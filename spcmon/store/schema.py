@@ -1,5 +1,6 @@
 """The store's tables. docs/store.md says what each is for."""
 
+import json
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -8,6 +9,8 @@ import sqlalchemy as sa
 from sqlalchemy import BigInteger as Int
 from sqlalchemy import Boolean, Double, Index, LargeBinary
 from sqlalchemy.dialects import postgresql, sqlite
+
+from spcmon.records import OperatingState
 
 metadata = sa.MetaData()
 
@@ -23,6 +26,23 @@ class Text(sa.TypeDecorator[str]):
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
         return value and storable(value)
+
+
+class States(sa.TypeDecorator[tuple[OperatingState, ...]]):
+    """A learned normal's operating states, as a JSON list."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(
+        self, value: tuple[OperatingState, ...] | None, dialect: sa.Dialect
+    ) -> str | None:
+        return json.dumps(value, default=vars, separators=(",", ":")) if value else None
+
+    def process_result_value(
+        self, value: str | None, dialect: sa.Dialect
+    ) -> tuple[OperatingState, ...]:
+        return tuple(OperatingState(**state) for state in json.loads(value)) if value else ()
 
 
 Serial = Int().with_variant(sa.Integer, "sqlite")  # there, only INTEGER keys count by themselves
@@ -59,10 +79,12 @@ JOURNAL = tuple(metadata.tables.values())  # each shard has its own; all other t
 # A shard is a journal and its engine. There is the main one, and with workers one a partition.
 # A `revision` is the number of the commit that last changed a row. Shard n numbers its commits
 # from n * COMMITS, so a revision also tells whose the row is.
+# `upgraded_at` is the position from which this version of the detector has judged the journal.
+# It is null while only an older one has.
 MAIN, COMMITS = 0, 1 << 40
 monitor = _table(
     "monitor", "id", id=Int, run=Text, running=Boolean, heartbeat=Int, commits=Int, revision=Int,
-    position=Int, vitals=sa.JSON, name=Text, worker=Text, tenure=Int, turns=Int,
+    position=Int, vitals=sa.JSON, name=Text, worker=Text, tenure=Int, turns=Int, upgraded_at=Int,
 )  # fmt: skip
 workers = _table("workers", "id", id=Text, name=Text, seen=Int, config=Text, problem=Text)
 homes = _table("homes", "channel", channel=Text, shard=Int, heard=Boolean, stray=Int)
@@ -76,7 +98,11 @@ statuses = _table(
 baselines = _table(
     "baselines", "channel product version row", channel=Text, product=Text, version=Int, row=Int,
     time=Int, points=Int, centre=Double, sigma=Double, arl0=Double, frozen=Boolean, problem=Text,
-    caution=Text, revision=Int,
+    caution=Text, revision=Int, low=Double, high=Double, states=States, stored=Int,
+)  # fmt: skip
+adaptations = _table(
+    "adaptations", "id", id=Serial, channel=Text, product=Text, kind=Text, alarm_row=Int, row=Int,
+    time=Int, explanation=Text, stored=Int, undone_by=Text, undone_at=Int,
 )  # fmt: skip
 plotted = _table(
     "plotted", "id", id=Serial, chart=Text, first_time=Int, last_time=Int, stored=Int,
@@ -141,11 +167,59 @@ Index("plotted_by_age", plotted.c.stored)
 Index("inputs_by_kind", inputs.c.kind, inputs.c.position)
 Index("statuses_by_revision", statuses.c.revision)
 Index("baselines_by_revision", baselines.c.revision)
+Index("adaptations_by_alarm", *adaptations.c["channel", "alarm_row"])
 Index("homes_by_shard", homes.c.shard, homes.c.heard)
 Index("homes_by_stray", homes.c.stray)
 Index("inbox_by_done", inbox.c.done)
 Index("outbox_by_route", outbox.c.route, outbox.c.due)
 Index("outbox_by_alarm", outbox.c.alarm)
+
+# Retention may delete the moves that the process made, but nothing that a person did.
+_GUARDED = {"update": "true", "delete": "OLD.who <> ''"}
+_REFUSAL = "'the audit trail is append-only'"
+
+
+def create(connection: sa.Connection) -> None:
+    """Makes an empty store of the last version."""
+    metadata.create_all(connection)
+    connection.execute(new_shard(MAIN, ""))
+    action = f"BEGIN SELECT RAISE(ABORT, {_REFUSAL}); END"
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(
+            "CREATE FUNCTION spcmon_refuse() RETURNS trigger LANGUAGE plpgsql"
+            f" AS $$ BEGIN RAISE EXCEPTION {_REFUSAL}; END $$"
+        )
+        action = "EXECUTE FUNCTION spcmon_refuse()"
+    for verb, when in _GUARDED.items():
+        connection.exec_driver_sql(
+            f"CREATE TRIGGER audit_{verb} BEFORE {verb} ON audit"
+            f" FOR EACH ROW WHEN ({when}) {action}"
+        )
+
+
+def compatibility_views(connection: sa.Connection) -> list[str]:
+    """SQL for temporary views that show an older store with today's tables and columns.
+
+    Migrations have only added tables and nullable columns, so what is missing is empty or null.
+    """
+    inspector, views = sa.inspect(connection), []
+    stored = {name: columns for (_, name), columns in inspector.get_multi_columns().items()}
+    for table in metadata.tables.values():
+        present = {column["name"] for column in stored.get(table.name, ())}
+        if present >= set(table.c.keys()):
+            continue
+        query = sa.select(
+            *(
+                sa.column(c.name) if c.name in present else sa.cast(sa.null(), c.type).label(c.name)
+                for c in table.c
+            )
+        )
+        if present:
+            query = query.select_from(sa.table(table.name, schema=inspector.default_schema_name))
+        else:
+            query = query.where(sa.false())
+        views.append(f"CREATE TEMP VIEW {table.name} AS {query.compile(connection)}")
+    return views
 
 
 def put(connection: sa.Connection, table: sa.Table, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -156,7 +230,8 @@ def put(connection: sa.Connection, table: sa.Table, rows: Iterable[Mapping[str, 
 
 def new_shard(number: int, name: str) -> sa.Insert:
     counts = dict.fromkeys(("commits", "revision"), number * COMMITS)
-    return monitor.insert().values(id=number, name=name, position=0, tenure=0, turns=0, **counts)
+    counts |= dict.fromkeys(("position", "tenure", "turns", "upgraded_at"), 0)
+    return monitor.insert().values(id=number, name=name, **counts)
 
 
 def in_backup(table: sa.Table, shard: int) -> str:

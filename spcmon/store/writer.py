@@ -10,10 +10,20 @@ import numpy as np
 import sqlalchemy as sa
 
 from spcmon.alarms.lifecycle import Transition
-from spcmon.engine.inputs import Exclude, Input, Rebaseline, ReviewCategory, Teach, to_json
+from spcmon.engine.inputs import (
+    Exclude,
+    FreezeNormal,
+    Input,
+    Rebaseline,
+    ReviewCategory,
+    Teach,
+    UndoAdaptation,
+    to_json,
+)
 from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
 from spcmon.errors import InputError
+from spcmon.patterns.episodes import DETECTOR
 from spcmon.records import Batch, Category, Ints, Tick
 from spcmon.store import charts, schema
 from spcmon.store.categories import CATEGORY
@@ -64,13 +74,14 @@ class Writer:
             self._put(schema.inputs, position=self.position, kind=kind, stored=now, body=body)
             self.position += 1
         changed = any((step.alarms, step.transitions, step.statuses, step.baselines))
-        changed = changed or bool(step.limits)
+        changed = changed or bool(step.limits or step.adaptations)
         if changed or not isinstance(step.input, Batch | Tick):
             self._revision = self._commits + 1
         for status in step.statuses:
             self._put(schema.statuses, **asdict(status), revision=self._revision)
         for baseline in step.baselines:
-            self._put(schema.baselines, **vars(baseline), revision=self._revision)
+            self._put(schema.baselines, **vars(baseline), revision=self._revision, stored=now)
+        self._record_adaptations(step, now)
         for budget in step.budgets:
             stated = {f"its_{name}": value for name, value in vars(budget).items()}
             self._budgets.append(stated | {"revision": self._revision})
@@ -224,6 +235,15 @@ class Writer:
         self._samples.append(Samples.of(step, self.position, ids[batch.channel], source))
         self.position += len(batch)
 
+    def _record_adaptations(self, step: Step, now: int) -> None:
+        for adaptation in step.adaptations:
+            self._put(schema.adaptations, **vars(adaptation), stored=now)
+        if isinstance(undo := step.input, UndoAdaptation) and not step.refusal:
+            undone = schema.adaptations.update().filter_by(
+                channel=undo.channel, product=undo.product, alarm_row=undo.alarm_row, undone_by=None
+            )
+            self._afterwards.append(undone.values(undone_by=undo.who, undone_at=undo.time))
+
     def _record_alarms(self, step: Step, settings: Settings, now: int) -> None:
         for event in step.alarms:
             own = settings.of(event.alarm.channel)
@@ -265,6 +285,10 @@ def _audit_lines(command: Input) -> list[Audit]:
     match command:
         case Rebaseline(channels, who, time, why):
             return [Audit(time, who, "rebaseline", why, channel) for channel in channels]
+        case FreezeNormal(channels, who, time, why):
+            return [Audit(time, who, "freeze_normal", why, channel) for channel in channels]
+        case UndoAdaptation(channel, _, alarm_row, who, time, why):
+            return [Audit(time, who, "undo_adaptation", why, channel, DETECTOR, alarm_row)]
         case Exclude(channel, who=who, time=time, why=why):
             return [Audit(time, who, "exclude", why, channel)]
         case Teach(name, channel, who=who, time=time, why=why):

@@ -8,7 +8,7 @@ import numpy as np
 from spcmon.art.search import NO_CATEGORY
 from spcmon.patterns import classifier
 from spcmon.patterns.recogniser import Looks, Recogniser
-from spcmon.records import AlarmEvent, Baseline, Flags, Ints
+from spcmon.records import Adaptation, AlarmEvent, Baseline, Flags, Ints
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Sighting:
     events: list[AlarmEvent] = field(default_factory=list)
     event_keys: list[Ints] = field(default_factory=list)
     baselines: list[Baseline] = field(default_factory=list)
+    adaptations: list[Adaptation] = field(default_factory=list)
     tracks: list[tuple[str, str]] = field(default_factory=list)  # new ones' channel and product
 
     def name_the_familiar(self, recogniser: Recogniser, going_on: set[int]) -> None:

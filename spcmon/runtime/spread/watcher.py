@@ -96,6 +96,7 @@ class Watcher:
             self._note_events(batch, work, of_points, of_events, seen)
         step = engine.alarm(engine.name(work))
         seen.baselines += step.baselines
+        seen.adaptations += step.adaptations
         self._tally.add(step.samples)
         self._gallery.add(step)
         self._studies.add(step)
