@@ -49,6 +49,11 @@ class Replay:
         return self.outcome.channels
 
     @property
+    def adaptations(self) -> pd.DataFrame:
+        """A row for each thing that a channel took as normal, like adaptations.csv."""
+        return self.outcome.adaptations
+
+    @property
     def model(self) -> Model:
         """The categories that were given, and those that formed."""
         return self.outcome.model
@@ -105,8 +110,9 @@ def replay(
 ) -> Replay:
     """Watches a table, array, file, folder or pattern as `spcmon replay` does. It writes nothing.
 
-    Each channel's first `baseline` good values are in control. `arl0` is the budget in points
-    per false alarm, and `min_effect` the smallest change worth an alarm, in sigmas.
+    Each channel keeps learning its normal, unless `baseline` says how many of its first good
+    values are in control. `arl0` is the budget in points per false alarm, and `min_effect` the
+    smallest change worth an alarm, in sigmas.
     `jobs` spreads the work over so many processes, and `scheduler` over the workers of a Dask
     scheduler, given by its address or as a `distributed.Client`. The result is the same.
 

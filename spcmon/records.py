@@ -148,6 +148,15 @@ class Baseline:
     high: float | None = None
     states: tuple[OperatingState, ...] = ()  # the most common first
 
+    @property
+    def band(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
+    @property
+    def is_learning(self) -> bool:
+        """A store of version 1 also holds baselines that were neither frozen nor had a band."""
+        return not self.frozen and self.band is not None
+
 
 @dataclass(frozen=True)
 class Adaptation:

@@ -10,7 +10,7 @@ def export(
     config: Annotated[Path, typer.Argument(help="The plant's YAML config.")],
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("spcmon-results"),
 ) -> None:
-    """Write alarms.csv and channels.csv from a plant's store, also while its monitor runs."""
+    """Write a store's alarms, channels and adaptations as CSV, also while its monitor runs."""
     from spcmon.config.load import load_config
     from spcmon.report import folder
     from spcmon.report.stored import stored_tables
@@ -19,7 +19,7 @@ def export(
 
     plant = load_config(config)
     followed = [source.path for source in plant.sources if source.type == "file"]
-    folder.check(out, (folder.ALARMS, folder.CHANNELS), followed)
+    folder.check(out, folder.TABLES, followed)
     with reading(plant.store) as reader:
         tables = stored_tables(reader, plant)
         if any(category.origin != "built_in" for category in reader.categories()):

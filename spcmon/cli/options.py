@@ -41,7 +41,7 @@ class Replaying:
     config: Annotated[Path | None, Option(help="A plant's YAML config.")] = None
     baseline: Annotated[
         int | None,
-        Option(help="How many first values are in control.", show_default="25, growing to 500"),
+        Option(help="How many first values are in control.", show_default="keep learning"),
     ] = None
     arl0: Annotated[
         float | None,

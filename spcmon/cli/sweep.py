@@ -25,20 +25,22 @@ def sweep(
 
     from spcmon.cli.progress import say, stages
     from spcmon.report import folder, results
-    from spcmon.report.sweep import in_words, render, sweep_table
+    from spcmon.report.sweep import in_words, render, sweep_tables
     from spcmon.runtime.replays import replays
 
     budgets, effects = _numbers(arl0, "--arl0"), _numbers(min_effect, "--min-effect")
-    out, names = given.folder("sweep"), ("sweep.csv", "sweep.html")
+    out, names = given.folder("sweep"), ("sweep.csv", "sweep-channels.csv", "sweep.html")
     folder.check(out, names, given.files)
     with stages() as begin:
         trials = [replace(given.choices, arl0=b, min_effect=e) for b in budgets for e in effects]
-        table = sweep_table(replays(given.files, trials, given.hints, given.span, begin))
-    results.write_results(out, {names[0]: table, names[1]: render(table, given.files[0].name)})
+        table, channels = sweep_tables(replays(given.files, trials, given.hints, given.span, begin))
+    page = render(table, channels, given.files[0].name)
+    results.write_results(out, {names[0]: table, names[1]: channels, names[2]: page})
     if given.json:
         say(dumps(results.records(table), indent=2))
     else:
-        say(f"{in_words(table)}\n\nWrote {out / names[0]}, {out / names[1]}")
+        written = ", ".join(str(out / name) for name in names)
+        say(f"{in_words(table, channels)}\n\nWrote {written}")
 
 
 def _numbers(text: str, option: str) -> list[float]:

@@ -63,7 +63,7 @@ class ChannelSection(Section):
     priority: Priority = "medium"
     """Of its alarms."""
     baseline: AnyBaseline | None = None
-    """Its in-control reference. By default watching starts at 25 points, and it grows to 500."""
+    """Its in-control reference. By default the channel keeps learning its normal."""
     budget: Budget | None = Field(default=None, validation_alias=AliasChoices("budget", "arl0"))
     """False alarms allowed: "one a day", or points per false alarm. By default one a week."""
     min_effect: MinEffect | None = None

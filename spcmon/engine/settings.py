@@ -68,6 +68,11 @@ class ChannelSettings:
         return self.chart is not None and self.chart.condenses
 
     @property
+    def judges_each_sample(self) -> bool:
+        """Otherwise ART1 is given a point for each subgroup or period."""
+        return not (self.condensed or self.resample)
+
+    @property
     def makeup(self) -> tuple[object, ...]:
         """What its points are made of. A baseline does not outlive a change of this."""
         return self.calibration, self.resample, self.chart and self.chart.makeup

@@ -1,7 +1,9 @@
-"""The control chart: a channel's values over its baseline's zones, with its alarms named."""
+"""The control chart: a channel's values over its zones or expected band, with its alarms named."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import tzinfo
+from itertools import groupby
 
 import numpy as np
 
@@ -37,7 +39,7 @@ def control_chart(
     shown = series.thin(buckets)
     gaps = shown.gaps(at_least=2 * (end - start) / buckets) if zone else np.empty(0, np.int64)
     levels = [*shown.value[shown.usable], *(limit for limit in spec if limit is not None)]
-    _draw_zones(chart, [baseline for baseline in baselines if baseline.sigma > 0], levels)
+    _draw_baselines(chart, [b for b in baselines if b.sigma > 0 or b.band], levels, buckets)
     chart.draw_spec(*spec)
     chart.draw_missing(shown, gaps)
     chart.draw_values(shown, gaps, unit)
@@ -58,38 +60,95 @@ def control_chart(
     return {"data": chart.traces, "layout": layout}
 
 
-def _draw_zones(chart: Plot, baselines: Sequence[Baseline], others: Sequence[float]) -> None:
+@dataclass(frozen=True)
+class _Stretch:
+    """The part of the plot in which one version of the baseline was in force."""
+
+    start: int
+    end: int
+    baseline: Baseline
+
+
+def _draw_baselines(
+    chart: Plot, baselines: Sequence[Baseline], others: Sequence[float], buckets: int
+) -> None:
     """`others` are the other levels that the plot must have room for."""
-    # The first baseline reaches back over the points that it was learned from.
-    starts = [chart.start, *(chart.at(b.row, b.time, chart.start) for b in baselines[1:])]
-    bounds = np.clip([*starts, chart.end], chart.start, chart.end)
-    seen = [i for i in range(len(baselines)) if bounds[i] < bounds[i + 1]]
-    if not seen:
+    if not baselines:
         return
-    x = chart.place([bounds[i + side] for i in seen for side in (0, 1)])
+    starts = [chart.at(b.row, b.time, chart.start) for b in baselines]
+    if not baselines[0].band:  # a stated baseline reaches back over the points that it is made of
+        starts[0] = chart.start
+    bounds = np.clip([*starts, chart.end], chart.start, chart.end).tolist()
+    seen = [i for i in range(len(baselines)) if bounds[i] < bounds[i + 1]]
+    stretches = [_Stretch(bounds[i], bounds[i + 1], baselines[i]) for i in seen]
+    for learned, run in groupby(stretches, key=lambda stretch: bool(stretch.baseline.band)):
+        if learned:
+            _draw_band(chart, list(run), buckets)
+        else:
+            _draw_zones(chart, list(run))
+    if stretches:
+        _name_levels(chart, stretches[-1].baseline, others)
+    changes = [(i, words) for i in seen[1:] if (words := _change(*baselines[i - 1 : i + 1]))]
+    for i, words in changes[-MOST_CHANGES:]:
+        chart.mark_change(bounds[i], words)
+
+
+def _draw_zones(chart: Plot, stretches: Sequence[_Stretch]) -> None:
+    x = chart.place([end for each in stretches for end in (each.start, each.end)])
 
     def level(sigmas: int) -> list[float]:
-        levels = [baselines[i].centre + sigmas * baselines[i].sigma for i in seen]
+        levels = [each.baseline.centre + sigmas * each.baseline.sigma for each in stretches]
         return [y for y in levels for _ in range(2)]
 
-    sigma, levels = baselines[seen[-1]].sigma, [*others, *level(3), *level(-3)]
-    crowded = 3 * sigma < LABEL_ROOM * (float(max(levels)) - float(min(levels)))
     fill = tint(chart.theme.muted, 0.06)
     for sigmas in (3, 2, 1):
         outline = level(sigmas) + level(-sigmas)[::-1]
         chart.add("zone", x + x[::-1], outline, mode="none", fill="toself", fillcolor=fill)
     for name, sigmas, dash in (("+3σ", 3, "dash"), ("Centre", 0, "solid"), ("−3σ", -3, "dash")):
         chart.add(name, x, level(sigmas), line=chart.theme.pen(chart.theme.muted, 1, dash))
-        if not (crowded and sigmas):
-            chart.name_level(name, level(sigmas)[-1], chart.theme.muted, sigma)
-    changes = [(i, words) for i in seen[1:] if (words := _change(*baselines[i - 1 : i + 1]))]
-    for i, words in changes[-MOST_CHANGES:]:
-        chart.mark_change(int(bounds[i]), words)
+
+
+def _draw_band(chart: Plot, stretches: Sequence[_Stretch], buckets: int) -> None:
+    """Of the versions that begin within one bucket, the last is drawn for all."""
+    starts = np.array([each.start for each in stretches])
+    bucket = (starts - chart.start) // max((chart.end - chart.start) // buckets, 1)
+    firsts = np.flatnonzero(np.diff(bucket, prepend=-1)).tolist()
+    lasts = np.flatnonzero(np.diff(bucket, append=-1)).tolist()
+    ends = [(stretches[i].start, stretches[j].end) for i, j in zip(firsts, lasts, strict=True)]
+    x = chart.place(np.ravel(ends))
+    low, high = np.repeat([stretches[i].baseline.band for i in lasts], 2, axis=0).T.tolist()
+    fill = tint(chart.theme.muted, 0.12)
+    chart.add("band", x + x[::-1], high + low[::-1], mode="none", fill="toself", fillcolor=fill)
+    for name, edge in (("High", high), ("Low", low)):
+        chart.add(name, x, edge, line=chart.theme.pen(tint(chart.theme.muted, 0.6), 1))
+
+
+def _name_levels(chart: Plot, baseline: Baseline, others: Sequence[float]) -> None:
+    """At the right of the plot, as far as there is room."""
+    centre, sigma = baseline.centre, baseline.sigma
+    if baseline.band:
+        levels, apart = (
+            dict(zip(("Low", "High"), baseline.band, strict=True)),
+            np.ptp(baseline.band),
+        )
+        crowded = {"Expected": float(np.mean(baseline.band))}
+    else:
+        levels = {"+3σ": centre + 3 * sigma, "Centre": centre, "−3σ": centre - 3 * sigma}
+        apart, crowded = 3 * sigma, {"Centre": centre}
+    every = [*map(float, others), *levels.values()]
+    for name, y in (crowded if apart <= LABEL_ROOM * (max(every) - min(every)) else levels).items():
+        chart.name_level(name, y, chart.theme.muted, sigma)
 
 
 def _change(before: Baseline, now: Baseline) -> str:
-    """What to call a change of baseline. One that has merely grown is not worth a mark."""
+    """What to call a change of baseline. One that has merely learned more is not worth a mark."""
     if now.product != before.product:
         return now.product
-    grown = not before.frozen and now.points > before.points
-    return "" if grown or now.version == before.version else f"Baseline {now.version}"
+    if now.version == before.version:
+        return ""
+    if now.band:
+        if not before.is_learning:
+            return "" if now.frozen else "Learning"
+        return "Frozen" if now.frozen else ""
+    grown = not (before.frozen or before.band) and now.points > before.points
+    return "" if grown else f"Baseline {now.version}"

@@ -1,16 +1,21 @@
-"""The built-in patterns, and what usually lies behind each."""
+"""The built-in patterns, and the usual causes that hold for any kind of channel.
 
+Causes that hold for some kinds only, such as tool wear, are for a plant's config to list.
+"""
+
+_OF_A_SHIFT = ("a changed setting, load or supply", "a sensor that was moved or replaced")
+_OF_A_TREND = ("a gradual change in load or conditions", "sensor drift")
 CAUSES = {
-    "shift_up": ("a new batch of material", "a changed setting", "a replaced tool or sensor"),
-    "shift_down": ("a new batch of material", "a changed setting", "a broken or loose part"),
-    "trend_up": ("tool wear", "fouling or build-up", "warming up", "sensor drift"),
-    "trend_down": ("tool wear", "a leak or a clogging filter", "cooling down", "sensor drift"),
-    "cycle": ("a badly tuned control loop", "a worn rotating part", "a cycling supply"),
-    "systematic": ("over-adjustment after each reading", "two heads or lanes read in turn"),
-    "instability": ("a loose fixture", "uneven material", "a worn bearing", "electrical noise"),
-    "stratification": ("a filtered or damped signal", "a blocked sensing line", "an old baseline"),
-    "mixture": ("two machines, lots or cavities in one stream", "a part with play in it"),
-    "spike": ("a knock or a foreign body", "a supply glitch", "a misreading"),
+    "shift_up": _OF_A_SHIFT,
+    "shift_down": _OF_A_SHIFT,
+    "trend_up": _OF_A_TREND,
+    "trend_down": _OF_A_TREND,
+    "cycle": ("a hunting control loop", "a cycling load or supply"),
+    "systematic": ("over-adjustment after each reading", "two sources read in turn"),
+    "instability": ("an unsteady load or supply", "a noisy sensor or connection"),
+    "stratification": ("a filtered or damped signal", "a sensor that has lost contact"),
+    "mixture": ("two sources or states in one stream",),
+    "spike": ("a brief disturbance", "a misreading"),
     "stuck": ("a failed sensor", "a frozen link or gateway", "a reading at the end of its range"),
 }
 

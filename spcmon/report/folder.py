@@ -12,7 +12,9 @@ from spcmon.patterns.model import Model
 from spcmon.report.outcome import Tables
 from spcmon.report.results import check_folder, write_results
 
-ALARMS, CHANNELS, REPORT = REPLAYED = ("alarms.csv", "channels.csv", "report.html")
+ALARMS, CHANNELS, ADAPTATIONS = TABLES = ("alarms.csv", "channels.csv", "adaptations.csv")
+REPORT = "report.html"
+REPLAYED = (*TABLES, REPORT)
 
 
 def beside_work(run: Path, purpose: str) -> Path:
@@ -33,7 +35,11 @@ def check(out: Path, names: Sequence[str], inputs: Iterable[Path]) -> None:
 def write_replay(
     out: Path, outcome: Tables, page: str | None, inputs: Sequence[Path]
 ) -> list[Path]:
-    files: dict[str, pd.DataFrame | str] = {ALARMS: outcome.alarms, CHANNELS: outcome.channels}
+    files: dict[str, pd.DataFrame | str] = {
+        ALARMS: outcome.alarms,
+        CHANNELS: outcome.channels,
+        ADAPTATIONS: outcome.adaptations,
+    }
     if page:
         files[REPORT] = page
     if outcome.model.categories:

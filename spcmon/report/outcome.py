@@ -1,6 +1,6 @@
 """Everything that a replay found."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
@@ -11,15 +11,18 @@ from typing import Any, Protocol
 
 import pandas as pd
 
+from spcmon.alarms.budget_use import BudgetUse
+from spcmon.engine.inputs import UndoAdaptation
 from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
 from spcmon.patterns.causes import CAUSES
+from spcmon.patterns.episodes import DETECTOR
 from spcmon.patterns.model import Model, SiteCategory
 from spcmon.patterns.tracks import FIRST_BASELINE
-from spcmon.records import Alarm, Baseline, Batch
+from spcmon.records import Adaptation, Alarm, Baseline, Batch
 from spcmon.report.capability import CapabilityStudies
 from spcmon.report.classical import Gallery
-from spcmon.report.results import Tally, alarm_table
+from spcmon.report.results import Tally, adaptation_table, alarm_table
 
 
 class Recording(Protocol):
@@ -53,6 +56,7 @@ class Tables:
     causes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the plant's, by pattern
     model: Model = field(default_factory=Model)  # the categories given, and those formed
     first_rows: Mapping[str, int] = field(default_factory=dict)  # where they are not 0
+    adapted: dict[Adaptation, str | None] = field(default_factory=dict)  # with who undid each
 
     def causes_of(self, pattern: str) -> str:
         return "; ".join(self.causes.get(pattern) or CAUSES.get(pattern, ()))
@@ -63,6 +67,33 @@ class Tables:
         table = alarm_table(self.raised, self.zone)
         causes = [self.causes_of(alarm.pattern) or None for alarm in self.raised]
         return table.assign(causes=pd.Series(causes, dtype="str"))
+
+    @cached_property
+    def adaptations(self) -> pd.DataFrame:
+        """Like adaptations.csv: what was taken as normal, in order of time."""
+        taken = sorted(self.adapted, key=lambda a: (a.time or 0, a.row, a.channel))
+        undone_by = pd.Series([self.adapted[each] for each in taken], dtype="str")
+        return adaptation_table(taken, self.zone).assign(undone_by=undone_by)
+
+    @cached_property
+    def budget_uses(self) -> dict[str, BudgetUse]:
+        """Of each channel that was watched."""
+        spans, uses = defaultdict(list), {}
+        for alarm in self.raised:
+            if alarm.detector == DETECTOR:
+                spans[alarm.channel].append((alarm.row, alarm.end_row))
+        table = self.tally.table(self.zone)
+        for name, good, bad in zip(
+            table.channel, table.good.tolist(), table.bad.tolist(), strict=True
+        ):
+            if not (usable := [b for b in self.baselines.get(name, ()) if not b.problem]):
+                continue
+            first = self.first_rows.get(name, 0)
+            if rows := range(max(usable[0].row + 1, first), first + good + bad):
+                points = min(len(rows), max(good - min(usable[0].points, rows.start - first), 0))
+                judged = points if self.settings.of(name).judges_each_sample else None
+                uses[name] = BudgetUse.measure(sorted(spans[name]), rows, judged, usable[-1])
+        return uses
 
     @cached_property
     def channels(self) -> pd.DataFrame:
@@ -77,6 +108,10 @@ class Tables:
                 [getattr(b, part) if b and not b.problem else None for b in latest], dtype=kind
             )
 
+        def of_use(part: str, kind: str) -> "pd.Series[Any]":
+            uses = map(self.budget_uses.get, table.channel)
+            return pd.Series([use and getattr(use, part) for use in uses], dtype=kind)
+
         rows = zip(table.channel, table.good, table.bad, strict=True)
         return table.assign(
             unit=pd.Series(
@@ -89,6 +124,12 @@ class Tables:
             arl0=of_baseline("arl0", "float64"),
             not_watched=pd.Series([self._why_not_watched(*row) for row in rows], dtype="str"),
             caution=of_baseline("caution", "str"),
+            low=of_baseline("low", "float64"),
+            high=of_baseline("high", "float64"),
+            pattern_alarms=of_use("alarms", "Int64"),
+            allowed_alarms=of_use("allowed", "float64").round(4),
+            time_in_alarm=of_use("time_in_alarm", "float64").round(6),
+            misfit=of_use("misfit", "str"),
         )
 
     def _is_measured(self, name: str) -> bool:
@@ -189,6 +230,13 @@ class Gathering:
         self._alarms.update((event.alarm.key, event.alarm) for event in step.alarms)
         for baseline in step.baselines:
             self._tables.baselines.setdefault(baseline.channel, []).append(baseline)
+        adapted = self._tables.adapted
+        adapted.update(dict.fromkeys(step.adaptations))
+        if isinstance(undo := step.input, UndoAdaptation) and not step.refusal:
+            undone = (
+                a for a in adapted if (a.channel, a.alarm_row) == (undo.channel, undo.alarm_row)
+            )
+            adapted.update(dict.fromkeys(undone, undo.who))
 
     def outcome(self, run: Recording, causes: Mapping[str, Sequence[str]], model: Model) -> Outcome:
         raised = list(self._alarms.values())

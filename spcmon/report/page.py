@@ -11,10 +11,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from spcmon.alarms.budget_use import allowance, percent
 from spcmon.charts import wording
 from spcmon.engine.explain import duration
 from spcmon.figures import pattern_title, shape_figure
 from spcmon.figures.classical import histogram
+from spcmon.figures.wording import reading
 from spcmon.records import Alarm
 from spcmon.report import summary
 from spcmon.report.by_file import alarmed_files
@@ -60,6 +62,9 @@ def render(
         "sentence": summary.sentence,
         "titled": pattern_title,
         "figure": _figure,
+        "allowance": allowance,
+        "percent": percent,
+        "reading": reading,
         "kind": kind_of,
         "lasted": _lasted,
         "named": _named,
@@ -67,7 +72,8 @@ def render(
         "when": lambda time: moments([time], outcome.run.zone)[0].strftime("%Y-%m-%d %H:%M:%S"),
     }
     table = outcome.channels
-    trouble = table.not_watched.notna() * 2 + (table.caution.notna() | (table.bad > 0))
+    trouble = table.not_watched.notna() * 4 + table.misfit.notna() * 2
+    trouble += table.caution.notna() | (table.bad > 0)
     return fill(
         "report.html",
         figures,
@@ -87,6 +93,9 @@ def render(
         charts=charts,
         most_listed=MOST_LISTED,
         formed=formed,
+        adaptations=_records(outcome.adaptations[::-1]),
+        learned=bool(table.low.notna().any()),
+        stated=bool((table.low.isna() & table.sigma.notna()).any()),
         classical=classical,
         studies=studies,
         histograms=histograms,

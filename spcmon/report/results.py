@@ -1,4 +1,4 @@
-"""alarms.csv and channels.csv, as `replay` and `export` write them."""
+"""alarms.csv, channels.csv and adaptations.csv, as `replay` and `export` write them."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,12 +12,16 @@ import pandas as pd
 from spcmon.compiled import kernel
 from spcmon.errors import InputError
 from spcmon.files import replacing
-from spcmon.records import NO_TIME, Alarm, Batch, Flags, Floats, Indexes, Ints
+from spcmon.records import NO_TIME, Adaptation, Alarm, Batch, Flags, Floats, Indexes, Ints
 
 _ALARM_COLUMNS = {
     "channel": "str", "row": "int64", "time": "time", "onset_row": "int64", "end_row": "Int64",
     "detector": "str", "pattern": "str", "category": "str", "size": "float64", "match": "float64",
     "second_pattern": "str", "onset_time": "time", "end_time": "time", "explanation": "str",
+}  # fmt: skip
+_ADAPTATION_COLUMNS = {
+    "channel": "str", "product": "str", "row": "int64", "time": "time", "kind": "str",
+    "alarm_row": "int64", "explanation": "str",
 }  # fmt: skip
 _SUSPECT = r'^[^A-Za-z0-9]|[;\t\r\n]"*[-=+@]'  # far quicker to look for than to replace
 _NEVER = np.iinfo(np.int64).max
@@ -32,13 +36,21 @@ def moments(times: Sequence[int | None] | Ints, zone: tzinfo | None) -> pd.Datet
 
 
 def alarm_table(alarms: Iterable[Alarm], zone: tzinfo | None) -> pd.DataFrame:
-    alarms, columns = list(alarms), {}
-    for name, kind in _ALARM_COLUMNS.items():
-        cells = [getattr(alarm, name) for alarm in alarms]
+    return _table(list(alarms), _ALARM_COLUMNS, zone).round({"size": 3, "match": 3})
+
+
+def adaptation_table(adaptations: Sequence[Adaptation], zone: tzinfo | None) -> pd.DataFrame:
+    return _table(adaptations, _ADAPTATION_COLUMNS, zone)
+
+
+def _table(rows: Sequence[object], kinds: Mapping[str, str], zone: tzinfo | None) -> pd.DataFrame:
+    columns = {}
+    for name, kind in kinds.items():
+        cells = [getattr(row, name) for row in rows]
         columns[name] = (
             pd.Series(moments(cells, zone)) if kind == "time" else pd.Series(cells, dtype=kind)
         )
-    return pd.DataFrame(columns).round({"size": 3, "match": 3})
+    return pd.DataFrame(columns)
 
 
 @kernel

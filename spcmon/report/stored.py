@@ -10,7 +10,7 @@ from spcmon.config.plant import Config
 from spcmon.records import Baseline, Batch
 from spcmon.report.outcome import Tables
 from spcmon.report.results import Tally
-from spcmon.store.reader import Reader
+from spcmon.store.reader import FOREVER, Reader
 from spcmon.store.schema import storable
 
 
@@ -21,11 +21,25 @@ def stored_tables(reader: Reader, config: Config) -> Tables:
     for baseline in reader.baselines():
         baselines.setdefault(baseline.channel, []).append(baseline)
     zone, settings = zone_of(reader, config), reader.settings()
-    return Tables(zone, settings, _tally(reader), raised, baselines, causes=config.causes)
+    adapted = {stored.adaptation: stored.undone_by for stored in reader.adaptations()}
+    tally, first_rows = _tally(reader)
+    return Tables(
+        zone,
+        settings,
+        tally,
+        raised,
+        baselines,
+        config.causes,
+        first_rows=first_rows,
+        adapted=adapted,
+    )
 
 
-def _tally(reader: Reader) -> Tally:
-    """Channels come in the order of their first samples, and then those that have had none."""
+def _tally(reader: Reader) -> tuple[Tally, dict[str, int]]:
+    """Channels come in the order of their first samples, and then those that have had none.
+
+    With the tally comes each channel's first row that retention has left.
+    """
     homes = reader.homes()
     journals = {shard: reader.of_shard(shard).journal() for shard in sorted({*homes.values()})}
     heard = {
@@ -34,12 +48,16 @@ def _tally(reader: Reader) -> Tally:
     }  # without the tags that another shard has too
     names = tuple(dict.fromkeys(filter(None, chain(*heard.values(), sorted(homes)))))
     numbers, tally = {name: at for at, name in enumerate(names)}, Tally(names)
+    first_rows = np.full(len(names), FOREVER)
     for shard, journal in journals.items():
         index = np.array([numbers[name] if name else -1 for name in heard[shard]], np.int32)
         for samples in journal.samples():
             taken = samples[(samples.row >= 0) & (index[samples.channel] >= 0)]
             tally.add(Batch(names, index[taken.channel], taken.time, taken.value, taken.good))
-    return tally
+            np.minimum.at(first_rows, index[taken.channel], taken.row)
+    return tally, {
+        n: row for n, row in zip(names, first_rows.tolist(), strict=True) if row < FOREVER
+    }
 
 
 def zone_of(reader: Reader, config: Config) -> tzinfo | None:

@@ -9,9 +9,10 @@ from typing import Any
 
 import pandas as pd
 
+from spcmon.alarms.budget_use import allowance, percent
 from spcmon.engine.explain import duration
 from spcmon.files import command
-from spcmon.patterns.tracks import FIRST_BASELINE, FULL_BASELINE
+from spcmon.patterns.tracks import FIRST_BASELINE
 from spcmon.report.outcome import Outcome, Recording
 from spcmon.report.results import records
 from spcmon.tables.columns import listed
@@ -19,6 +20,7 @@ from spcmon.tables.tags import likely_tags
 
 SHORT_BASELINE = 100
 MOST_ALARMS = 12
+MOST_CHANNELS = 10
 MOST_LINES = 6  # of any other list
 
 
@@ -70,9 +72,11 @@ def baseline_used(outcome: Outcome) -> str:
         outcome.channels.baseline_points.dropna(),
     )
     if wanted is None:
-        reached = f"; they reached {_spread(points)}" if points.ne(FULL_BASELINE).any() else ""
-        growth = f"growing from normal ones to {FULL_BASELINE}{reached}"
-        return f"each channel's first {FIRST_BASELINE} good values, {growth}"
+        said = (
+            f"each channel keeps learning its normal, and is watched after {FIRST_BASELINE} values"
+        )
+        fixed = sum(versions[-1].frozen for versions in outcome.baselines.values())
+        return said + f"; {fixed:,} of them had a fixed baseline instead" * (fixed > 0)
     if isinstance(wanted, int) and points.eq(wanted).all():
         return f"each channel's first {wanted:,} good values"
     return "as the config says" + (f": {_spread(points)} values" if len(points) else "")
@@ -97,7 +101,13 @@ def checks(outcome: Outcome) -> list[str]:
     short = table.channel[table.baseline_points.lt(SHORT_BASELINE).fillna(False)].tolist()
     slow = f"a baseline of under {SHORT_BASELINE} values makes small faults slow to find"
     tags = unused_tags(outcome.run) if outcome.process_alarms else []
-    return outcome.run.notes + tags + by_reason((n, slow) for n in short) + outcome.gallery.checks
+    found = tags + misfits(outcome) + by_reason((name, slow) for name in short)
+    return outcome.run.notes + found + outcome.gallery.checks
+
+
+def misfits(outcome: Outcome) -> list[str]:
+    """The channels whose baselines may not fit, with the remedy."""
+    return by_reason((name, use.misfit) for name, use in outcome.budget_uses.items())
 
 
 def unused_tags(run: Recording) -> list[str]:
@@ -126,9 +136,7 @@ def by_reason(reasons: Iterable[tuple[str, Any]]) -> list[str]:
 
 def expected_by_chance(outcome: Outcome) -> str:
     """So that a long run's few false alarms are not taken for faults."""
-    table = outcome.channels
-    points = (table.good - table.baseline_points.astype(float)).clip(lower=0)
-    expected = (points / table.arl0).sum()
+    expected = outcome.channels.allowed_alarms.sum()
     if expected < 0.5 or not outcome.process_alarms:
         return ""
     allowed = counted(max(round(expected), 1), "false alarm")
@@ -149,6 +157,41 @@ def _alarm_lines(outcome: Outcome) -> list[str]:
         rows.append((when, alarm.channel[:40], named, sentence(alarm.explanation)))
     more = len(outcome.raised) - len(shown)
     return aligned(rows) + [f"  and {more:,} more"] * (more > 0)
+
+
+def _budget_lines(outcome: Outcome) -> list[str]:
+    """The channels that were longest in alarm."""
+    uses = [(name, use) for name, use in outcome.budget_uses.items() if use.rows_in_alarm]
+    uses.sort(key=lambda each: (not each[1].symptom, -each[1].time_in_alarm))
+    rows = [
+        (
+            name[:40],
+            percent(use.time_in_alarm),
+            f"{use.alarms:,}",
+            "" if use.allowed is None else allowance(use.allowed),
+        )
+        for name, use in uses[:MOST_CHANNELS]
+    ]
+    table = aligned([("Channel", "Time in alarm", "Pattern alarms", "Budget allows"), *rows])
+    more = len(uses) - len(rows)
+    return ["", *table, *[f"  and {more:,} more in channels.csv"] * (more > 0)] * bool(uses)
+
+
+def _adaptation_lines(outcome: Outcome) -> list[str]:
+    """The last few."""
+    table = outcome.adaptations
+    rows = [
+        (
+            f"row {each['row']}" if pd.isna(each["time"]) else f"{each['time']:%Y-%m-%d %H:%M:%S}",
+            each["channel"][:40],
+            sentence(each["explanation"]) + " (undone)" * pd.notna(each["undone_by"]),
+        )
+        for each in table.tail(MOST_LINES).to_dict("records")
+    ]
+    more = [f"  and {len(table) - len(rows):,} earlier"] * (len(table) > len(rows))
+    return ["", f"Taken as normal after an alarm: {len(table):,}", *aligned(rows), *more] * bool(
+        rows
+    )
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -181,6 +224,7 @@ def summary(outcome: Outcome) -> str:
     )
     lines += ["", "; ".join([verdict(outcome), *extras]), *_alarm_lines(outcome)]
     lines += filter(None, [expected_by_chance(outcome)])
+    lines += _budget_lines(outcome) + _adaptation_lines(outcome)
     return "\n".join(map(printable, lines))
 
 
@@ -210,6 +254,7 @@ def as_json(outcome: Outcome, files: Iterable[object] = ()) -> str:
             "budget": budget_used(outcome),
             "channels": records(outcome.channels),
             "alarms": records(outcome.alarms),
+            "adaptations": records(outcome.adaptations),
             "new_categories": [
                 {"id": c.id, "count": c.count, "channels": c.channels} for c in outcome.formed
             ],

@@ -1,46 +1,94 @@
 """How many alarms one run gives under each budget and minimum effect."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
+from spcmon.alarms.budget_use import allowance, percent
 from spcmon.figures import LIGHT, Figure
 from spcmon.records import SECOND
 from spcmon.report.frame import fill
 from spcmon.report.outcome import Outcome
-from spcmon.report.summary import aligned
+from spcmon.report.summary import aligned, by_reason, counted, printable
 
 RATES = {"alarms_a_day": "Alarms a day", "alarms_per_1000_rows": "Alarms per 1,000 rows"}
+_BY_CHANNEL = ("channel", "pattern_alarms", "allowed_alarms", "time_in_alarm", "misfit")
 _COLOURS = ("#1b2027", "#1460c4", "#0b8a6f", "#b36b00", "#8a3fb0", "#c22a1d")
 _DASHES = ("solid", "dash", "dot", "dashdot")
 
 
-def sweep_table(outcomes: Iterable[Outcome]) -> pd.DataFrame:
-    """Data alarms are not counted, since neither setting bears on them."""
-    rows = []
+def sweep_tables(outcomes: Iterable[Outcome]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each setting, and a row for each setting and channel."""
+    rows, channels = [], []
     for outcome in outcomes:
-        alarms, watch, table = (
-            outcome.process_alarms,
-            outcome.settings.defaults.watch,
-            outcome.channels,
+        watch = outcome.settings.defaults.watch
+        setting: dict[str, Any] = {"arl0": watch.budget, "min_effect": watch.min_effect}
+        rows.append(setting | _totals(outcome))
+        channels.append(outcome.channels.assign(**setting)[[*setting, *_BY_CHANNEL]])
+    return pd.DataFrame(rows), pd.concat(channels, ignore_index=True)
+
+
+def _totals(outcome: Outcome) -> dict[str, float]:
+    """Data alarms are not counted, since neither setting bears on them."""
+    alarms, table, (first, last) = outcome.process_alarms, outcome.channels, outcome.run.span
+    totals: dict[str, float] = {
+        "alarms": len(alarms),
+        "channels_alarmed": len({alarm.channel for alarm in alarms}),
+        "channels_watched": int(table.not_watched.isna().sum()),
+    }
+    if last > first:
+        totals["alarms_a_day"] = len(alarms) * 86_400 * SECOND / (last - first)
+    else:
+        totals["alarms_per_1000_rows"] = 1000 * len(alarms) / max((table.good + table.bad).max(), 1)
+    uses = outcome.budget_uses.values()
+    watched = sum(use.rows for use in uses)
+    return totals | {
+        "pattern_alarms": sum(use.alarms for use in uses),
+        "allowed_alarms": round(sum(use.allowed or 0 for use in uses), 4),
+        "time_in_alarm": round(sum(use.rows_in_alarm for use in uses) / max(watched, 1), 6),
+        "channels_misfit": int(table.misfit.count()),
+    }
+
+
+def _rate(table: pd.DataFrame) -> str:
+    return next(name for name in RATES if name in table)
+
+
+def _budget_grid(table: pd.DataFrame) -> Sequence[tuple[str, ...]]:
+    """A heading, then a row for each setting."""
+    heading = (
+        "Budget",
+        "At least",
+        "Pattern alarms",
+        "Budget allows",
+        "Time in alarm",
+        "May not fit",
+    )
+    return [heading] + [
+        (
+            f"{row['arl0']:,.0f}",
+            f"{row['min_effect']:g}σ",
+            f"{row['pattern_alarms']:,}",
+            allowance(row["allowed_alarms"]),
+            percent(row["time_in_alarm"]),
+            counted(row["channels_misfit"], "channel") if row["channels_misfit"] else "",
         )
-        first, last = outcome.run.span
-        if last > first:
-            rate = {"alarms_a_day": len(alarms) * 86_400 * SECOND / (last - first)}
-        else:
-            rate = {
-                "alarms_per_1000_rows": 1000 * len(alarms) / max((table.good + table.bad).max(), 1)
-            }
-        counts = {"alarms": len(alarms), "channels_alarmed": len({a.channel for a in alarms})}
-        counts["channels_watched"] = int(table.not_watched.isna().sum())
-        rows.append({"arl0": watch.budget, "min_effect": watch.min_effect} | counts | rate)
-    return pd.DataFrame(rows)
+        for row in table.to_dict("records")
+    ]
+
+
+def _misfits(channels: pd.DataFrame) -> list[str]:
+    """The channels that no setting suits, with what is said of them under the last."""
+    unsuited = channels.misfit.notna().groupby(channels.channel).transform("all")
+    last = channels[unsuited].drop_duplicates("channel", keep="last")
+    said = by_reason(zip(last.channel, last.misfit, strict=True))
+    return [f"Under every setting, {line}" for line in said]
 
 
 def _grid(table: pd.DataFrame) -> list[tuple[str, ...]]:
     """A heading, then a row for each budget with a cell for each minimum effect."""
-    rate = table.columns[-1]
+    rate = _rate(table)
     rows = [("Budget in points", *(f"at least {size:g}σ" for size in table.min_effect.unique()))]
     for budget, part in table.groupby("arl0"):
         cells = (
@@ -50,19 +98,31 @@ def _grid(table: pd.DataFrame) -> list[tuple[str, ...]]:
     return rows
 
 
-def in_words(table: pd.DataFrame) -> str:
-    lines = [f"{RATES[table.columns[-1]]} on all channels together (and in the run)"]
-    unwatched = ["No channel could be watched; spcmon replay says why"]
-    return "\n".join(lines + aligned(_grid(table)) + unwatched * (not table.channels_watched.any()))
+def in_words(table: pd.DataFrame, channels: pd.DataFrame) -> str:
+    lines = [f"{RATES[_rate(table)]} on all channels together (and in the run)"]
+    lines += aligned(_grid(table))
+    if table.channels_watched.any():
+        lines += ["", *aligned(_budget_grid(table)), *_misfits(channels)]
+    else:
+        lines.append("No channel could be watched; spcmon replay says why")
+    return "\n".join(map(printable, lines))
 
 
-def render(table: pd.DataFrame, title: str) -> str:
-    rate = RATES[table.columns[-1]]
-    return fill("sweep.html", [_figure(table)], {}, title=title, rate=rate, grid=_grid(table))
+def render(table: pd.DataFrame, channels: pd.DataFrame, title: str) -> str:
+    return fill(
+        "sweep.html",
+        [_figure(table)],
+        {},
+        title=title,
+        rate=RATES[_rate(table)],
+        grid=_grid(table),
+        budgets=_budget_grid(table),
+        misfits=_misfits(channels),
+    )
 
 
 def _figure(table: pd.DataFrame) -> Figure:
-    rate = table.columns[-1]
+    rate = _rate(table)
     lines: list[dict[str, Any]] = [
         {
             "type": "scatter",

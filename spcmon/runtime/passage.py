@@ -12,7 +12,7 @@ from spcmon.engine.settings import Settings
 from spcmon.engine.step import Status, Step
 from spcmon.errors import InputError
 from spcmon.patterns.model import Model
-from spcmon.records import Alarm, Batch, Flags, Ints, Tick
+from spcmon.records import Adaptation, Alarm, Batch, Flags, Ints, Tick
 from spcmon.report.outcome import Gathering
 from spcmon.runtime.graph import Graph
 from spcmon.runtime.live.setup import NO_MODEL
@@ -77,7 +77,7 @@ class Passage:
     def _within(self, times: Ints) -> Flags:
         return (times >= self._start) & (times <= self._end)
 
-    def raised_within(self, alarm: Alarm) -> bool:
+    def raised_within(self, alarm: Alarm | Adaptation) -> bool:
         return alarm.time is None or self._start <= alarm.time <= self._end
 
     def _renumbered(self, batch: Batch) -> Batch:
@@ -169,7 +169,9 @@ class Passage:
         wanted = np.flatnonzero(self._within(step.samples.time) & self._own[step.samples.channel])
         samples = self._renumbered(step.samples.select(wanted))
         statuses = [status for status in step.statuses if self._owns(status.channel)]
-        return replace(step, samples=samples, rows=step.rows[wanted], alarms=[], statuses=statuses)
+        taken = [each for each in step.adaptations if self.raised_within(each)]
+        step = replace(step, samples=samples, rows=step.rows[wanted])
+        return replace(step, alarms=[], statuses=statuses, adaptations=taken)
 
     def _deleted(self) -> InputError:
         problem = "retention deleted a part of the journal while it was read"

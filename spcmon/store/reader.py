@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -147,6 +147,14 @@ class Reader:
                 found |= traces.recent(connection, names, count)
         return found
 
+    def kept_rows(self, channels: Sequence[str]) -> list[range]:
+        """Each channel's rows, less those that retention has deleted."""
+        found: dict[str, range] = {}
+        with self._visiting(channels) as visits:
+            for connection, traces, names, _ in visits:
+                found.update(zip(names, traces.kept_rows(connection, names), strict=True))
+        return [found[name] for name in channels]
+
     def samples(
         self,
         channel: str,
@@ -187,12 +195,20 @@ class Reader:
             query = query.where(table.c.time.is_(None) | (table.c.time <= end))
         return self._records(Baseline, query.order_by(table.c.row, table.c.version))
 
+    def approvers(self) -> dict[tuple[str, str, int], str]:
+        """Who approved each baseline, by its channel, product and version."""
+        with self.database.reading() as connection:
+            rows = connection.execute(sa.select(schema.approvals))
+            return {(row.channel, row.product, row.version): row.who for row in rows}
+
     def operating_states(self, baseline: Baseline) -> tuple[OperatingState, ...]:
         key = {name: getattr(baseline, name) for name in schema.key_of(schema.baselines)}
         with self.database.reading() as connection:
             return connection.scalar(sa.select(schema.baselines.c.states).filter_by(**key)) or ()
 
-    def adaptations(self, limit: int | None = None, **where: str | int) -> list[StoredAdaptation]:
+    def adaptations(
+        self, limit: int | None = None, skip: int = 0, **where: str | int
+    ) -> list[StoredAdaptation]:
         """What was taken as normal, the last first. Choose by `id`, `channel` or `alarm_row`."""
         own, alarms = schema.adaptations.c, schema.alarms.c
         key = sa.tuple_(*alarms[schema.ALARM_KEY])
@@ -202,7 +218,7 @@ class Reader:
         query = select(Adaptation, schema.adaptations).filter_by(**where)
         query = query.add_columns(own.id, alarm.scalar_subquery(), own.undone_by, own.undone_at)
         with self.database.reading() as connection:
-            rows = connection.execute(query.order_by(own.id.desc()).limit(limit)).all()
+            rows = connection.execute(query.order_by(own.id.desc()).limit(limit).offset(skip)).all()
         return [StoredAdaptation(row.id, Adaptation(*row[:-4]), *row[-3:]) for row in rows]
 
     def alarms(
@@ -252,6 +268,31 @@ class Reader:
             StoredAlarm(row.id, Alarm(*row[:_ALARM_FIELDS]), *row[_ALARM_FIELDS + 1 :])
             for row in rows
         ]
+
+    def pattern_alarm_rows(
+        self, since: Mapping[str, int]
+    ) -> dict[str, list[tuple[int, int | None]]]:
+        """The first and last row of each `art1` alarm that stood from a row of its channel on."""
+        alarms, first = schema.alarms.c, sa.bindparam("first", type_=sa.BigInteger)
+        query = sa.select(alarms.row, alarms.end_row).order_by(alarms.row)
+        query = query.filter_by(channel=sa.bindparam("name"), detector=DETECTOR)
+        query = query.where(alarms.end_row.is_(None) | (alarms.end_row >= first))
+        with self.database.reading() as connection:
+            return {
+                name: [(a, b) for a, b in connection.execute(query, {"name": name, "first": row})]
+                for name, row in since.items()
+            }
+
+    def most_alarmed(self, among: int, limit: int) -> list[str]:
+        """The channels with most of the last so many alarms of `art1`."""
+        alarms = schema.alarms.c
+        last = sa.select(sa.func.max(alarms.id)).scalar_subquery()
+        # Grouped by the plain column, SQLite would walk every alarm in the order of its index.
+        channel = alarms.channel.concat(sa.literal_column("''"))
+        query = sa.select(channel).where(alarms.id > last - among, alarms.detector == DETECTOR)
+        query = query.group_by(channel).order_by(sa.func.count().desc(), channel).limit(limit)
+        with self.database.reading() as connection:
+            return list(connection.scalars(query))
 
     def states(self, but: Collection[str] = ()) -> list[AlarmState]:
         """Every detector that is neither in its normal state nor in one of those named."""

@@ -64,6 +64,16 @@ class Traces:
             found[name] = _last(connection, id_, position, fresh.of_channels(id_, id_ + 1), count)
         return found
 
+    def kept_rows(self, connection: sa.Connection, channels: Sequence[str]) -> list[range]:
+        """Each channel's rows, less those that retention has deleted."""
+        ids = self._ids_of(channels)
+        oldest = sa.select(sa.func.min(_segments.position)).scalar_subquery()
+        query = sa.select(_chunks.channel, _chunks.first_row).where(_chunks.segment == oldest)
+        found = connection.execute(query.where(_chunks.channel.in_(ids.tolist())))
+        first = {row.channel: max(row.first_row or 0, 0) for row in found}
+        ends = zip(ids.tolist(), self._latest_of(ids).row.tolist(), strict=True)
+        return [range(first.get(id_, 0), last + 1) for id_, last in ends]
+
     def between(
         self,
         connection: sa.Connection,

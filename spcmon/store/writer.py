@@ -24,7 +24,7 @@ from spcmon.engine.settings import Settings
 from spcmon.engine.step import Step
 from spcmon.errors import InputError
 from spcmon.patterns.episodes import DETECTOR
-from spcmon.records import Batch, Category, Ints, Tick
+from spcmon.records import Baseline, Batch, Category, Ints, Tick
 from spcmon.store import charts, schema
 from spcmon.store.categories import CATEGORY
 from spcmon.store.database import Database
@@ -108,20 +108,25 @@ class Writer:
     def audit(self, line: Audit, now: int) -> None:
         self._put(schema.audit, **vars(line), stored=now)
 
-    def approve(self, command: Approve, channels: Iterable[Channel], now: int) -> str | None:
-        """Returns why not, if it changed nothing."""
-        current = {channel.name: channel.baseline for channel in channels}
-        found = [current.get(name) for name in command.channels]
-        for name, baseline in zip(command.channels, found, strict=True):
-            if baseline is None or baseline.problem:
-                return f"{name} has no baseline to approve yet"
+    def latest_baselines(self, channels: Iterable[Channel]) -> dict[str, Baseline | None]:
+        """Of channels as they were last committed, with the versions that were noted since."""
+        noted = {
+            (row["channel"], row["product"]): row for row in self._rows[schema.baselines].values()
+        }
+        return {
+            channel.name: Baseline(*(row[field.name] for field in fields(Baseline)))
+            if (row := noted.get((channel.name, channel.status.product)))
+            else channel.baseline
+            for channel in channels
+        }
+
+    def approve(self, command: Approve, baselines: Iterable[Baseline], now: int) -> None:
         self._revision = self._commits + 1
-        for baseline in filter(None, found):
+        for baseline in baselines:
             key = {name: getattr(baseline, name) for name in schema.key_of(schema.approvals)}
             self._put(schema.approvals, **key, who=command.who, revision=self._revision)
             line = Audit(command.time, command.who, "approve", command.why, baseline.channel)
             self.audit(line, now)
-        return None
 
     def answer(self, ticket: int, refusal: str | None, now: int) -> None:
         self._put(schema.inbox, id=ticket, done=now, refusal=refusal)

@@ -7,15 +7,16 @@ from flask import Blueprint, Response, abort, g, request
 from werkzeug.exceptions import HTTPException
 
 from spcmon.figures import LIGHT
+from spcmon.records import Baseline
 from spcmon.report.results import alarm_table, as_csv
-from spcmon.store.entries import StoredAlarm
+from spcmon.store.entries import StoredAdaptation, StoredAlarm
 from spcmon.ui.clock import Clock
 from spcmon.ui.pages.alarms import exported
 from spcmon.ui.view import Site, View
 
 USUAL_LIMIT, LARGEST_LIMIT = 100, 10_000
 _FILED = ("state", "priority", "area", "line", "cause", "action")
-_TIMES = ("time", "onset_time", "end_time", "first_time", "until")
+_TIMES = ("time", "onset_time", "end_time", "first_time", "until", "undone_at")
 
 Json = dict[str, Any]
 
@@ -62,7 +63,7 @@ def blueprint(site: Site) -> Blueprint:
                     "alarm": condition.alarm and condition.alarm.id,
                     "value": float(last.value[at]) if last.good[at] else None,
                     "time": site.clock.iso(int(last.time[at])) if last.row[at] >= 0 else None,
-                    "baseline": channel.baseline and _plain(vars(channel.baseline), site.clock),
+                    "baseline": channel.baseline and _baseline(channel.baseline, site.clock),
                     "approved_by": channel.approved_by,
                 }
             )
@@ -73,10 +74,18 @@ def blueprint(site: Site) -> Blueprint:
         _asked()
         return {"categories": [_plain(vars(c), site.clock) for c in site.reader.categories()]}
 
+    @routes.get("/api/adaptations")
+    def adaptations() -> Json:
+        asked = _asked(channel=str, limit=_limit)
+        limit = asked.pop("limit", USUAL_LIMIT)
+        found = site.reader.adaptations(limit + 1, **asked)
+        listed = [_adaptation(stored, site.clock) for stored in found[:limit]]
+        return {"adaptations": listed, "more": len(found) > limit}
+
     @routes.get("/api/", defaults={"rest": ""})
     @routes.get("/api/<path:rest>")
     def unknown(rest: str) -> Json:
-        abort(404, "Use api/alarms, api/channels or api/categories.")
+        abort(404, "Use api/alarms, api/channels, api/categories or api/adaptations.")
 
     @routes.get("/alarms.csv")
     def export() -> Response:
@@ -122,6 +131,16 @@ def _limit(text: str) -> int:
 def _alarm(stored: StoredAlarm, clock: Clock) -> Json:
     filed = {name: getattr(stored, name) for name in ("id", *_FILED, "until")}
     return _plain(stored.alarm._asdict() | filed, clock)
+
+
+def _baseline(baseline: Baseline, clock: Clock) -> Json:
+    """The list of channels is read without their operating states."""
+    return _plain({name: part for name, part in vars(baseline).items() if name != "states"}, clock)
+
+
+def _adaptation(stored: StoredAdaptation, clock: Clock) -> Json:
+    filed = {name: part for name, part in vars(stored).items() if name != "adaptation"}
+    return _plain(vars(stored.adaptation) | filed, clock)
 
 
 def _plain(record: Mapping[str, Any], clock: Clock) -> Json:

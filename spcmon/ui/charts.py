@@ -62,7 +62,8 @@ def chart(
     spec = channel.settings.spec_for(channel.status.product)
     figure = control_chart(
         series,
-        instead or ([] if channel.settings.condensed else view.reader.baselines(channel.name)),
+        instead
+        or ([] if channel.settings.condensed else view.reader.baselines(channel.name, *span)),
         [view.floor.named(stored.alarm) for stored in alarms],
         zone=view.clock.zone,
         unit=channel.settings.watch.unit,

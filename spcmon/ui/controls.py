@@ -29,6 +29,8 @@ _TRIGGER_TITLES = {
     "rebaseline": "New baseline",
     "exclude": "Points left out of the limits",
     "approve": "Baseline approved",
+    "freeze_normal": "Learning stopped",
+    "undo_adaptation": "No longer taken as normal",
     "name": "Category named",
     "harmless": "Category marked harmless",
     "merge": "Category merged",

@@ -112,6 +112,15 @@ def _rebaseline(view: View) -> w.Node:
     return _form(view, "Re-baseline", {"channel": channel.name}, *parts, then=live)
 
 
+def _relearn(view: View) -> w.Node:
+    channel = channel_named(view.site, view.text("name"))
+    about = (
+        "The channel drops its baseline, and any approval of it. It learns its normal from the "
+        "samples that follow, and keeps learning."
+    )
+    return _form(view, "Learn afresh", {"channel": channel.name}, w.muted(about), _reason())
+
+
 def _exclude(view: View) -> w.Node:
     channel = channel_named(view.site, view.text("name"))
     about = "The baseline's points in this span stay out of the next version of the chart's limits."
@@ -184,6 +193,7 @@ _DIALOGS: dict[str, tuple[str, Callable[[View], w.Node]]] = {
     "shelve": ("Shelve this alarm", _shelve),
     "remove_from_service": ("Take this alarm out of service", _remove_from_service),
     "rebaseline": ("Re-baseline from a span", _rebaseline),
+    "relearn": ("Learn this channel's normal afresh", _relearn),
     "exclude": ("Leave a span out of the limits", _exclude),
     "teach": ("Teach this span as a pattern", _teach),
     "harmless": ("Mark this category harmless", _harmless),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spcmon.engine.inputs import Condition, Input
+from spcmon.engine.inputs import Condition, FreezeNormal, Input
 from spcmon.engine.step import Refused, Status, Step
 from spcmon.notify import routing
 from spcmon.notify.notices import Key, Known, notices
@@ -76,7 +76,7 @@ class Recorder:
     ) -> None:
         """Carries out a command from the inbox, and answers it."""
         if isinstance(command, Approve):
-            refusal = self._writer.approve(command, channels(), now)
+            refusal = self._approve(command, channels(), now)
         else:
             refusal = self.feed(command, now).refusal
         self._writer.answer(ticket, refusal, now)
@@ -96,6 +96,22 @@ class Recorder:
         steps, posted, self._steps, self._posted = self._steps, self._posted, [], False
         self._alarm_log.write(steps)
         return posted
+
+    def _approve(self, command: Approve, channels: list[Channel], now: int) -> str | None:
+        """Stops those that are learning, and approves what is then in force. Returns a refusal."""
+        channels = [channel for channel in channels if channel.name in command.channels]
+        latest, learning = self._writer.latest_baselines(channels), []
+        for name in command.channels:
+            if (baseline := latest.get(name)) is None or baseline.problem:
+                return f"{name} has no baseline to approve yet"
+            learning += [name] * baseline.is_learning
+        if learning:
+            freeze = FreezeNormal(tuple(learning), command.who, command.time, command.why)
+            if refusal := self.feed(freeze, now).refusal:
+                return refusal
+            latest = self._writer.latest_baselines(channels)
+        self._writer.approve(command, filter(None, latest.values()), now)
+        return None
 
     def _hear(self, source: str, notice: Notice, now: int) -> None:
         health = self._writer.source(source)

@@ -41,6 +41,8 @@ ACTIONS = {
     "rebaseline": Action("engineer", baselines.rebaseline),
     "exclude": Action("engineer", baselines.exclude),
     "approve": Action("engineer", baselines.approve),
+    "relearn": Action("engineer", baselines.relearn),
+    "undo_adaptation": Action("engineer", baselines.undo_adaptation),
     "name": Action("engineer", categories.name),
     "harmless": Action("engineer", categories.harmless),
     "merge": Action("engineer", categories.merge),

@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from spcmon.engine.inputs import Exclude, Rebaseline
+from spcmon.engine.inputs import Exclude, Rebaseline, UndoAdaptation
 from spcmon.patterns.settings import Earlier
+from spcmon.records import Baseline
 from spcmon.store.entries import Approve
-from spcmon.ui.actions.plan import Plan, Reason, RefusalError, channel_named, span_samples
+from spcmon.ui.actions.plan import Id, Plan, Reason, RefusalError, channel_named, span_samples
 from spcmon.ui.clock import now
 from spcmon.ui.view import Site
+
+SMALL_MOVE = 0.25  # of a band's width, by which it may have moved since the engineer saw it
 
 
 def rebaseline(site: Site, who: str, channel: str, start: str, end: str, reason: Reason) -> Plan:
@@ -31,6 +34,37 @@ def exclude(site: Site, who: str, channel: str, start: str, end: str, reason: Re
 
 def approve(site: Site, who: str, channel: str, version: int) -> Plan:
     baseline = channel_named(site, channel).baseline
-    if baseline is None or baseline.version != version:
+    if baseline is None or not _is_as_shown(site, baseline, version):
         raise RefusalError("the baseline has changed since you looked at it")
-    return Plan([Approve((channel,), who, now())], "Approved.")
+    done = "Approved. The channel has stopped learning." if baseline.is_learning else "Approved."
+    return Plan([Approve((channel,), who, now())], done)
+
+
+def _is_as_shown(site: Site, baseline: Baseline, version: int) -> bool:
+    """A learning channel makes new versions by itself, which count as one while they are alike."""
+    if baseline.version == version:
+        return True
+    versions = site.reader.baselines(baseline.channel)
+    shown = next(
+        (b for b in versions if (b.product, b.version) == (baseline.product, version)), None
+    )
+    if not (shown and shown.is_learning and shown.band and baseline.band):
+        return False
+    moved = np.abs(np.subtract(baseline.band, shown.band)).max()
+    return baseline.points >= shown.points and bool(moved <= SMALL_MOVE * np.ptp(shown.band))
+
+
+def relearn(site: Site, who: str, channel: str, reason: Reason) -> Plan:
+    done = "The channel learns its normal afresh, from the samples that follow."
+    return Plan([Rebaseline((channel,), who, now(), reason)], done)
+
+
+def undo_adaptation(site: Site, who: str, adaptation: Id) -> Plan:
+    stored = next(iter(site.reader.adaptations(id=adaptation)), None)
+    if stored is None:
+        raise RefusalError("there is no such adaptation")
+    if stored.undone_by is not None:
+        return Plan([], f"Already undone by {stored.undone_by}.")
+    taken = stored.adaptation
+    undo = UndoAdaptation(taken.channel, taken.product, taken.alarm_row, who, now())
+    return Plan([undo], "Undone. It is no longer normal, and alarms again.")

@@ -9,6 +9,7 @@ from spcmon.patterns.model import EVERYWHERE, LONGEST_NAME
 from spcmon.records import Category, Floats
 from spcmon.simulation.faults import illustration
 from spcmon.store.entries import StoredAlarm
+from spcmon.ui import adaptations
 from spcmon.ui import widgets as w
 from spcmon.ui.controls import act_button, alarm_table, allowed, channel_link, paged
 from spcmon.ui.floor import category_title
@@ -49,6 +50,7 @@ def draw_all(view: View) -> Page:
             w.stack(
                 *cards or [w.stack(w.empty("The inbox is empty", advice), look="card")], id="inbox"
             ),
+            adaptations.card(view),
             w.stack(*(_gallery(view, *entry) for entry in galleries.items()), id="galleries"),
         ],
     )

@@ -1,11 +1,10 @@
-"""One channel: its live control chart, its baseline and its alarms."""
+"""One channel: its live control chart, its baseline, its alarms and what it took as normal."""
 
 from dash import html
 
 from spcmon.figures.wording import reading
-from spcmon.patterns.settings import Given
 from spcmon.store.entries import Channel
-from spcmon.ui import charts, classical
+from spcmon.ui import adaptations, baseline_card, charts, classical
 from spcmon.ui import widgets as w
 from spcmon.ui.actions.alarms import moved_level
 from spcmon.ui.controls import act_button, alarm_table, dialog_button
@@ -30,9 +29,10 @@ def draw(view: View) -> Page:
             _heading(view, condition),
             *_charts(view, channel),
             w.columns(
-                _baseline(view, channel),
+                baseline_card.card(view, channel),
                 w.card("Latest alarms", listed, history if alarms else None, id="latest"),
             ),
+            w.stack(adaptations.card(view, channel.name), id="adaptations"),
         ],
     )
 
@@ -107,36 +107,3 @@ def _charts(view: View, channel: Channel) -> list[w.Node]:
         look="card",
     )
     return [samples, *classical.cards(view, channel, span)]
-
-
-def _baseline(view: View, channel: Channel) -> w.Node:
-    baseline = channel.baseline
-    if baseline is None or baseline.problem:
-        why = baseline.problem if baseline else "it is still being learned from the first samples"
-        return w.card("Baseline", w.muted(f"There is none yet: {why}."), id="baseline")
-    unit = channel.settings.watch.unit
-    configured = channel.settings.watch_for(baseline.product).baseline
-    stated = configured == Given(baseline.centre, baseline.sigma)
-    if channel.approved_by:
-        standing = f"Approved by {channel.approved_by}"
-    elif stated:
-        standing = "Stated in the config"
-    else:
-        standing = "Learned, not yet approved" if baseline.frozen else "Learned, and still growing"
-    approvable = baseline.frozen and not channel.approved_by and not stated
-    numbers = {
-        "Centre": f"{reading(baseline.centre, baseline.sigma)} {unit}",
-        "Sigma": f"{baseline.sigma:.3g} {unit}",
-        "Points": f"{baseline.points:,}" if not stated else "",
-        "Version": str(baseline.version),
-        "False-alarm budget": f"1 in {baseline.arl0:,.0f} points",
-    }
-    approve = act_button(view, "Approve", "approve", channel=channel.name, version=baseline.version)
-    return w.card(
-        "Baseline",
-        w.row(html.Strong(standing), approve if approvable else None, look="spread"),
-        w.status("medium", baseline.caution) if baseline.caution else None,
-        w.muted("ART1's, of the plotted points.") if channel.settings.condensed else None,
-        w.facts(numbers),
-        id="baseline",
-    )

@@ -6,14 +6,17 @@ from itertools import accumulate
 
 from dash import html
 
+from spcmon.alarms.budget_use import BudgetUse, allowance, percent
 from spcmon.figures.rates import rate_figure
+from spcmon.patterns.episodes import DETECTOR
 from spcmon.records import HOUR, SECOND
+from spcmon.report.summary import sentence
 from spcmon.store.entries import ShardHealth, SourceHealth, WorkerHealth
 from spcmon.store.roll import ABSENT_AFTER
-from spcmon.ui import performance
+from spcmon.ui import budgets, performance
 from spcmon.ui import widgets as w
 from spcmon.ui.clock import DAY, lasting, now
-from spcmon.ui.controls import alarm_table, channel_link
+from spcmon.ui.controls import alarm_table, channel_link, paged
 from spcmon.ui.floor import detector_title
 from spcmon.ui.pages.page import Page
 from spcmon.ui.performance import Performance
@@ -22,6 +25,8 @@ from spcmon.ui.view import View
 PERIODS = {"8 h": 8 * HOUR, "1 day": DAY, "1 week": 7 * DAY}
 MOST_ALARMS = 100_000
 LISTED = 10
+MOST_MEASURED = 200  # channels with the most alarms, and as many with the longest standing ones
+RECENT_ALARMS = 20_000  # among which those are looked for
 AIM = 2  # alarms in ten minutes that one operator can manage
 
 
@@ -69,6 +74,7 @@ def draw(view: View) -> Page:
                 w.card("Ten most frequent alarms", _frequent(view, measured), id="frequent"),
                 w.card("Recorded causes", _pareto(causes), id="causes"),
             ),
+            _budgets(view),
             w.stack(stalest, id="stale"),
         ],
     )
@@ -89,6 +95,49 @@ def _causes(view: View, period: int) -> list[tuple[str, int]]:
     written = [stored.cause for stored in alarms if stored.cause]
     spellings = {cause.casefold(): cause for cause in written}
     return Counter(spellings[cause.casefold()] for cause in written).most_common()
+
+
+def _budget_uses(view: View) -> list[tuple[str, BudgetUse]]:
+    """Those whose baseline may not fit come first, and then those longest in alarm."""
+    standing = [s.alarm for s in view.floor.active if s.alarm.end_row is None]
+    standing.sort(key=lambda alarm: alarm.time or 0)
+    names = [alarm.channel for alarm in standing if alarm.detector == DETECTOR][:MOST_MEASURED]
+    names += view.reader.most_alarmed(RECENT_ALARMS, MOST_MEASURED)
+    known = view.floor.conditions
+    channels = [known[name].channel for name in dict.fromkeys(names) if name in known]
+    uses = [
+        each for each in budgets.measure(view.reader, channels).items() if each[1].rows_in_alarm
+    ]
+    return sorted(uses, key=lambda each: (not each[1].symptom, -each[1].time_in_alarm))
+
+
+def _budgets(view: View) -> w.Node:
+    uses = view.site.memo.get("budgets", lambda: _budget_uses(view), 2)
+    shown, pager = paged(view, uses, LISTED, "budgets")
+    rows = (
+        (
+            channel_link(view, name),
+            percent(use.time_in_alarm),
+            f"{use.alarms:,}",
+            "" if use.allowed is None else allowance(use.allowed),
+            w.status("medium", sentence(use.symptom)) if use.symptom else None,
+        )
+        for name, use in shown
+    )
+    header = ("Channel", "Time in alarm", "Alarms", "Budget allows", "")
+    about = (
+        "Pattern alarms since each channel's baseline began, whatever the period above, for the "
+        "channels that alarm most. Every channel's own page has its figures."
+    )
+    advice = dict.fromkeys(use.advice for _, use in shown if use.symptom)
+    return w.card(
+        "Time in alarm, and alarms against the budget",
+        w.muted(about),
+        w.table(header, rows, "No channel has had a pattern alarm under its present baseline."),
+        *(w.status("medium", f"{sentence(words)}.") for words in advice),
+        pager,
+        id="budgets",
+    )
 
 
 def _figure(name: str, number: str, meaning: str, abnormal: bool) -> w.Node:

@@ -158,6 +158,7 @@ def _traces(view: View, shown: Sequence[Condition]) -> list[tuple[str, object]]:
         values = np.where(samples.good, samples.value, np.nan)
         sigma = baseline.sigma if baseline else 0
         limits = [baseline.centre + side * sigma for side in (-3, 3)] if baseline and sigma else []
+        limits = [*baseline.band] if baseline and baseline.band else limits
         limits = [] if condition.channel.settings.condensed else limits
         last = reading(values[-1], sigma) if len(values) and np.isfinite(values[-1]) else "–"
         traces.append((last, w.spark(values, limits)))
