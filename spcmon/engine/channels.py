@@ -143,7 +143,7 @@ class Channels:
         watch = channel.settings.watch
         if baseline is None and isinstance(watch.baseline, int):
             baseline = watch.baseline
-        self._interrupt(channel, work)
+        self.interrupt(channel, work)
         number = channel.tracks[channel.facts.product or ""]
         self.tracks.restart(number, replace(watch, baseline=baseline), channel.settings.chart)
 
@@ -217,7 +217,7 @@ class Channels:
                 self.tracks.retune(number, replace(watch, baseline=in_use), new.chart)
                 continue
             if number == self.row(channel)["track"]:
-                self._interrupt(channel, work)
+                self.interrupt(channel, work)
             self.tracks.restart(number, watch, new.chart)
 
     def _follow_tags(self, channel: Channel, work: Work, time: int | None) -> None:
@@ -241,7 +241,7 @@ class Channels:
 
         track = self._track(channel, product) if running and product is not None else -1
         if track != row["track"]:
-            self._interrupt(channel, work)
+            self.interrupt(channel, work)
             row["track"] = track
         adrift = self.is_adrift(channel)
         row["grace"] = TAG_GRACE if adrift else 0
@@ -269,7 +269,7 @@ class Channels:
             channel.tracks[product] = self.tracks.open(track)
         return channel.tracks.get(product, -1)
 
-    def _interrupt(self, channel: Channel, work: Work) -> None:
+    def interrupt(self, channel: Channel, work: Work) -> None:
         """Ends the track's alarm and its window."""
         row = self.row(channel)
         if row["fed"]:

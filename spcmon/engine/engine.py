@@ -4,13 +4,13 @@ The same inputs in the same order give the same results, wherever they are cut i
 wherever the engine is saved and restored.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import itemgetter
 from typing import Any
 
 from spcmon.alarms.annunciator import RefusedError
 from spcmon.alarms.lifecycle import AlarmCommand, Priority
-from spcmon.engine import adoption, commands, saving
+from spcmon.engine import adoption, commands, saving, upgrade
 from spcmon.engine.inputs import (
     Adopt,
     Condition,
@@ -36,7 +36,7 @@ from spcmon.engine.tracks import Tracks
 from spcmon.engine.work import Work
 from spcmon.errors import InputError
 from spcmon.patterns.model import Model
-from spcmon.records import Batch, Category, Tick
+from spcmon.records import Baseline, Batch, Category, Tick
 
 
 class Engine:
@@ -125,6 +125,27 @@ class Engine:
     def priority(self, name: str) -> Priority:
         """That of a channel's alarms, or of a subject's such as `[store]`."""
         return self._parts.priority(name)
+
+    def rows(self, name: str) -> int:
+        """How many samples a channel has had."""
+        channel = self._parts.channels.by_name.get(name)
+        return int(self._parts.channels.row(channel)["rows"]) if channel else 0
+
+    def take_over(
+        self,
+        stored: upgrade.StoredState,
+        replayed: Mapping[upgrade.TrackKey, Baseline],
+        resume: Resume,
+    ) -> Step:
+        """Resumes from what an older version stored. `replayed` are its own last baselines."""
+        unseen = Work(Step(resume))
+        upgrade.drop_unstored_alarms(self._parts, stored, unseen)
+        self.name(self.watch(unseen))
+        work = self.admit(resume)
+        upgrade.adopt_stored_alarms(self._parts, stored, work)
+        step = self.alarm(work)
+        step.baselines = upgrade.renumber_baselines(self._parts, stored, replayed)
+        return step
 
     def _dispatch(self, item: Input, work: Work) -> None:
         parts = self._parts

@@ -124,6 +124,10 @@ class Lookout:
         track = self._state.tracks[index]
         return (int(track["version"]), points_per_alarm(track)) if track["watched"] else None
 
+    def skip_versions(self, index: int, last: int) -> None:
+        versions = self._state.tracks["version"]
+        versions[index] = max(versions[index], last)
+
     def watch(self, points: Points, network: Network) -> Looks:
         state, position, looks, fits = self._state, 0, [], []
         while True:

@@ -18,7 +18,7 @@ from spcmon.patterns.review import Review, decide, find, undo
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.teaching import Example, teach
 from spcmon.patterns.watching import Points
-from spcmon.records import Baseline, Category, time_or_none
+from spcmon.records import Alarm, Baseline, Category, time_or_none
 
 __all__ = ["Findings", "Looks", "Points", "Recogniser"]
 
@@ -67,6 +67,18 @@ class Recogniser:
     def budget(self, track: int) -> tuple[int, float] | None:
         """The version of the baseline in use, and its points per false alarm."""
         return self._lookout.budget(track)
+
+    def standing_alarm(self, track: int) -> Alarm | None:
+        episode = self._episodes.open.get(track)
+        return episode.alarm if episode else None
+
+    def continue_alarm(self, track: int, alarm: Alarm) -> None:
+        """Puts an alarm that an older version raised in the place of the track's standing one."""
+        self._episodes.open[track].alarm = alarm
+
+    def skip_versions(self, track: int, last: int) -> None:
+        """The track's next baseline gets a version after `last`."""
+        self._lookout.skip_versions(track, last)
 
     def watch(self, points: Points) -> Looks:
         """Conditions, windows and binarises, and tests each window against the normal template."""

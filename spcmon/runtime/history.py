@@ -18,6 +18,11 @@ from spcmon.runtime.trial import Trial
 from spcmon.store.categories import model_of
 from spcmon.store.reader import Reader
 
+_OLDER = (
+    "an older version of spcmon judged some or all of this span, "
+    "so these alarms may differ from those in the store"
+)
+
 
 class History:
     """A span of the journal, or of all the workers' journals, described as a recorded run is."""
@@ -46,6 +51,8 @@ class History:
             passage.number(self.names, numbers)
         cut = any(passage.cut for passage in passages)
         self.notes = ["retention has deleted the journal before this span"] * cut
+        if any(passage.judged_by_older for passage in passages):
+            self.notes.insert(0, _OLDER)
         around = reader.alarms(start=start, end=start)
         if standing := sum(not passages[0].raised_within(stored.alarm) for stored in around):
             self.notes.append(f"{counted(standing, 'alarm')} from outside the span stood in it too")

@@ -38,6 +38,10 @@ class Passage:
         self._stretches = [range(max(each.start, self._origin), each.stop) for each in held]
         self._own = np.array([*map(self._owns, self._journal.names)], np.bool_)
         self._survey()
+        upgraded_at = self._journal.end if shard.upgraded_at is None else shard.upgraded_at
+        self.judged_by_older = bool(self._places) and self._places[0] < upgraded_at
+        if not self.judged_by_older:  # the upgrade kept a snapshot, and no replay may cross it
+            self._origin = max(self._origin, upgraded_at)
 
     def _owns(self, channel: str) -> bool:
         """A worker's engine also knows tags and expected channels that are another's."""

@@ -20,7 +20,8 @@ class Trial:
     def __init__(self, choices: Choices) -> None:
         self._choices, self._begun = choices, False
         plant = load_config(Path(choices.config)) if choices.config else None
-        self._settings, self.causes = plant and plant.settings(), plant and plant.causes
+        self._settings = plant.settings() if plant else None
+        self.causes = plant.causes if plant else {}
         path = choices.model or (plant.model if plant else None)
         self.files = choices.config, path
         self._model = NewModel(Model.read(Path(path)).to_json()) if path else plant and NO_MODEL

@@ -48,6 +48,7 @@ class Writer:
         with database.reading() as connection:
             own = connection.execute(sa.select(schema.monitor).filter_by(id=self._shard)).one()
             self.position: int = own.position
+            self.is_upgraded = own.upgraded_at is not None
             self._commits, self._revision = own.commits, own.revision
             self._ids = {name: id_ for id_, name in enumerate(read_names(connection))}
         self._lookups: dict[str, tuple[tuple[str, ...], Ints]] = {}
@@ -121,12 +122,21 @@ class Writer:
         }
 
     def approve(self, command: Approve, baselines: Iterable[Baseline], now: int) -> None:
-        self._revision = self._commits + 1
         for baseline in baselines:
-            key = {name: getattr(baseline, name) for name in schema.key_of(schema.approvals)}
-            self._put(schema.approvals, **key, who=command.who, revision=self._revision)
+            self.record_approval(baseline, command.who)
             line = Audit(command.time, command.who, "approve", command.why, baseline.channel)
             self.audit(line, now)
+
+    def record_approval(self, baseline: Baseline, who: str) -> None:
+        self._revision = self._commits + 1
+        key = {name: getattr(baseline, name) for name in schema.key_of(schema.approvals)}
+        self._put(schema.approvals, **key, who=who, revision=self._revision)
+
+    def mark_upgraded(self) -> None:
+        """From the present position on, this version judges the journal."""
+        own = schema.monitor.update().filter_by(id=self._shard)
+        self._afterwards.append(own.values(upgraded_at=self.position))
+        self.is_upgraded = True
 
     def answer(self, ticket: int, refusal: str | None, now: int) -> None:
         self._put(schema.inbox, id=ticket, done=now, refusal=refusal)

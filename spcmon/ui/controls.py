@@ -41,6 +41,7 @@ _TRIGGER_TITLES = {
     "delete": "Category deleted",
     "teach": "Pattern taught",
     "reload": "Config reloaded",
+    "upgrade": "Monitor upgraded",
     "start": "Monitor started",
     "stop": "Monitor stopped",
 }

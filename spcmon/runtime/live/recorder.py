@@ -43,10 +43,13 @@ class Recorder:
 
     def feed(self, item: Input, now: int) -> Step:
         step = self.graph.feed(item)
+        self.note(step, now)
+        return step
+
+    def note(self, step: Step, now: int) -> None:
         self._writer.record(step, self.graph.engine.settings, now)
         if step.alarms or step.transitions or step.limits:
             self._steps.append(step)
-        return step
 
     def receive(self, delivery: Delivery, now: int) -> None:
         source = delivery.source

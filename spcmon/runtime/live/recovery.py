@@ -13,12 +13,15 @@ from spcmon.store.journal import Journal
 from spcmon.store.reader import Reader
 
 
+def restore(journal: Journal) -> tuple[int, Engine]:
+    """The engine of the last snapshot, and the position of that."""
+    found = journal.snapshot()
+    return (found[0], Engine.restore(found[1])) if found else (0, Engine())
+
+
 def recover(journal: Journal) -> Engine:
     """Restores the last snapshot and replays what follows. What that causes is stored already."""
-    start, engine = 0, Engine()
-    if found := journal.snapshot():
-        start, engine = found[0], Engine.restore(found[1])
-        del found  # as large as the engine
+    start, engine = restore(journal)
     for item in journal.inputs(start):
         engine.feed(item)
     return engine

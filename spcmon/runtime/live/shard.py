@@ -7,6 +7,7 @@ from spcmon.runtime.graph import Graph
 from spcmon.runtime.live.recorder import Recorder
 from spcmon.runtime.live.recovery import recover
 from spcmon.runtime.live.setup import NO_MODEL
+from spcmon.runtime.live.upgrade import upgrade
 from spcmon.runtime.live.upkeep import Upkeep
 from spcmon.sources.protocol import now
 from spcmon.store.entries import Audit
@@ -20,8 +21,11 @@ class Shard:
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
-        self.engine = recover(writer.reader.journal())
-        self.recorder = Recorder(Graph(self.engine), writer)
+        if writer.is_upgraded:
+            self.recorder = Recorder(Graph(recover(writer.reader.journal())), writer)
+        else:
+            self.recorder = upgrade(writer, now())
+        self.engine = self.recorder.graph.engine
         self.upkeep = Upkeep(writer, self.engine, now())
         self._model = writer.reader.last_input(NewModel) or NO_MODEL
         self._ticked = 0

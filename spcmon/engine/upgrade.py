@@ -1,0 +1,78 @@
+"""Brings an engine into line with what an older version of spcmon stored.
+
+Recovery replays the journal after the last snapshot. Where an older version judged those inputs,
+this engine's alarms and baselines differ from the stored ones, and the stored ones are what count.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from spcmon.alarms.annunciator import Lamp
+from spcmon.engine.channels import Channel
+from spcmon.engine.parts import Parts
+from spcmon.engine.work import Work
+from spcmon.records import Alarm, AlarmEvent, Baseline, time_or_none
+
+TrackKey = tuple[str, str]  # a channel and a product
+
+
+@dataclass(frozen=True)
+class StoredState:
+    """What the store says of the channels of one engine."""
+
+    channels: Collection[str]
+    standing: Mapping[str, Alarm]  # each channel's `art1` alarm
+    lamps: Collection[Lamp]
+    baselines: Mapping[TrackKey, Baseline]  # the last of each track
+
+
+def _channels(parts: Parts, stored: StoredState) -> list[Channel]:
+    return [channel for channel in parts.channels.all if channel.name in stored.channels]
+
+
+def drop_unstored_alarms(parts: Parts, stored: StoredState, work: Work) -> None:
+    """Ends the episodes that nobody was told of. A fault that goes on is then raised anew."""
+    for channel in _channels(parts, stored):
+        standing = map(parts.tracks.recogniser.standing_alarm, channel.tracks.values())
+        if any(standing) and channel.name not in stored.standing:
+            parts.channels.interrupt(channel, work)
+
+
+def adopt_stored_alarms(parts: Parts, stored: StoredState, work: Work) -> None:
+    """A standing alarm goes on if this engine also sees a fault, and otherwise clears now."""
+    recogniser, annunciator = parts.tracks.recogniser, parts.annunciator
+    for channel in _channels(parts, stored):
+        for lamp in annunciator.lamps(channel.name):
+            annunciator.keep(Lamp(lamp.channel, lamp.detector, lamp.priority))
+        if (alarm := stored.standing.get(channel.name)) is None:
+            continue
+        track = next(filter(recogniser.standing_alarm, channel.tracks.values()), None)
+        if track is None:
+            row = parts.channels.row(channel)
+            ended = alarm._replace(end_row=int(row["rows"]) - 1, end_time=time_or_none(row["time"]))
+            work.add_event(AlarmEvent("cleared", ended))
+        else:
+            recogniser.continue_alarm(track, alarm)
+    for lamp in stored.lamps:
+        annunciator.keep(lamp)
+
+
+def renumber_baselines(
+    parts: Parts, stored: StoredState, replayed: Mapping[TrackKey, Baseline]
+) -> list[Baseline]:
+    """Of the last baselines that the replay gave, those to store, as versions after the stored."""
+    fresh = []
+    for channel in _channels(parts, stored):
+        for product, track in channel.tracks.items():
+            old, new = (each.get((channel.name, product)) for each in (stored.baselines, replayed))
+            last = old.version if old else 0
+            if new and not (old and _is_same_fixed(old, new)):
+                last = max(last + 1, new.version)
+                later = old if old and old.row > new.row else new
+                fresh.append(replace(new, version=last, row=later.row, time=later.time))
+            parts.tracks.recogniser.skip_versions(track, last)
+    return fresh
+
+
+def _is_same_fixed(old: Baseline, new: Baseline) -> bool:
+    return not new.band and (old.version, old.row, old.frozen) == (new.version, new.row, new.frozen)
