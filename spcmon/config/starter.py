@@ -30,7 +30,7 @@ sources:
   # Other types: opcua, modbus, kafka, sql, http, stdin.
 
 defaults:                           # a channel may override any of these
-  # baseline: 500                   # the first 500 good points are the in-control reference
+  # baseline: 500                   # stop learning: the first 500 good points are the reference
   # budget: one false alarm a week  # on each channel
   # min_effect: 1 sigma             # smaller changes raise no alarm
   {context:33} # a tag that names the product; each has its own baseline
