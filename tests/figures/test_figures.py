@@ -134,3 +134,30 @@ def test_limits_that_would_print_over_the_centre_are_not_named():
 
     assert names([10.0, 10.5]) == ["+3σ", "Centre", "−3σ"]
     assert names([10.0, 0.0]) == ["Centre"]
+
+
+def learned(version, row, high, **changes):
+    return replace(
+        baseline(version, row, 0), **{"frozen": False, "low": -1, "high": high} | changes
+    )
+
+
+def test_a_learned_band_is_drawn_as_it_was_with_no_zones_and_no_marks_of_versions():
+    figure = control_chart(series(np.zeros(101)), [learned(1, 24, 2), learned(2, 60, 5)])
+    high = trace(figure, "High")
+    assert list(zip(high["x"], high["y"], strict=True)) == [(24, 2), (60, 2), (60, 5), (100, 5)]
+    assert {each["name"] for each in figure["data"]} == {"band", "High", "Low", "value"}
+    assert [note["text"] for note in figure["layout"]["annotations"]] == ["Low -1.0", "High 5.0"]
+
+
+def test_the_start_and_the_end_of_learning_are_marked_and_earlier_zones_stay():
+    versions = [baseline(1, 10, 0), learned(2, 40, 2), learned(3, 70, 2, frozen=True)]
+    figure = control_chart(series(np.zeros(101)), versions)
+    assert trace(figure, "+3σ")["x"] == [0, 40]
+    assert [note["text"] for note in figure["layout"]["annotations"]][-2:] == ["Learning", "Frozen"]
+
+
+def test_a_band_of_very_many_versions_is_thinned_and_ends_on_the_last():
+    versions = [learned(row + 1, row, row) for row in range(20_000)]
+    high = trace(control_chart(series(np.zeros(20_001)), versions, buckets=100), "High")
+    assert len(high["x"]) == 200 and (high["x"][-1], high["y"][-1]) == (20_000, 19_999)
