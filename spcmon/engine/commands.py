@@ -7,12 +7,15 @@ from spcmon.alarms.lifecycle import AlarmCommand
 from spcmon.charts.history import group_key
 from spcmon.charts.settings import TYPES
 from spcmon.engine import adoption
+from spcmon.engine.channels import Channel
 from spcmon.engine.inputs import (
+    FreezeNormal,
     NewModel,
     PutCategories,
     Rebaseline,
     ReviewCategory,
     Teach,
+    UndoAdaptation,
 )
 from spcmon.engine.parts import Parts
 from spcmon.engine.settings import SHORTEST_BASELINE
@@ -21,7 +24,7 @@ from spcmon.patterns.model import Model, check_name
 from spcmon.patterns.recogniser import Findings
 from spcmon.patterns.settings import Earlier, Given
 from spcmon.patterns.teaching import Example
-from spcmon.records import LARGEST
+from spcmon.records import LARGEST, time_or_none
 
 DETECTORS = ("art1", "data", "specification", *TYPES)
 
@@ -34,6 +37,45 @@ def obey(parts: Parts, command: AlarmCommand, work: Work) -> None:
         raise RefusedError(f'there is no detector "{command.detector}"')
     priority = parts.priority(command.channel)
     work.step.transitions.append(parts.annunciator.obey(command, priority))
+    channel, row = parts.channels.by_name.get(command.channel), work.step.transitions[-1].row
+    if command.cause and command.detector == "art1" and channel and row is not None:
+        for track in channel.tracks.values():
+            parts.tracks.recogniser.mark_fault(track, row)
+
+
+def _watched(parts: Parts, name: str) -> Channel:
+    channel = parts.channels.by_name.get(name)
+    if channel is None or channel.facts.product not in channel.tracks:
+        raise RefusedError(f'"{name}" is not a channel that is being watched')
+    return channel
+
+
+def _latest(parts: Parts, channel: Channel) -> tuple[int, int | None]:
+    """The row and time of a channel's last sample."""
+    row = parts.channels.row(channel)
+    return int(row["rows"]) - 1, time_or_none(row["time"])
+
+
+def freeze_normal(parts: Parts, command: FreezeNormal, work: Work) -> None:
+    channels = [_watched(parts, name) for name in dict.fromkeys(command.channels)]
+    for channel in channels:
+        track = channel.tracks[channel.facts.product or ""]
+        if frozen := parts.tracks.recogniser.freeze(track, *_latest(parts, channel)):
+            work.findings.baselines.append((0, frozen))
+
+
+def undo_adaptation(parts: Parts, command: UndoAdaptation, work: Work) -> None:
+    channel = _watched(parts, command.channel)
+    track, recogniser = channel.tracks.get(command.product), parts.tracks.recogniser
+    after = None
+    if track is not None:
+        after = recogniser.undo_adaptation(track, command.alarm_row, *_latest(parts, channel))
+    if after is None:
+        raise RefusedError(
+            "it has been undone already, or the channel no longer remembers it apart from the "
+            "rest of its normal; re-baseline the channel from a span before it instead"
+        )
+    work.findings.baselines.append((0, after))
 
 
 def rebaseline(parts: Parts, command: Rebaseline, work: Work) -> None:
@@ -43,9 +85,7 @@ def rebaseline(parts: Parts, command: Rebaseline, work: Work) -> None:
         )
     channels = []
     for name in dict.fromkeys(command.channels):
-        channel = parts.channels.by_name.get(name)
-        if channel is None or channel.facts.product not in channel.tracks:
-            raise RefusedError(f'"{name}" is not a channel that is being watched')
+        channel = _watched(parts, name)
         chart = channel.settings.chart
         if isinstance(command.baseline, Earlier) and chart and chart.needs_more_than_values:
             raise RefusedError(f'"{name}" can learn a baseline only from the points to come')

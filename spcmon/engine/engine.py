@@ -15,6 +15,7 @@ from spcmon.engine.inputs import (
     Adopt,
     Condition,
     Exclude,
+    FreezeNormal,
     Input,
     NewModel,
     PutCategories,
@@ -22,6 +23,7 @@ from spcmon.engine.inputs import (
     Resume,
     ReviewCategory,
     Teach,
+    UndoAdaptation,
     to_json,
 )
 from spcmon.engine.parts import Parts
@@ -108,6 +110,7 @@ class Engine:
         step = work.step
         step.alarms = work.ordered_events()
         step.baselines = [baseline for _, baseline in work.findings.baselines]
+        step.adaptations = work.findings.adaptations
         categories = sorted([*work.formed, *work.findings.categories], key=itemgetter(0))
         step.categories = [category for _, category in categories]
         step.limits = [limits for _, limits in sorted(work.limits, key=itemgetter(0))]
@@ -163,6 +166,10 @@ class Engine:
                 commands.obey(parts, item, work)
             case Rebaseline():
                 commands.rebaseline(parts, item, work)
+            case FreezeNormal():
+                commands.freeze_normal(parts, item, work)
+            case UndoAdaptation():
+                commands.undo_adaptation(parts, item, work)
             case Exclude():
                 parts.charting.exclude(item, work)
             case Settings():

@@ -1,17 +1,47 @@
-"""Collects a track's in-control points, and makes its baseline from them."""
+"""Makes a track's baseline from stated points, keeps a learning track's up to date, and reports.
+
+Every watched track has a `normal`. A stated baseline learns it once, and a learning track goes on.
+A stated baseline also has a noise model, against which cumulative sums find small faults sooner.
+A learning track has one only while it is steady.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import inline, part
-from spcmon.patterns import budget, gauge, noise, statistics
+from spcmon.compiled import inline, kernel, part
+from spcmon.patterns import (
+    budget,
+    gauge,
+    magnitudes,
+    noise,
+    noise_fit,
+    operating_states,
+)
+from spcmon.patterns.magnitudes import EVIDENCE_AT, FULL, RUN_AT, height_of, magnitude_of
+from spcmon.patterns.noise import MAX_ORDER
+from spcmon.patterns.normal import (
+    ACCEPTED,
+    FULL_HISTORY,
+    band_of,
+    forget,
+    is_steady,
+    learn_run,
+    set_limits,
+)
+from spcmon.patterns.normal_parameters import (
+    RECURRENCE_PERIODS,
+    SHORTEST_CONSTANT,
+    SHORTEST_STUCK_RUN,
+    WARM_UP,
+)
+from spcmon.patterns.operating_states import MOST_STATES, STATE_SUMMARY
 from spcmon.patterns.tracks import (
     FIRST_BASELINE,
     FULL_BASELINE,
     GIVEN,
-    GROWING,
-    MAX_ORDER,
+    LEARNED,
+    LOOK_BACK,
     SPAN,
     Pool,
     Recent,
@@ -20,13 +50,14 @@ from spcmon.patterns.tracks import (
 )
 from spcmon.records import NO_TIME, Floats
 
-GROWTH = 1.67  # from each version of it to the next
-FEWEST_IN_SPAN = 10  # a span with fewer points gives way to a growing baseline
-YOUNG = 100  # a growing baseline below this may prove to be a warm-up, and be replaced
+FEWEST_IN_SPAN = 10  # a span with fewer points gives way to learning
 DRIFTING = 3.5  # the t statistic of a slope
 LONG_WAIT = 50  # times the baseline's interval
-GIVEN_READINGS = 2000.0  # a given baseline is trusted as much as one of so many
+GIVEN_READINGS = 2000  # a given baseline is trusted as much as one of so many
 GIVEN_RUN_SCALE = 3.0  # nothing is known of the gauge
+STATED_SHARE = 1 / 30  # of a stated baseline's budget, which goes to the magnitudes
+MOVED_BAND = 0.1  # of its width, by which an end of the band must move to be reported
+REACH = 2 * LOOK_BACK  # latest readings that a snapshot always keeps
 
 FIT = np.dtype(
     [
@@ -37,9 +68,15 @@ FIT = np.dtype(
         ("centre", "f8"),
         ("sigma", "f8"),
         ("arl0", "f8"),
+        ("watched", "?"),
         ("frozen", "?"),
         ("drifts", "?"),
+        ("was_constant", "?"),
         ("outliers", "i8"),
+        ("low", "f8"),  # the band of a learned normal, or NaN
+        ("high", "f8"),
+        ("state_count", "i8"),
+        ("states", STATE_SUMMARY, (MOST_STATES,)),
     ],
     align=True,
 )
@@ -53,20 +90,9 @@ def is_ready(track: Track, time: int) -> bool:
     if track.origin == SPAN and (time > track.span_end or time == NO_TIME):
         if track.pooled >= FEWEST_IN_SPAN:
             return True
-        track.origin, track.wanted = GROWING, FULL_BASELINE
+        track.origin, track.learns, track.collecting = LEARNED, True, False
+        return False
     return bool(track.origin == GIVEN or track.pooled >= track.wanted)
-
-
-@inline
-def is_due(track: Track) -> bool:
-    """Whether enough points have been pooled for the next baseline."""
-    if track.on_trial:
-        return bool(track.pooled >= track.fitted + max(YOUNG, 3 * track.fitted))
-    if track.origin == GROWING:
-        return bool(
-            track.pooled >= min(max(FIRST_BASELINE, int(GROWTH * track.fitted)), FULL_BASELINE)
-        )
-    return bool(track.pooled >= track.wanted)
 
 
 @inline
@@ -128,126 +154,209 @@ def _drifts(values: Floats) -> bool:
     return bool(slope**2 * spread > DRIFTING**2 * squares / n * (1 + carried) / (1 - carried))
 
 
+@part
+def _update_limits(track: Track) -> None:
+    """Sets the limit templates from the blocks, the budget and the other settings."""
+    normal, stated = track.normal, track.origin != LEARNED
+    track.period = budget.readings_per_alarm(track)
+    period = track.period / (STATED_SHARE if stated else 1.0)
+    effect, in_units = track.min_effect, track.effect_in_units
+    if stated and not in_units:
+        effect, in_units = effect * track.baseline.sigma, True
+    set_limits(normal, period, effect, in_units, track.on_change)
+
+    track.stuck_run = SHORTEST_STUCK_RUN
+    if stated:  # the longest of r runs is about ln(r) times their scale
+        longest = 1.5 * track.run_scale * (budget.needed_evidence(track) + 3)
+        track.stuck_run = max(SHORTEST_STUCK_RUN, int(longest))
+        normal.limit[RUN_AT] = FULL if track.on_change else height_of(track.stuck_run - 1)
+        normal.standing[RUN_AT] = normal.limit[RUN_AT]
+    if normal.limit[RUN_AT] < FULL:
+        track.stuck_run = int(magnitude_of(normal.limit[RUN_AT]))
+        while height_of(track.stuck_run) <= normal.limit[RUN_AT]:
+            track.stuck_run += 1
+    elif not track.on_change:
+        track.stuck_run = gauge.NEVER
+
+
+@kernel
+def retune(track: Track) -> None:
+    """Applies changed settings to a watched track."""
+    _update_limits(track)
+    if track.steady:
+        budget.set_evidence_limit(track)
+
+
+@kernel
+def learn_normal_from_model(track: Track, readings: int) -> None:
+    """Learns a normal from simulated readings, for a baseline whose own are not at hand."""
+    model, values = track.baseline, np.zeros(readings)
+    # The model's tails may be heavier than those of the normal noise that stands in for them.
+    heavier = max(model.tail_slope[0], model.tail_slope[1])
+    heavier *= 1 + 3 * max(model.tail_bend[0], model.tail_bend[1])
+    for at in range(readings):
+        radius = np.sqrt(-2 * np.log(0.5 - gauge.dither(2 * at)))
+        values[at] = heavier * model.noise * radius * np.cos(2 * np.pi * gauge.dither(2 * at + 1))
+        for lag in range(min(model.order, at)):
+            values[at] += model.ar[lag] * values[at - 1 - lag]
+    for at in range(readings):
+        values[at] += model.centre
+    learn_run(track.normal, values, budget.readings_per_alarm(track))
+    track.normal.resolution = model.resolution / track.normal.unit
+    break_filters(track)
+    retune(track)
+
+
 @inline
-def _drop_first(track: Track, points: int) -> None:
-    track.pool_start, track.pool_room = track.pool_start + points, track.pool_room - points
-    track.pooled -= points
+def break_filters(track: Track) -> None:
+    """Keeps the next reading from being compared with those before it."""
+    magnitudes.restart(track.normal.filters)
+    track.normal.previous, track.normal.states.filled = np.nan, 0
 
 
 @part
-def _may_grow(track: Track, values: Floats) -> bool:
-    """Whether a growing baseline may be made from the pool as this leaves it.
-
-    Points that make it slope are dropped, so a drift is not learned. But the first points of all
-    are often an idle line or a warm-up, and give way to a longer stretch that is steady.
-    """
-    if not track.watched:
-        idle = int(gauge.runs_of(values)[1][0])
-        if track.started or 2 * idle < len(values):
-            return True
-        track.started = True
-        _drop_first(track, idle)
-        return False
-    on_trial, track.on_trial = track.on_trial, False
-    if not _drifts(values):
-        return True
-    later = values[track.fitted :]
-    if on_trial and noise.moments(later)[1] > 0 and not _drifts(later):
-        _drop_first(track, track.fitted)
-        return True
-    track.on_trial = track.fitted < YOUNG and not on_trial
-    if not track.on_trial:
-        track.pooled = track.fitted
-    return False
-
-
-@part
-def _learn(track: Track, values: Floats) -> Floats:
-    """Fits gauge, centre, filter, scores and cut. Returns the readings as they were filtered."""
+def _fit_stated(track: Track, recent: Recent, values: Floats) -> None:
     levels, lengths = gauge.runs_of(values)
     track.hold = gauge.hold_of(levels, lengths)
     every = gauge.readings_of(levels, lengths, track.hold, len(values))
     track.readings_a_point = len(every) / len(values)
     track.run_scale = gauge.run_scale_of(lengths)
-
-    centred = noise.without_outliers(every).copy()
-    track.outliers = len(every) - len(centred)
-    track.centre, track.sigma, _, _ = noise.moments(centred)
-    track.resolution = gauge.resolution_of(centred) if track.hold != gauge.NEVER else 0.0
-    for at in range(len(centred)):
-        centred[at] += track.resolution * gauge.dither(-2 - at) - track.centre
-
-    track.plain_sigma, track.sigma = track.sigma, np.hypot(track.sigma, track.resolution / 12**0.5)
-
-    noise.fit_filter(track, centred)
-    scores = noise.whiten(track, centred)
-    if not track.resolution:  # on a coarse gauge, a rare step is no outlier
-        scores = noise.without_outliers(scores)
-    mean, sd, _, _ = noise.moments(scores) if len(scores) > 1 else (0.0, track.sigma, 0.0, 0.0)
-    unbiased = np.sqrt((len(centred) + track.order) / len(scores))
-    track.noise = max(np.hypot(mean, sd) * unbiased, 1e-3 * track.sigma)
-    noise.fit_scores(track, scores)
-    for side in range(2):
-        track.tail_slope[side] = max(track.tail_slope[side], track.resolution / track.noise / 1.5)
-    for at in range(len(scores)):
-        scores[at] = noise.normal_score(track, scores[at] / track.noise)
-    track.readings = len(centred)
-    budget.admit_baseline(track, scores)
-    return centred
+    readings = noise.without_outliers(every)
+    track.outliers = len(every) - len(readings)
+    budget.admit_baseline(
+        track, noise_fit.fit_model(track.baseline, readings, track.hold != gauge.NEVER)
+    )
+    for lag in range(1, MAX_ORDER + 1):
+        recent[slot(track.count - lag)].value = readings[-min(lag, len(readings))]
+    learn_run(track.normal, readings, budget.readings_per_alarm(track))
+    break_filters(track)
+    _update_limits(track)
 
 
 @part
-def _accept_given(track: Track) -> None:
-    """Watches by the centre and sigma that the track was given, as white normal noise."""
-    track.hold, track.run_scale, track.readings = 1, GIVEN_RUN_SCALE, GIVEN_READINGS
-    track.noise = track.plain_sigma = track.sigma
-    noise.assume_normal(track, track.readings)
-    budget.set_cut(track)
-
-
-@part
-def fit(track: Track, pool: Pool, recent: Recent, report: Any) -> bool:
-    """Makes the baseline from the pooled points. Tells whether it has filled in `report`."""
-    values = pool.value[track.pool_start : track.pool_start + track.pooled]
-    varies = track.origin != GIVEN and noise.moments(values)[1] > 0
-    if varies and track.origin == GROWING and not _may_grow(track, values):
-        return False
+def fit(track: Track, pool: Pool, recent: Recent, report: Any) -> None:
+    """Makes a stated baseline from the pooled points, and fills in `report`."""
     stretch = slice(track.pool_start, track.pool_start + track.pooled)
     values = pool.value[stretch]
-    report.points, report.drifts = len(values), False
+    track.interval = _interval(pool.wait[stretch]) or track.interval
+    track.collecting = track.origin == GIVEN and track.pooled < track.wanted
+    drifts = False
     if track.origin == GIVEN:
-        track.interval = _interval(pool.wait[stretch])
-        _accept_given(track)
-    elif not varies:
-        track.pooled, track.centre = 0, values[0]
-        if track.refused:
-            return False
-        track.refused = True
-    else:
-        report.drifts = _drifts(values)
-        track.interval = _interval(pool.wait[stretch]) or track.interval
-        track.fitted = track.pooled
-        centred = _learn(track, values)
         if not track.watched:
-            for lag in range(1, MAX_ORDER + 1):
-                past = centred[-min(lag, len(centred))]
-                recent[slot(track.count - lag)].value = track.centre + past
-            statistics.forget(track)
-    if track.sigma:
-        track.watched = True
-        track.collecting = track.origin in (GROWING, GIVEN) and track.pooled < track.wanted
-    _publish(track, report)
-    return True
+            model = track.baseline
+            noise_fit.assume_white(model, model.centre, model.sigma, float(GIVEN_READINGS))
+            track.run_scale, track.steady, track.watched = GIVEN_RUN_SCALE, True, True
+            learn_normal_from_model(track, GIVEN_READINGS)
+        retune(track)
+    elif noise.moments(values)[1] > 0:
+        track.steady, track.watched, drifts = True, True, _drifts(values)
+        _fit_stated(track, recent, values)
+    else:  # it says nothing of how the channel varies when it does
+        track.origin, track.learns, track.was_constant = LEARNED, True, True
+        learn_run(track.normal, values, budget.readings_per_alarm(track))
+        _update_limits(track)
+        track.watched = track.normal.history >= SHORTEST_CONSTANT
+    publish(track, report)
+    report.drifts = drifts
 
 
 @inline
-def _publish(track: Track, report: Any) -> None:
+def skip_idle_start(track: Track, value: float) -> None:
+    """A short run of equal values at the very start is an idle line, and is not learned."""
+    normal = track.normal
+    if not normal.varies and normal.history > SHORTEST_STUCK_RUN and value != normal.origin:
+        forget(normal)
+        track.window_from, track.timed_at = track.count, 0
+
+
+@part
+def _measure_interval(track: Track, recent: Recent) -> None:
+    waits = np.empty(min(track.count - 1, REACH - 1), np.float32)
+    for back in range(len(waits)):
+        later, earlier = (
+            recent[slot(track.count - back - 1)],
+            recent[slot(track.count - back - 2)],
+        )
+        timed = later.time != NO_TIME and earlier.time != NO_TIME
+        waits[back] = later.time - earlier.time if timed else np.nan
+    track.interval = _interval(waits) or track.interval
+    track.timed_at = track.normal.history
+
+
+@part
+def _update_sums(track: Track, recent: Recent) -> None:
+    """Uses the cumulative sums while the channel is steady, and refits them as history doubles."""
+    normal, model = track.normal, track.baseline
+    steady = is_steady(normal)
+    for past in normal.past:
+        is_recent = normal.history - past.history < RECURRENCE_PERIODS * track.period
+        if past.status == ACCEPTED and is_recent:
+            steady &= past.peak[EVIDENCE_AT] <= normal.limit[EVIDENCE_AT]
+    track.steady &= steady
+    calm = min(track.count - track.window_from, FULL_BASELINE)
+    enough = min(1.9 * model.readings, FULL_BASELINE) if track.steady else FIRST_BASELINE
+    if not steady or calm < enough or (track.steady and model.readings > 0.9 * FULL_BASELINE):
+        return
+    readings = noise.without_outliers(noise_fit.latest_values(recent, track.count, calm))
+    if noise.moments(readings)[1] > 0 and not _drifts(readings):
+        budget.admit_baseline(track, noise_fit.fit_model(model, readings, True))
+        track.steady = True
+
+
+@part
+def review(track: Track, recent: Recent, report: Any) -> bool:
+    """Brings a learning track up to date after a block or an episode. Tells whether it reports."""
+    normal = track.normal
+    if normal.history < FIRST_BASELINE:
+        return False
+    if normal.history - track.timed_at >= min(track.timed_at, FULL_HISTORY * track.period):
+        _measure_interval(track, recent)
+    if not track.warmed_up and normal.history >= WARM_UP + REACH:
+        track.warmed_up, history = True, normal.history
+        if normal.varies and track.count - track.window_from >= REACH:
+            learn_run(normal, noise_fit.latest_values(recent, track.count, REACH), track.period)
+            normal.history = history
+    was_watched, period = track.watched, track.period
+    _update_limits(track)
+    track.watched = normal.varies or normal.history >= SHORTEST_CONSTANT
+    _update_sums(track, recent)
+    if track.steady and track.period != period:
+        budget.set_evidence_limit(track)
+
+    history, low, high = track.reported[0], track.reported[1], track.reported[2]
+    new_low, new_high = band_of(normal)
+    moved = max(abs(new_low - low), abs(new_high - high))
+    is_due = normal.history - history >= min(history, FULL_HISTORY * track.period)
+    is_due |= moved > MOVED_BAND * (high - low) and normal.history > 1.25 * min(history, REACH)
+    is_due |= not 0.8 < period / track.period < 1.25
+    if history and track.watched == was_watched and not (is_due and track.watched):
+        return False
+    publish(track, report)
+    return True
+
+
+@kernel
+def publish(track: Track, report: Any) -> None:
+    """Fills in `report` with the baseline as it stands, under its next version."""
+    normal, model = track.normal, track.baseline
     timed = track.watched and track.interval > 0
     track.long_wait = min(LONG_WAIT * track.interval, gauge.NEVER) if timed else gauge.NEVER
     track.version += 1
-    report.version, report.centre, report.sigma = track.version, track.centre, track.plain_sigma
-    report.frozen, report.outliers = not track.collecting, track.outliers
-    report.arl0 = budget.points_per_alarm(track)
+    report.version, report.arl0 = track.version, budget.points_per_alarm(track)
+    report.watched, report.frozen = track.watched, not (track.learns or track.collecting)
+    report.outliers, report.was_constant, report.drifts = track.outliers, track.was_constant, False
+    if track.origin == LEARNED:
+        report.points, report.centre, report.sigma = normal.remembered, normal.mean, normal.sigma
+        report.low, report.high = band_of(normal)
+        report.state_count = operating_states.summarise(normal.states, report.states)
+        track.reported[0], track.reported[1], track.reported[2] = (
+            normal.history,
+            report.low,
+            report.high,
+        )
+    else:
+        report.points, report.centre, report.sigma = track.pooled, model.centre, model.plain_sigma
+        report.low, report.high, report.state_count = np.nan, np.nan, 0
 
 
 @part
@@ -264,7 +373,6 @@ def count_long_wait(track: Track, time: int, report: Any) -> bool:
     if track.long_waits < FIRST_BASELINE:
         return False
     track.interval, track.long_waits = (time - track.long_waits_from) / FIRST_BASELINE, 0
-    budget.set_cut(track)
-    report.points, report.drifts = track.fitted or track.pooled, False
-    _publish(track, report)
+    retune(track)
+    publish(track, report)
     return True

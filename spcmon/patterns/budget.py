@@ -10,6 +10,7 @@ import numpy as np
 
 from spcmon.compiled import inline, kernel, part
 from spcmon.patterns import statistics
+from spcmon.patterns.magnitudes import EVIDENCE_AT, height_of
 from spcmon.patterns.noise import moments
 from spcmon.patterns.statistics import (
     ABSOLUTE,
@@ -20,21 +21,19 @@ from spcmon.patterns.statistics import (
     HANDICAP,
     MEMORY,
     PLAIN,
-    RUN,
     SQUARE,
     SUMS,
     TONE_OFFSET,
     TONE_SCALE,
     TONES,
 )
-from spcmon.patterns.tracks import FULL_BASELINE, GROWING, Track
+from spcmon.patterns.tracks import FULL_BASELINE, LEARNED, Track
 from spcmon.records import Floats
 
 WITHOUT_TIMES = 10_000.0  # the budget in points, where it is a time and there are no times
 LEAST_BUDGET, MOST_BUDGET = 20, 1e12
-SHORTEST_STUCK_RUN = 8
 WALK_MARGIN = 4  # for a walk that was unusually still during its baseline
-EPISODE_CUT = 8  # a fault that is known to be there needs only this much evidence to stay
+STANDING_EVIDENCE = 8.5  # a fault that is known to be there needs only this much evidence to stay
 
 
 @kernel
@@ -45,13 +44,26 @@ def points_per_alarm(track: Track) -> float:
     return float(min(max(points, track.least_budget), MOST_BUDGET))
 
 
+@inline
+def readings_per_alarm(track: Track) -> float:
+    return float(max(points_per_alarm(track) * track.readings_a_point, LEAST_BUDGET))
+
+
+@inline
+def needed_evidence(track: Track) -> float:
+    """The log of the budget, and a little more beyond 1,000 points, where the handicaps fit."""
+    asked = np.log(readings_per_alarm(track))
+    return float(asked + min(max(asked - 6.9, 0.0) / 7, 0.3))
+
+
 @part
 def _wander(scores: Floats) -> float:
     """The spread of slow movement that the filter missed, from the means of long blocks."""
     variance = 0.0
-    for length in (12, 24, 48):
+    for doublings in range(16):
+        length = 12 << doublings
         blocks = len(scores) // length
-        if blocks >= 4:
+        if blocks >= (4 if length < 50 else 8):
             means = np.zeros(blocks)
             for at in range(blocks * length):
                 means[at // length] += scores[at] / length
@@ -64,15 +76,15 @@ def _wander(scores: Floats) -> float:
 def _persistence(track: Track) -> float:
     """Readings that say as much about the mean as one independent reading would."""
     rest = 1.0
-    for lag in range(track.order):
-        rest -= track.ar[lag]
-    return float(max((track.noise / track.sigma / max(rest, 1e-6)) ** 2, 1.0))
+    for lag in range(track.baseline.order):
+        rest -= track.baseline.ar[lag]
+    return float(max((track.baseline.noise / track.baseline.sigma / max(rest, 1e-6)) ** 2, 1.0))
 
 
 @inline
 def _allowances(track: Track, doubt: float, horizon: float) -> tuple[float, float]:
     """The offset, and the factor on the spread, that an in-control process may well show."""
-    persistence, fitted = _persistence(track), np.sqrt(track.order)
+    persistence, fitted = _persistence(track), np.sqrt(track.baseline.order)
     slow = min(np.log(persistence) / 2.2, 2.0)
 
     # The baseline is an estimate, and so is each term of its filter.
@@ -83,25 +95,23 @@ def _allowances(track: Track, doubt: float, horizon: float) -> tuple[float, floa
     # No real sensor keeps its level and spread exactly for as long as a large budget lasts.
     offset += horizon * (0.15 / persistence**0.3 + 0.04 * slow**2)
     wider += horizon * (0.05 + 0.02 * slow**2)
-    if track.origin == GROWING:
+    if track.origin == LEARNED:
         # Whatever is slower than the baseline is long has not been seen yet.
-        unseen = np.log(max(FULL_BASELINE / track.fitted, 1.0))
+        unseen = np.log(max(FULL_BASELINE / track.baseline.readings, 1.0))
         offset, wider = offset + 0.15 * unseen, wider + 0.12 * unseen
         # And it has left out its abnormal stretches, which are where wander went furthest.
         offset += 0.7 * track.wander
     return offset, wider
 
 
-@kernel
-def set_cut(track: Track) -> None:
-    """Sets the normal template and each statistic's scale."""
-    asked = np.log(max(points_per_alarm(track) * track.readings_a_point, 20.0))
-    needed = asked + min(max(asked - 6.9, 0.0) / 7, 0.3)  # the handicaps hold at 1,000 points
-    track.cut = int(np.ceil(needed)) - 1
-    track.episode_cut = min(track.cut, EPISODE_CUT)
-    track.head_start = track.cut + 1 - needed
+@part
+def set_evidence_limit(track: Track) -> None:
+    """Sets the evidence that is abnormal, and each statistic's scale."""
+    asked, needed = np.log(readings_per_alarm(track)), needed_evidence(track)
+    track.normal.limit[EVIDENCE_AT] = height_of(needed)
+    track.normal.standing[EVIDENCE_AT] = height_of(min(needed, STANDING_EVIDENCE))
 
-    doubt = asked * min(0.3 + 0.075 * asked, 1.0) / track.readings
+    doubt = asked * min(0.3 + 0.075 * asked, 1.0) / track.baseline.readings
     beyond = max(asked - 8.5, 0.0) / 3  # 0 up to 5,000 points, and 1 at 100,000
     horizon = min(beyond**2, beyond, 2.0)
     offset, wider = _allowances(track, doubt, horizon)
@@ -122,7 +132,7 @@ def set_cut(track: Track) -> None:
             variance = 1 / (1 + 0.3 * (doubt + wider - 1) + 4 * (wider - 1) ** 2)
             track.cost[k], track.scale[k] = COST[k] + SQUARE[k] * (variance - 1), 1.0
     for k in range(TONES):
-        coloured = wider + doubt * (0.3 + 0.4 * np.sqrt(track.order))
+        coloured = wider + doubt * (0.3 + 0.4 * np.sqrt(track.baseline.order))
         coloured += (0.25 * horizon + track.wander) * MEMORY[k] / 55
         power = needed + HANDICAP[SUMS + k]
         amplitude = np.sqrt(power) * coloured + offset * TONE_OFFSET[k]
@@ -133,27 +143,24 @@ def set_cut(track: Track) -> None:
     # The filter hides a lasting offset on a slow signal, so the plain distance is watched too,
     # at Student's limit for the few independent readings that such a baseline holds.
     persistence = _persistence(track)
-    independent = track.readings / persistence
+    independent = track.baseline.readings / persistence
     limit = (independent + 1) * np.expm1(min(2 * (needed + 1) / independent, 30.0))
     # Nothing steady strays further than a random walk, which shows a sixth of its variance so far.
-    walk = 6 * np.exp(asked) / track.readings
+    walk = 6 * np.exp(asked) / track.baseline.readings
     limit = min(limit, max(WALK_MARGIN * walk, 100.0))
-    tails = max(track.tail_slope[0], track.tail_slope[1]) ** 2
+    tails = max(track.baseline.tail_slope[0], track.baseline.tail_slope[1]) ** 2
     track.scale[DISTANCE] = needed / limit / tails**2 if persistence > 1.5 else 0.0
-
-    track.stuck_run = max(SHORTEST_STUCK_RUN, int(1.5 * track.run_scale * (needed + 3)))
-    track.scale[RUN] = 0.0 if track.on_change else needed + 1
 
 
 @part
 def admit_baseline(track: Track, scores: Floats) -> None:
-    """Sets the cut, wider for each statistic that the baseline's own scores light beyond chance.
+    """Sets the limit, wider for each statistic that the baseline's own scores light beyond chance.
 
     That covers what the noise model lacks, such as a season or bursts of noise.
     """
     peaks, totals = np.zeros(DISTANCE, np.float32), np.zeros(TONES, np.float32)
     track.wander, track.widening[:] = _wander(scores), 0
-    set_cut(track)
+    set_evidence_limit(track)
     statistics.forget(track)
     for at, score in enumerate(scores):
         statistics.advance(track, score, 1 - 2 * (at & 1))
@@ -170,4 +177,5 @@ def admit_baseline(track: Track, scores: Floats) -> None:
     for k in range(TONES):
         excess = totals[k] * TONE_SCALE[k] / n - 1 - 1.5 * np.sqrt(MEMORY[k] / n)
         track.widening[SUMS + k] = max(track.widening[SUMS + k], excess)
-    set_cut(track)
+    set_evidence_limit(track)
+    statistics.forget(track)

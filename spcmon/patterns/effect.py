@@ -3,7 +3,7 @@
 import numpy as np
 
 from spcmon.compiled import inline, part
-from spcmon.patterns.tracks import RECENT, Recent, Track, slot
+from spcmon.patterns.tracks import RECENT, Recent, Track, centred
 
 LONGEST_SPAN = RECENT // 2
 
@@ -11,7 +11,7 @@ LONGEST_SPAN = RECENT // 2
 @inline
 def least(track: Track) -> float:
     """`min_effect` in baseline standard deviations."""
-    return float(track.min_effect / (track.sigma if track.effect_in_units else 1.0))
+    return float(track.min_effect / (track.baseline.sigma if track.effect_in_units else 1.0))
 
 
 @part
@@ -28,7 +28,7 @@ def matters(track: Track, recent: Recent) -> bool:
     longest, span = min(track.count - since, LONGEST_SPAN), 1
     total = squares = 0.0
     for points in range(1, longest + 1):
-        z = (recent[slot(track.count - points)].value - track.centre) / track.sigma
+        z = centred(track.baseline, recent, track.count - points) / track.baseline.sigma
         total, squares = total + z, squares + z * z
         if points == min(span, longest):
             span += 1 + span // 2

@@ -12,7 +12,7 @@ from spcmon.patterns.classifier import Naming
 from spcmon.patterns.encoded_window import EncodedWindow
 from spcmon.patterns.explanation import explain, explain_shape, first_words, moment
 from spcmon.patterns.model import NEW, NORMAL
-from spcmon.records import Alarm, AlarmEvent, Baseline, Category, time_or_none
+from spcmon.records import Adaptation, Alarm, AlarmEvent, Baseline, Category, time_or_none
 
 DETECTOR = "art1"
 _NAMES = {NO_CATEGORY: None} | dict(enumerate(PATTERNS))
@@ -25,6 +25,7 @@ class Findings:
 
     alarms: list[tuple[int, AlarmEvent]] = field(default_factory=list)
     baselines: list[tuple[int, Baseline]] = field(default_factory=list)
+    adaptations: list[Adaptation] = field(default_factory=list)
     categories: list[tuple[int, Category]] = field(default_factory=list)
 
 

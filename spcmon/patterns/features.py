@@ -189,10 +189,10 @@ def _dependence(values: Floats) -> float:
 def _lopsidedness(track: Track, values: Floats) -> float:
     """Skewness or heavy tails beyond the channel's own, on the same scale."""
     n, scores = len(values), values.copy()
-    if track.bent:
+    if track.reference.bent:
         mean, sd, _, _ = noise.moments(values)
         for at in range(n):
-            scores[at] = noise.normal_score(track, (values[at] - mean) / (sd + 1e-12))
+            scores[at] = noise.normal_score(track.reference, (values[at] - mean) / (sd + 1e-12))
     _, _, skewness, kurtosis = noise.moments(scores)
     skewed = abs(skewness) / max(4 * np.sqrt(6 / n), 0.7)
     return float(max(skewed, (kurtosis - 3) / max(6.5 * np.sqrt(24 / n), 2.0)))
@@ -204,23 +204,23 @@ def misfit(track: Track, z: Floats, pattern: int, account: Any) -> tuple[float, 
 
     `z` runs from the pattern's onset. Structure is 0 for noise, and plain from 1 up.
     """
-    if len(z) < SHORTEST + track.order or pattern >= SPIKE:
+    if len(z) < SHORTEST + track.reference.order or pattern >= SPIKE:
         return 0.0, 0.0
     rest = _remainder(z, pattern, account)
     spread_only = pattern in (INSTABILITY, STRATIFICATION, MIXTURE)
     whole, left = noise.dot(z, z) - len(z), noise.dot(rest, rest) - len(z)
-    by_chance = np.sqrt(2 * len(z) * (1 + track.order))
+    by_chance = np.sqrt(2 * len(z) * (1 + track.reference.order))
     share = 1.0 if spread_only else min(max(left - by_chance, 0.0) / max(whole, 0.5 * len(z)), 1.0)
     if share == 0:
         return 0.0, 0.0
     unordered = z if spread_only else rest
     dependence, lopsidedness = _dependence(unordered), _lopsidedness(track, rest)
-    if track.order:
+    if track.reference.order:
         # More noise may have passed through the process's own lag, or not.
-        dependence = min(dependence, _dependence(noise.whiten(track, unordered)))
-        lopsidedness = min(lopsidedness, _lopsidedness(track, noise.whiten(track, rest)))
+        dependence = min(dependence, _dependence(noise.whiten(track.reference, unordered)))
+        lopsidedness = min(lopsidedness, _lopsidedness(track, noise.whiten(track.reference, rest)))
     # Noise that comes in bursts shows in the sizes of what is left.
-    sizes = noise.whiten(track, rest)
+    sizes = noise.whiten(track.reference, rest)
     for at in range(len(sizes)):
         sizes[at] = abs(sizes[at])
     dependence = max(dependence, 0.85 * _dependence(sizes))

@@ -442,7 +442,7 @@ def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     n = len(window.z)
     for account in accounts:
         account.evidence, account.onset, account.size, account.detail = NO_EVIDENCE, n - 1, 0, 0
-    _fit_shapes(window, track.order, accounts)
+    _fit_shapes(window, track.reference.order, accounts)
     if outgrown:
         _fit_old_step(window, 1.0, accounts[SHIFT_UP], accounts[SHIFT_DOWN])
         _fit_old_step(window, -1.0, accounts[SYSTEMATIC], accounts[SYSTEMATIC])
@@ -450,7 +450,7 @@ def weigh(track: Track, window: Window, outgrown: bool, accounts: Any) -> int:
     ceiling = _explained(window, accounts[_leader(accounts)])
     floor = accounts[_leader(accounts)].evidence - FAR_BEHIND - NEGLIGIBLE - LOGS[n]
     _fit_spreads(window, floor, accounts[INSTABILITY], accounts[STRATIFICATION], accounts[MIXTURE])
-    _fit_spike(window, track.order, accounts[SPIKE])
+    _fit_spike(window, track.reference.order, accounts[SPIKE])
     if not _is_plain_level(window, accounts):
         fit_cycle(window, ceiling, accounts[CYCLE])
     leader = _leader(accounts)

@@ -1,26 +1,27 @@
 """What the instrument does to a signal: it holds readings, and rounds them."""
 
+from typing import Any
+
 import numpy as np
 
 from spcmon.compiled import inline, part
-from spcmon.patterns.tracks import Track
 from spcmon.records import Floats
 
 NEVER = 1 << 60
 
 
 @inline
-def is_stuck(track: Track) -> bool:
+def is_stuck(track: Any) -> bool:
     return bool(track.watched and track.run >= track.stuck_run and not track.on_change)
 
 
 @inline
-def is_resting(track: Track) -> bool:
+def is_resting(track: Any) -> bool:
     return bool(track.watched and track.run >= track.stuck_run and track.on_change)
 
 
 @inline
-def is_fresh(track: Track, value: float, row: int, time: int) -> bool:
+def is_fresh(track: Any, value: float, row: int, time: int) -> bool:
     """Follows the run of equal values, and tells whether this one is a reading or a held one."""
     if value != track.last_value:
         track.last_value, track.run, track.run_row, track.run_time = value, 1, row, time

@@ -7,31 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.patterns import baselines, watching
-from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET, points_per_alarm, set_cut
+from spcmon.patterns import adaptation, baselines, normal, watching
+from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET, WITHOUT_TIMES, points_per_alarm
 from spcmon.patterns.categories import Catalogue
 from spcmon.patterns.classifier import Network
 from spcmon.patterns.encoded_window import ENCODED_WINDOW
 from spcmon.patterns.gauge import NEVER
+from spcmon.patterns.magnitudes import FEATURES
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
 from spcmon.patterns.state import State
-from spcmon.patterns.tracks import FIRST, FIRST_BASELINE, FULL_BASELINE, GIVEN, GROWING, SPAN, TRACK
-from spcmon.patterns.watching import Points
+from spcmon.patterns.tracks import FIRST, FIRST_BASELINE, GIVEN, LEARNED, SPAN, TRACK
+from spcmon.patterns.watching import MOST_A_POINT, Output, Points
 from spcmon.records import NO_TIME, SECOND, Floats
 
 WEEK = 7 * 24 * 3600
 LEAST_DEFAULT_BUDGET = 1000
 LARGEST_SPAN = 1_000_000  # points
 _AT_A_TIME = 128
+_RECORDS = ENCODED_WINDOW, baselines.FIT, adaptation.ADAPTATION
 
 
 @dataclass(frozen=True)
 class Looks:
-    """What a batch showed: ENCODED_WINDOW and FIT records, each with its position in it."""
+    """What a batch showed: ENCODED_WINDOW, FIT and ADAPTATION records, each with its position."""
 
     points: Points
     looks: Any
     fits: Any
+    adaptations: Any
 
 
 def _copy(records: Any) -> Any:
@@ -70,33 +73,40 @@ def _first_state(watch: Watch) -> bytes:
         "last_value": np.nan,
         "last_time": NO_TIME,
         "long_wait": NEVER,
+        "stuck_run": NEVER,
+        "period": WITHOUT_TIMES,
         "readings_a_point": 1,
     }
+    track = np.zeros(1, TRACK)[0]
+    normal.forget(track["normal"])
     match watch.baseline:
         case None:
-            fields |= {"origin": GROWING, "wanted": FULL_BASELINE}
+            fields |= {"origin": LEARNED, "learns": True, "collecting": False}
         case Span(start, end):
             fields |= {"origin": SPAN, "wanted": LARGEST_SPAN, "span_start": start, "span_end": end}
         case Given(centre, sigma):
             # Points are still collected, if a budget in time must learn the sampling rate.
-            fields |= {"origin": GIVEN, "centre": centre, "sigma": sigma}
+            track["baseline"]["centre"], track["baseline"]["sigma"] = centre, sigma
+            fields["origin"] = GIVEN
             fields["wanted"] = FIRST_BASELINE if fields["budget_time"] else 0
         case Earlier(values, interval):
             fields |= {"origin": FIRST, "wanted": len(values), "interval": interval or 0}
         case points:
             fields |= {"origin": FIRST, "wanted": points}
-    track = np.zeros((), TRACK)
     for name, value in fields.items():
         track[name] = value
-    return track.tobytes()
+    return bytes(track.tobytes())
 
 
 class Lookout:
     def __init__(self) -> None:
         self._state = State()
-        self._looks, self._fits = (
-            np.zeros(_AT_A_TIME, ENCODED_WINDOW),
-            np.zeros(_AT_A_TIME, baselines.FIT),
+        self._out = Output(
+            *(np.zeros(_AT_A_TIME, kind) for kind in _RECORDS),
+            used=np.zeros(len(_RECORDS), np.int64),
+            shown=np.zeros(FEATURES, np.float32),
+            code=np.zeros(FEATURES, np.int16),
+            since=np.zeros(FEATURES, np.int16),
         )
 
     def add(self, count: int) -> range:
@@ -117,7 +127,29 @@ class Lookout:
         for name, value in changes.items():
             track[name] = value
         if changes and track["watched"]:
-            set_cut(track)
+            baselines.retune(track)
+
+    def freeze(self, index: int) -> Any:
+        """Stops a track learning. Returns a FIT record, or None if it was not learning."""
+        track, report = self._state.tracks[index], np.zeros(1, baselines.FIT)
+        if not (track["learns"] and track["watched"]):
+            return None
+        track["learns"], report["track"] = False, index
+        baselines.publish(track, report[0])
+        return report[0]
+
+    def undo(self, index: int, alarm_row: int) -> Any:
+        """Takes back an adaptation. Returns a FIT record, or None if the track has no such one."""
+        track, report = self._state.tracks[index], np.zeros(1, baselines.FIT)
+        if not adaptation.undo(track, alarm_row):
+            return None
+        track["steady"], report["track"] = False, index
+        baselines.retune(track)
+        baselines.publish(track, report[0])
+        return report[0]
+
+    def mark_fault(self, index: int, alarm_row: int) -> None:
+        adaptation.mark_fault(self._state.tracks[index], alarm_row)
 
     def budget(self, index: int) -> tuple[int, float] | None:
         """The version of the baseline in use, and its points per false alarm."""
@@ -129,18 +161,20 @@ class Lookout:
         versions[index] = max(versions[index], last)
 
     def watch(self, points: Points, network: Network) -> Looks:
-        state, position, looks, fits = self._state, 0, [], []
+        state, out, position = self._state, self._out, 0
+        written: list[list[Any]] = [[] for _ in _RECORDS]
         while True:
-            position, looked, fitted = watching.watch(
-                state.tracks, state.recent, state.pool, points, position, network,
-                self._looks, self._fits,
-            )  # fmt: skip
-            looks.append(_copy(self._looks[:looked]))
-            fits.append(_copy(self._fits[:fitted]))
-            state.count_fits(fitted)
+            out.used[:] = 0
+            position = watching.watch(
+                state.tracks, state.recent, state.pool, points, position, network, out
+            )
+            used = out.used.tolist()
+            for parts, records, count in zip(written, out, used, strict=False):
+                parts.append(_copy(records[:count]))
+            state.count_fits(used[watching.FITS])
             if position == len(points.track):
-                return Looks(points, _joined(looks), _joined(fits))
-            if max(looked, fitted + watching.FITS_A_POINT - 1) < _AT_A_TIME:
+                return Looks(points, *map(_joined, written))
+            if max(used) <= _AT_A_TIME - MOST_A_POINT:
                 state.grow_pool()
 
     def save(self, indexes: Sequence[int]) -> bytes:

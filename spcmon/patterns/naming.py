@@ -11,7 +11,7 @@ from spcmon.patterns.classifier import Network
 from spcmon.patterns.encoded_window import SKETCH
 from spcmon.patterns.features import misfit
 from spcmon.patterns.fits import Window
-from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track, slot
+from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track, centred, slot
 from spcmon.records import Floats
 
 LONGEST_WINDOW = RECENT - MAX_ORDER
@@ -22,16 +22,22 @@ CLOSELY = 8  # readings between looks, while an episode may be a harmless one
 
 @part
 def _read(track: Track, recent: Recent, first: int) -> Window:
-    z = np.empty(track.count - first + track.order)
+    z = np.empty(track.count - first + track.reference.order)
     for at in range(len(z)):
-        z[at] = (recent[slot(first - track.order + at)].value - track.centre) / track.sigma
-    residual, scale = noise.whiten(track, z), track.noise / track.sigma
+        z[at] = (
+            centred(track.reference, recent, first - track.reference.order + at)
+            / track.reference.sigma
+        )
+    residual, scale = (
+        noise.whiten(track.reference, z),
+        track.reference.noise / track.reference.sigma,
+    )
     step, level = np.empty(len(residual)), 1.0
     for age in range(len(residual)):
         residual[age] /= scale
         step[age] = level / scale
-        level -= track.ar[age] if age < track.order else 0.0
-    return Window(z[track.order :], residual, step, scale)
+        level -= track.reference.ar[age] if age < track.reference.order else 0.0
+    return Window(z[track.reference.order :], residual, step, scale)
 
 
 @inline
@@ -57,7 +63,7 @@ def _has_grown(track: Track, account: int, evidence: float, fading: float) -> bo
         return True
     if account == SPIKE:
         leeway = np.inf if track.naming.account == SPIKE or track.count - track.began < 8 else 0.0
-    elif account != track.naming.account and (track.order or account == UNFAMILIAR):
+    elif account != track.naming.account and (track.reference.order or account == UNFAMILIAR):
         leeway = 0.3
     else:
         leeway = 5.0
@@ -90,7 +96,7 @@ def _describe(track: Track, z: Floats, look: Any) -> None:
     """Notes what an explanation needs. `z` runs from the leader's onset."""
     look.ends, look.relapsed = False, track.count == track.relapsed
     look.age, look.span = len(z), track.count - track.began
-    look.value, look.sigma, look.interval = track.last_value, track.sigma, track.interval
+    look.value, look.sigma, look.interval = track.last_value, track.reference.sigma, track.interval
     look.rows_a_reading = 1 / track.readings_a_point
     look.lowest, look.highest = noise.extremes(z)
     for at, value in enumerate(z[-SKETCH:]):

@@ -5,13 +5,36 @@ through its own quantiles, but only as far as the baseline shows that it is not 
 """
 
 from statistics import NormalDist
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from spcmon.compiled import inline, part, summing, unsigned
 from spcmon.patterns.gauge import ordered
-from spcmon.patterns.tracks import KNOTS, MAX_ORDER, Track
 from spcmon.records import Floats
+
+NoiseModel: TypeAlias = Any
+
+MAX_ORDER = 16  # of the autoregressive filter
+KNOTS = 9  # of the map from residuals to normal scores
+NOISE_MODEL = np.dtype(
+    [
+        ("centre", "f8"),
+        ("sigma", "f8"),  # with the spread of a coarse gauge's step in it
+        ("noise", "f8"),  # the residuals' standard deviation, in the channel's units
+        ("resolution", "f8"),  # the step of a coarse gauge, or 0
+        ("order", "i2"),
+        ("bent", "?"),  # the residuals are not normal, so `knots` apply
+        ("knots", "f4", (KNOTS,)),
+        ("slopes", "f4", (KNOTS - 1,)),  # from each knot to the next
+        ("tail_slope", "f4", (2,)),
+        ("tail_bend", "f4", (2,)),
+        ("ar", "f8", (MAX_ORDER,)),
+        ("plain_sigma", "f8"),
+        ("readings", "f8"),  # that it was fitted to
+    ],
+    align=True,
+)
 
 EDGE = 1.8  # the outer knots' score; the tails are extrapolated from there
 SCORES = np.linspace(-EDGE, EDGE, KNOTS)
@@ -20,21 +43,21 @@ NORMAL_EXCESS = NormalDist().pdf(EDGE) / SHARES[0] - EDGE  # the mean distance b
 
 
 @inline
-def normal_score(track: Track, residual: float) -> float:
-    """Maps a residual, in units of `track.noise`, to a standard normal score."""
-    low, high = track.knots[0], track.knots[KNOTS - 1]
+def normal_score(model: NoiseModel, residual: float) -> float:
+    """Maps a residual, in units of `model.noise`, to a standard normal score."""
+    low, high = model.knots[0], model.knots[KNOTS - 1]
     if residual < low or residual > high:
         side = int(residual > high)
-        beyond = max(residual - high, low - residual) / track.tail_slope[side]
-        score = EDGE + np.log1p(track.tail_bend[side] * beyond) / track.tail_bend[side]
+        beyond = max(residual - high, low - residual) / model.tail_slope[side]
+        score = EDGE + np.log1p(model.tail_bend[side] * beyond) / model.tail_bend[side]
         return float(score if side else -score)
-    if not track.bent:
+    if not model.bent:
         return residual
     passed = np.int32(0)
     for k in range(KNOTS - 1):
-        passed = np.int32(passed + (np.float32(residual) >= track.knots[k]))
+        passed = np.int32(passed + (np.float32(residual) >= model.knots[k]))
     k = unsigned(passed - 1)
-    return float(SCORES[k] + (residual - track.knots[k]) * track.slopes[k])
+    return float(SCORES[k] + (residual - model.knots[k]) * model.slopes[k])
 
 
 @summing
@@ -123,13 +146,13 @@ def without_outliers(values: Floats) -> Floats:
 
 
 @part
-def fit_filter(track: Track, centred: Floats) -> None:
-    """Fits `track.ar` by Burg's method, with the order that an information criterion prefers."""
+def fit_filter(model: NoiseModel, centred: Floats) -> None:
+    """Fits `model.ar` by Burg's method, with the order that an information criterion prefers."""
     n = len(centred)
     forward, backward = centred.copy(), centred.copy()
     reflections = np.zeros(MAX_ORDER)
     penalty, score, best = 5.5, 0.0, 0.0
-    track.order = 0
+    model.order = 0
     for lag in range(1, min(MAX_ORDER, 1 + n // 12) + 1):
         later, earlier = forward[lag:], backward[: n - lag]
         cross, power = dot(later, earlier), dot(later, later) + dot(earlier, earlier)
@@ -143,71 +166,71 @@ def fit_filter(track: Track, centred: Floats) -> None:
             penalty if lag > 1 else min(np.log(n) - 1.5, penalty)
         )
         if score < best:
-            best, track.order = score, lag
+            best, model.order = score, lag
         elif score > best + 5 * penalty:
             break
     # A short series understates its own persistence, and cannot rule out a random walk.
     first = reflections[0]
     if first > 0:
         reflections[0] = min(first + (1 + 12 * first**2) / n, 1 - (1 - first) / 16)
-    for lag in range(track.order):
+    for lag in range(model.order):
         for k in range((lag + 1) // 2):
-            near, far = track.ar[k], track.ar[lag - 1 - k]
-            track.ar[k] = near - reflections[lag] * far
-            track.ar[lag - 1 - k] = far - reflections[lag] * near
-        track.ar[lag] = reflections[lag]
+            near, far = model.ar[k], model.ar[lag - 1 - k]
+            model.ar[k] = near - reflections[lag] * far
+            model.ar[lag - 1 - k] = far - reflections[lag] * near
+        model.ar[lag] = reflections[lag]
 
 
 @part
-def whiten(track: Track, centred: Floats) -> Floats:
-    """What the filter does not predict. The first `track.order` values serve only as its past."""
-    residuals = centred[track.order :].copy()
-    for lag in range(track.order):
-        weight, past = track.ar[lag], centred[track.order - 1 - lag :]
+def whiten(model: NoiseModel, centred: Floats) -> Floats:
+    """What the filter does not predict. The first `model.order` values serve only as its past."""
+    residuals = centred[model.order :].copy()
+    for lag in range(model.order):
+        weight, past = model.ar[lag], centred[model.order - 1 - lag :]
         for at in range(len(residuals)):
             residuals[at] -= weight * past[at]
     return residuals
 
 
 @part
-def assume_normal(track: Track, readings: float) -> None:
+def assume_normal(model: NoiseModel, readings: float) -> None:
     """Leaves residuals as they are, but for tails that so few readings cannot vouch for."""
-    track.bent = False
+    model.bent = False
     for k in range(KNOTS):
-        track.knots[k] = SCORES[k]
+        model.knots[k] = SCORES[k]
     for side in range(2):
-        track.tail_slope[side], track.tail_bend[side] = 1.0, 0.03 + min((55 / readings) ** 1.5, 1.0)
+        model.tail_slope[side], model.tail_bend[side] = 1.0, 0.03 + min((55 / readings) ** 1.5, 1.0)
 
 
 @part
-def fit_scores(track: Track, residuals: Floats) -> None:
+def fit_scores(model: NoiseModel, residuals: Floats) -> None:
     """Bends the map to normal scores as far as the Jarque-Bera statistic calls for."""
     n = len(residuals)
-    assume_normal(track, float(n))
+    assume_normal(model, float(n))
     _, _, skewness, kurtosis = moments(residuals)
     # Kurtosis beyond that of a gamma distribution as skewed speaks of tails that fall as a power.
     power = min(max(kurtosis - 3 - 1.5 * skewness**2 + 0.4 * np.sqrt(24 / n), 0.0), 1.6)
     for side in range(2):
-        track.tail_bend[side] += 0.28 * power
+        model.tail_bend[side] += 0.28 * power
     belief = min(
         (n * (skewness**2 / 6 + (kurtosis - 3) ** 2 / 24 * max(3 / kurtosis, 1) ** 2) - 4) / 8, 1.0
     )
     if belief <= 0:
         return
-    track.bent = True
+    model.bent = True
     rising = ordered(residuals)
     for k in range(KNOTS):
-        knot = SCORES[k] + belief * (rising[int(SHARES[k] * n)] / track.noise - SCORES[k])
-        track.knots[k] = max(knot, track.knots[k - 1] + 0.02) if k else knot
+        knot = SCORES[k] + belief * (rising[int(SHARES[k] * n)] / model.noise - SCORES[k])
+        model.knots[k] = max(knot, model.knots[k - 1] + 0.02) if k else knot
     for k in range(KNOTS - 1):
-        track.slopes[k] = (SCORES[k + 1] - SCORES[k]) / (track.knots[k + 1] - track.knots[k])
+        model.slopes[k] = (SCORES[k + 1] - SCORES[k]) / (model.knots[k + 1] - model.knots[k])
     outside = max(int(SHARES[0] * n), 1)
     for side in range(2):
         excess = 0.0
         for at in range(outside):
             near, far = (n - 1 - outside, n - 1 - at) if side else (outside, at)
-            excess += abs(rising[far] - rising[near]) / track.noise / outside
+            excess += abs(rising[far] - rising[near]) / model.noise / outside
         # Never steeper than normal: a bounded tail must not turn small changes into large ones.
         heavy = belief * max(excess / NORMAL_EXCESS * (1 + 0.5 / np.sqrt(outside)) - 1, 0.0)
-        track.tail_slope[side] += 0.4 * heavy
-        track.tail_bend[side] += 0.5 * min(heavy, 3.0)
+        model.tail_slope[side] += 0.4 * heavy
+        model.tail_bend[side] += 0.5 * min(heavy, 3.0)

@@ -14,6 +14,7 @@ from spcmon.patterns.encoded_window import read
 from spcmon.patterns.episodes import Episode, Episodes, Findings
 from spcmon.patterns.lookout import Lookout, Looks
 from spcmon.patterns.model import Model, SiteCategory
+from spcmon.patterns.normal_reports import Labels, adaptation_record, baseline_record
 from spcmon.patterns.review import Review, decide, find, undo
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.teaching import Example, teach
@@ -40,7 +41,7 @@ class Recogniser:
         self._given, held, self._undoing = shared
         self.site = Catalogue(held.categories)
         self._lookout, self._episodes = Lookout(), Episodes(self.site, zone)
-        self._labels: list[tuple[str, str, str]] = []  # each track's channel, product and unit
+        self._labels: list[Labels] = []
 
     def open(self, channel: str, product: str, watch: Watch) -> int:
         """Adds a track, and returns its number."""
@@ -87,8 +88,14 @@ class Recogniser:
     def name(self, looks: Looks) -> Findings:
         """Searches the categories for each abnormal window, and keeps one alarm an episode."""
         found, episodes = Findings(), self._episodes
-        if len(looks.fits):
-            found.baselines = [self._baseline(fit, looks.points) for fit in looks.fits.tolist()]
+        found.baselines = [
+            (int(fit["position"]), baseline_record(fit, *self._place(fit, looks.points)))
+            for fit in looks.fits
+        ]
+        found.adaptations = [
+            adaptation_record(report, *self._place(report, looks.points))
+            for report in looks.adaptations
+        ]
         if not len(looks.looks):
             return found
         namings = classifier.name(looks.looks).tolist()
@@ -103,21 +110,27 @@ class Recogniser:
                 episodes.take(episode, look, naming, found)
         return found
 
-    def _baseline(self, fit: Any, points: Points) -> tuple[int, Baseline]:
-        position, track, version, count, centre, sigma, arl0, frozen, drifts, outliers = fit
-        problem = caution = None
-        if sigma == 0:
-            problem = f"its values are all {centre:g}, so there is no spread to judge by"
-        elif drifts:
-            caution = "the level drifts or shifts within it; choose a steadier span"
-        elif outliers:
-            caution = f"{outliers} outlying value{'s were' if outliers > 1 else ' was'} left out"
-        row, time = int(points.row[position]), int(points.time[position])
-        channel, product, _ = self._labels[track]
-        return position, Baseline(
-            channel, product, version, row, time_or_none(time),
-            count, centre, sigma, arl0, frozen, problem, caution,
-        )  # fmt: skip
+    def _place(self, record: Any, points: Points) -> tuple[Labels, int, int | None]:
+        """The labels, row and time of the point that caused a record."""
+        position = record["position"]
+        row, time = int(points.row[position]), time_or_none(points.time[position])
+        return self._labels[record["track"]], row, time
+
+    def freeze(self, track: int, row: int, time: int | None) -> Baseline | None:
+        """Stops a track learning, and returns what it has learned. None if it was not learning."""
+        fit = self._lookout.freeze(track)
+        return None if fit is None else baseline_record(fit, self._labels[track], row, time)
+
+    def undo_adaptation(
+        self, track: int, alarm_row: int, row: int, time: int | None
+    ) -> Baseline | None:
+        """Returns the normal as it then stands, or None if the track has no such adaptation."""
+        fit = self._lookout.undo(track, alarm_row)
+        return None if fit is None else baseline_record(fit, self._labels[track], row, time)
+
+    def mark_fault(self, track: int, alarm_row: int) -> None:
+        """Keeps a track from ever learning an alarm's episode as normal."""
+        self._lookout.mark_fault(track, alarm_row)
 
     def use(self, model: Model) -> Findings:
         """Takes a model in place of the one before. What it does not change stays as it is."""

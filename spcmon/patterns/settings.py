@@ -39,7 +39,7 @@ class Every:
 class Watch:
     """A channel's statistical settings."""
 
-    baseline: int | Span | Given | Earlier | None = None  # None: it grows from 25 points to 500
+    baseline: int | Span | Given | Earlier | None = None  # None: the channel keeps learning
     budget: float | Every | None = None  # a number is in points; None: a week, 1,000 at least
     min_effect: float = 0.0
     effect_in_units: bool = False  # otherwise `min_effect` is in baseline standard deviations

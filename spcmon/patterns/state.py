@@ -37,11 +37,17 @@ def _pooled(tracks: Any) -> Ints:
     return np.asarray(np.repeat(firsts, lengths) + np.arange(lengths.sum()))
 
 
+def _is_pooling(tracks: Any) -> Flags:
+    """Those that keep no readings yet."""
+    return np.asarray(~(tracks["watched"] | tracks["learns"]))
+
+
 def _within_reach(tracks: Any) -> Flags:
     """Those of these tracks' recent readings that a later window can reach."""
-    far = tracks["in_episode"] | (tracks["min_effect"] != 0)
+    may_refit = tracks["learns"] & ~(tracks["steady"] & (tracks["baseline"]["readings"] > 450))
+    far = tracks["in_episode"] | (tracks["min_effect"] != 0) | may_refit
     reach = np.where(far, RECENT, 2 * LOOK_BACK + MAX_ORDER + 1)
-    kept = np.minimum(reach, tracks["count"] + MAX_ORDER) * tracks["watched"]
+    kept = np.minimum(reach, tracks["count"] + MAX_ORDER) * ~_is_pooling(tracks)
     latest = ((tracks["count"] - 1) % RECENT).astype(np.int16)
     ages = (latest[:, None] - np.arange(RECENT, dtype=np.int16)) & (RECENT - 1)
     return np.asarray(ages < kept.astype(np.int16)[:, None])
@@ -63,7 +69,7 @@ class State:
             self._bytes, before = _new_tracks(room), self._bytes
             self._bytes[:first] = before[:first]
             self.recent = np.zeros((room, RECENT), READING)
-            for index in np.flatnonzero(self.tracks["watched"]):
+            for index in np.flatnonzero(~_is_pooling(self.tracks)):
                 self.recent[index].view(np.uint8)[:] = old[index].view(np.uint8)
         self.tracks = self._bytes[:end].view(TRACK)[:, 0]
         return range(first, end)

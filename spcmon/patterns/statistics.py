@@ -1,4 +1,4 @@
-"""The running statistics of a channel, and the thermometer bits that they light.
+"""The cumulative sums and resonators that find small faults on a steady channel.
 
 All of them read `u`, the conditioned point, which is standard normal while the process is in
 control. They are windows of every length at a constant cost a point:
@@ -9,7 +9,7 @@ control. They are windows of every length at a constant cost a point:
 
 A statistic's evidence is its value less its `handicap`, on a scale where reaching `e` by chance
 takes about exp(e) points for the whole set together. The handicaps share out the budget: a higher
-one gives that statistic less of it. Each whole unit of evidence lights one more bit.
+one gives that statistic less of it. The greatest evidence is one feature of a window's code.
 """
 
 from math import log
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcmon.compiled import fused, inline, unsigned
+from spcmon.compiled import fused, inline
 
 
 class Sum(NamedTuple):
@@ -93,27 +93,21 @@ TONE_OFFSET = _column(np.sqrt(TONE_SCALE) / np.abs(1 - _turn))  # its answer to 
 
 SUMS, TONES = len(_SUMS), len(_turn)
 DISTANCE = SUMS + TONES  # from the centre, before conditioning
-RUN = DISTANCE + 1  # of equal values
-STATISTICS = RUN + 1
-HANDICAP = _column([*_sum_handicap, *_tone_handicap, 0, 0])
-PACE = _column([*(9 / GAIN), *_memory, 1, 1])  # points that a fault takes to light it again
-
-STEPS = 31
-# Word n is the union of all that a statistic lights while its evidence stays below n + 1, and so
-# the template of "normal" at that cut.
-TEMPLATES = (1 << np.arange(STEPS + 1)) - 1
+STATISTICS = DISTANCE + 1
+HANDICAP = _column([*_sum_handicap, *_tone_handicap, 0])
+PACE = _column([*(9 / GAIN), *_memory, 1])  # points that a fault takes to show in it again
 
 
 @fused
-def advance(track: Any, u: float, sign: float) -> int:
+def advance(track: Any, u: float, sign: float) -> float:
     """Takes the next conditioned point into every window. `sign` alternates.
 
-    Returns the most bits that any statistic lights.
+    Returns the greatest evidence of any statistic.
     """
     plain, alternating = np.float32(u), np.float32(u * sign)
     square, absolute, zero = plain * plain, abs(plain), np.float32(0)
     of_tones = _rank(_evidence(track, DISTANCE, track.distance))
-    of_sums = max(_rank(_evidence(track, RUN, _long_run(track))), _rank(zero))
+    of_sums = _rank(zero)
     for k in range(TONES):
         real = plain + track.real[k] * TURN_REAL[k] - track.imaginary[k] * TURN_IMAGINARY[k]
         imaginary = track.real[k] * TURN_IMAGINARY[k] + track.imaginary[k] * TURN_REAL[k]
@@ -124,18 +118,13 @@ def advance(track: Any, u: float, sign: float) -> int:
         total = total + ABSOLUTE[k] * absolute + SQUARE[k] * square
         track.sums[k] = total = total if total > zero else zero
         of_sums = max(of_sums, _rank(_evidence(track, k, total)))
-    return int(np.int32(max(of_sums, of_tones)).view(np.float32) + track.head_start)
+    return float(np.int32(max(of_sums, of_tones)).view(np.float32))
 
 
 @inline
 def _rank(evidence: Any) -> Any:
     """A positive float's bits sort as it does, and integers are compared several at a time."""
     return np.float32(evidence).view(np.int32)
-
-
-@inline
-def _long_run(track: Any) -> Any:
-    return np.float32(track.run >= track.stuck_run)
 
 
 @fused
@@ -156,22 +145,10 @@ def strongest(track: Any) -> int:
         if k < DISTANCE:
             value = track.sums[k] if k < SUMS else power(track, k - SUMS)
         else:
-            value = track.distance if k == DISTANCE else _long_run(track)
+            value = track.distance
         if _evidence(track, k, value) > most:
             best, most = k, _evidence(track, k, value)
     return best
-
-
-@inline
-def resonates(lit: int, cut: int) -> bool:
-    """ART1's vigilance test of the window's bits against the normal template at a cut.
-
-    The vigilance is 1, so |I & T| / |I| passes only if the template lacks no lit bit. It has the
-    same word for every statistic, so the union of their thermometers, `lit` bits long, stands
-    for them all.
-    """
-    bits = (1 << min(lit, STEPS)) - 1
-    return bool(bits & TEMPLATES[unsigned(cut)] == bits)
 
 
 @inline

@@ -11,37 +11,46 @@ from numpy.typing import NDArray
 
 from spcmon.compiled import inline, unsigned
 from spcmon.patterns.encoded_window import NAMING
+from spcmon.patterns.gauge import dither
+from spcmon.patterns.magnitudes import FEATURES, FILTERS
+from spcmon.patterns.noise import MAX_ORDER, NOISE_MODEL, NoiseModel
+from spcmon.patterns.normal import NORMAL
 from spcmon.patterns.statistics import STATISTICS, SUMS, TONES
 from spcmon.records import Floats, Ints
 
 Track: TypeAlias = Any
 
-MAX_ORDER = 16  # of the autoregressive model
-KNOTS = 9  # of the map from residuals to normal scores
+__all__ = ["MAX_ORDER"]
 RECENT = 512  # readings kept, a power of two
 LOOK_BACK = 128  # readings before an alarm in which its onset is sought
 
 # Where a baseline comes from.
-GROWING, FIRST, SPAN, GIVEN = range(4)
-FIRST_BASELINE, FULL_BASELINE = 25, 500  # points in a growing baseline
+LEARNED, FIRST, SPAN, GIVEN = range(4)
+FIRST_BASELINE = 25  # points from which a learning channel is watched
+FULL_BASELINE = 500  # points in a baseline where nobody states a number
+FURTHEST = 1e6  # standard deviations at which a reading is clipped, to keep squares finite
+
+LINE = 25, 500  # points in a growing baseline
 
 LINE = 64  # bytes that the processor fetches at a time
 
-# Whole vectors come first, so that none straddles two lines.
-_EVERY_POINT = [
+# What the cumulative sums use at every point. Whole vectors come first, to start on a line.
+_SUMS = [
     ("real", "f4", (TONES,)),
     ("imaginary", "f4", (TONES,)),
     ("sums", "f4", (SUMS,)),
     ("cost", "f4", (SUMS,)),
     ("scale", "f4", (STATISTICS,)),
     ("distance", "f4"),  # of the latest reading from the centre, in variances
-    ("head_start", "f4"),  # makes the budget fall on a whole step
-    ("cut", "i2"),  # the normal template, as an index into TEMPLATES
-    ("episode_cut", "i2"),
-    ("collecting", "?"),
+    ("baseline", NOISE_MODEL),
+]
+_EVERY_POINT = [
+    ("collecting", "?"),  # points for a stated baseline
     ("watched", "?"),
+    ("learns", "?"),
+    ("steady", "?"),  # the cumulative sums are in use, against `baseline`
     ("in_episode", "?"),
-    ("bent", "?"),  # the residuals are not normal, so `knots` apply
+    ("long_waits", "i2"),  # in a row
     ("count", "i8"),
     ("pending_until", "i8"),  # a failure too small for an alarm is weighed again until then
     ("window_from", "i8"),  # no window reaches further back
@@ -52,17 +61,9 @@ _EVERY_POINT = [
     ("run_row", "i8"),
     ("run_time", "i8"),
     ("stuck_run", "i8"),
-    ("resolution", "f8"),  # the step of a coarse gauge, or 0
-    ("centre", "f8"),
-    ("sigma", "f8"),  # with the spread of a coarse gauge's step in it
-    ("noise", "f8"),  # the residuals' standard deviation, in the channel's units
-    ("order", "i2"),
-    ("long_waits", "i2"),  # in a row
-    ("knots", "f4", (KNOTS,)),
-    ("slopes", "f4", (KNOTS - 1,)),  # from each knot to the next
-    ("tail_slope", "f4", (2,)),
-    ("tail_bend", "f4", (2,)),
-    ("ar", "f8", (MAX_ORDER,)),
+    ("hold", "i8"),  # a repeated value is a fresh reading once in so many points
+    ("period", "f8"),  # readings per false alarm
+    ("normal", NORMAL),
 ]
 _SETTINGS = [
     ("origin", "i8"),
@@ -80,15 +81,13 @@ _BASELINE = [
     ("pool_start", "i8"),
     ("pool_room", "i8"),
     ("pooled", "i8"),
-    ("fitted", "i8"),  # pooled points that the present baseline was made from
     ("version", "i8"),
-    ("refused", "?"),  # it has been reported that the values are all equal
-    ("started", "?"),  # a run of equal values at the start has been dropped
-    ("on_trial", "?"),  # a longer stretch is being pooled, which may replace the first
-    ("hold", "i8"),  # a repeated value is a fresh reading once in so many points
-    ("plain_sigma", "f8"),
-    ("outliers", "i8"),
-    ("readings", "f8"),  # fresh ones in the baseline
+    ("outliers", "i8"),  # left out of a stated baseline
+    ("was_constant", "?"),  # the stated baseline was, so the channel learns instead
+    ("warmed_up", "?"),  # the first readings have been forgotten
+    ("timed_at", "i8"),  # the history at which `interval` was last measured
+    ("accepted_at", "i8"),  # the history at which a lasting change was last accepted
+    ("reported", "f8", (3,)),  # the history and the ends of the band in the last Baseline
     ("wander", "f8"),  # slow movement that the filter misses, in normal scores
     ("run_scale", "f8"),  # of the lengths of runs of equal values
     ("widening", "f4", (SUMS + TONES,)),  # of each statistic's limit, to admit the baseline
@@ -96,23 +95,57 @@ _BASELINE = [
     ("long_waits_from", "i8"),
     ("readings_a_point", "f8"),
 ]
-_EPISODE = [
+_CODE = "i2", (FEATURES,)
+EPISODE = np.dtype(
+    [
+        ("filters", FILTERS),  # restarted at each abnormal window
+        ("pace", "f8"),  # the longest recent wait for one
+        ("history", "i8"),  # of the channel when the episode opened
+        ("first_row", "i8"),
+        ("raised_row", "i8"),  # of its present alarm, which may be that of a further fault
+        ("level_before", "f8"),
+        ("peak", *_CODE),  # the union of its codes
+        # Whether it lasts.
+        ("has_fault", "?"),  # people have recorded a cause or named its pattern
+        ("sustained", *_CODE),  # the union of its codes since the last review
+        ("review_at", "i8"),
+        ("farthest", "f8"),
+        ("farthest_at", "i8"),
+        # Whether there is a further fault.
+        ("settling_from", "i8"),
+        ("template", *_CODE),  # of its windows, which pass through `newer` and `older` first
+        ("newer", *_CODE),
+        ("older", *_CODE),
+        ("level", "f8"),  # a few readings ago
+        ("newer_level", "f8"),
+        ("side", "i8"),  # of the centre on which its abnormal windows lie: 1 or -1
+        ("against", "i8"),  # abnormal windows in a row on the other side
+        ("against_from", "i8"),
+        ("crossed", "i8"),  # when the side last changed
+        # While the alarm is that of a further fault: how the first one stood.
+        ("nested", "?"),
+        ("further_seen", "i8"),
+        ("first_level", "f8"),
+        ("first_template", *_CODE),
+        ("first_reference", NOISE_MODEL),
+    ],
+    align=True,
+)
+_ALARM = [
+    ("episode", EPISODE),
+    ("reference", NOISE_MODEL),  # against which the fault is named
     ("began", "i8"),
     ("onset", "i8"),  # as `naming` estimates it, or -1 before the first look
-    ("relapsed", "i8"),  # when the normal template last failed
-    ("pace", "f8"),  # the longest recent wait for that
-    ("usual_wait", "f8"),
-    ("direction", "i8"),  # of a shift or trend: 1 up, -1 down; otherwise 0
-    ("against", "i8"),  # relapses in a row on the other side of the centre
-    ("against_from", "i8"),
-    ("reversed", "?"),  # those are another fault
+    ("relapsed", "i8"),  # the last abnormal window
+    ("usual_wait", "f8"),  # for the next
     ("naming", NAMING),
 ]
-_FIELDS = [*_EVERY_POINT, *_SETTINGS, *_BASELINE, *_EPISODE]
+_FIELDS = [*_SUMS, *_EVERY_POINT, *_SETTINGS, *_BASELINE, *_ALARM]
 # An odd number of lines, so that the tracks' busy parts spread over the whole cache.
 _SPARE = (LINE - np.dtype(_FIELDS, align=True).itemsize) % (2 * LINE)
 TRACK = np.dtype([*_FIELDS, ("spare", "u1", (_SPARE,))], align=True)
-BUSY_BYTES = int(TRACK.fields["ar"][1]) + 8  # type: ignore[index]
+# The bytes that a calm point uses.
+BUSY_TO = int(TRACK.fields["normal"][1] + NORMAL.fields["states"][1]) + LINE  # type: ignore[index]
 
 # `row` is the low bits, which with the present row give the whole.
 READING = np.dtype([("value", "f8"), ("time", "i8"), ("row", "u4")])
@@ -122,6 +155,14 @@ Recent: TypeAlias = Any  # a track's latest RECENT readings, each at `slot(count
 @inline
 def slot(count: int) -> Any:
     return unsigned(count & (RECENT - 1))
+
+
+@inline
+def centred(model: NoiseModel, recent: Recent, count: int) -> float:
+    """A reading's distance from a model's centre. A coarse gauge's is spread over its step."""
+    reach = FURTHEST * model.sigma
+    distance = min(max(recent[slot(count)].value - model.centre, -reach), reach)
+    return float(distance + model.resolution * dither(count) if model.resolution else distance)
 
 
 class Pool(NamedTuple):

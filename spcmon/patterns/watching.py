@@ -1,8 +1,7 @@
-"""The loop over points: condition, window, binarise, and test against the normal template.
+"""The loop over points: measure, binarise, test against the channel's normal, and learn.
 
-A window that fails vigilance opens an episode and empties the windows. The episode stands for as
-long as they keep failing again, at the pace that the fault has shown, and is looked at now and
-then. So a fault of any size clears soon after it has gone.
+A window that the normal template holds is calm, and a learning channel learns it. Any other opens
+an episode, whose windows go on to the rest of the search, in `naming`.
 """
 
 from typing import Any, NamedTuple
@@ -10,23 +9,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spcmon.compiled import inline, loop, part, prefetch, unsigned
-from spcmon.patterns import baselines, effect, gauge, naming, noise, statistics
-from spcmon.patterns.causes import CYCLE, TREND_DOWN
+from spcmon.patterns import (
+    adaptation,
+    baselines,
+    effect,
+    gauge,
+    magnitudes,
+    naming,
+    noise,
+    normal,
+    standing,
+    statistics,
+)
 from spcmon.patterns.classifier import Network
-from spcmon.patterns.statistics import PACE
-from spcmon.patterns.tracks import BUSY_BYTES, GROWING, LINE, LOOK_BACK, Pool, Recent, Track, slot
+from spcmon.patterns.magnitudes import EVIDENCE_AT, Code, height_of
+from spcmon.patterns.tracks import (
+    BUSY_TO,
+    FURTHEST,
+    LINE,
+    Pool,
+    Recent,
+    Track,
+    centred,
+    slot,
+)
 from spcmon.records import NO_TIME, Floats, Indexes, Ints
 
-CALM = 3  # an episode ends only while no evidence is building up beyond this step
-REVERSAL = 12  # relapses on the other side that end a shift or trend too old to be half a cycle
-PENDING = 8
+PENDING = 8  # readings for which a step is weighed against `min_effect`
 RESTING = 3.5  # standard deviations from the centre
-LEAST_PACE = 16.0
-FITS_A_POINT = 3  # at most
+CERTAIN = 100.0  # evidence beyond any budget
+MOST_A_POINT = 4  # records of one kind that a point can cause
 AHEAD = 3  # points
 CACHED = 200  # tracks that stay in the processor's cache
-# Values are clipped, and so are their distances in standard deviations, to keep squares finite.
-LARGEST, FURTHEST = 1e100, 1e6
+LARGEST = 1e100  # values are clipped, to keep squares finite
 
 
 class Points(NamedTuple):
@@ -42,114 +57,165 @@ class Points(NamedTuple):
     value: Floats
 
 
-@inline
-def _remember(track: Track, recent: Recent, value: float, row: int, time: int) -> float:
-    """Keeps a reading, and returns its distance from the centre."""
-    reading, reach = recent[slot(track.count)], FURTHEST * track.sigma
-    centred = _within(value - track.centre, reach)
-    if track.resolution:
-        centred += track.resolution * gauge.dither(track.count)
-    reading.value, reading.row, reading.time = track.centre + centred, row, time
-    track.count += 1
-    return centred
+class Output(NamedTuple):
+    """Room for the records that the loop writes, and for the window that it is working on."""
+
+    looks: Any  # ENCODED_WINDOW
+    fits: Any  # FIT
+    adaptations: Any  # ADAPTATION
+    used: Ints  # of each of those three
+    shown: Any  # the window's magnitudes
+    code: Code
+    since: Code  # the code of an episode's readings since its last abnormal window
+
+
+LOOKS, FITS, ADAPTATIONS = range(3)
 
 
 @inline
-def _within(value: float, reach: float) -> float:
-    return min(max(value, -reach), reach)
+def _next(records: Any, used: int, points: Points, position: int) -> Any:
+    """The first unused record, marked as that of a point."""
+    record = records[used]
+    record.position, record.track = position, points.track[position]
+    return record
 
 
 @inline
-def _measure(track: Track, recent: Recent, centred: float) -> int:
-    """Conditions the latest reading, and returns the most bits that a statistic then lights."""
-    track.distance = min((centred / track.sigma) ** 2, FURTHEST)
-    residual = centred
-    for lag in range(track.order):
-        residual -= track.ar[lag] * (recent[slot(track.count - 2 - lag)].value - track.centre)
-    score = noise.normal_score(track, residual / track.noise)
-    return statistics.advance(track, score, 1 - 2 * (track.count & 1))
+def _next_look(out: Output, points: Points, position: int) -> Any:
+    """Unless it is then filled in, it says that the track's alarm ends here."""
+    look = _next(out.looks, out.used[LOOKS], points, position)
+    look.ends, look.span = True, 0
+    look.row, look.time = points.row[position], points.time[position]
+    return look
+
+
+@inline
+def _sum_up(track: Track, recent: Recent) -> float:
+    """Takes the latest reading into the cumulative sums, and returns their greatest evidence."""
+    model = track.baseline
+    residual = distance = centred(model, recent, track.count - 1)
+    if gauge.is_resting(track):
+        # A sensor that reports on change repeats its value. Only its distance then says anything.
+        statistics.forget(track)
+        track.distance = 0
+        return CERTAIN * (abs(distance) > max(RESTING, effect.least(track)) * model.sigma)
+    track.distance = min((distance / model.sigma) ** 2, FURTHEST)
+    for lag in range(model.order):
+        residual -= model.ar[lag] * centred(model, recent, track.count - 2 - lag)
+    score = noise.normal_score(model, residual / model.noise)
+    evidence = statistics.advance(track, score, 1 - 2 * (track.count & 1))
+    return _with_min_effect(track, recent, evidence) if track.min_effect else evidence
 
 
 @part
-def _relapse(track: Track) -> None:
-    """Opens an episode, or keeps one standing."""
-    if track.in_episode:
-        wait = track.count - track.relapsed
-        track.usual_wait += (wait - track.usual_wait) / 2
-        track.pace = max(wait, track.pace * (1 - min(wait, 50) / 150))
-    else:
-        track.usual_wait = PACE[statistics.strongest(track)]
-        track.in_episode, track.pace = True, max(track.usual_wait, LEAST_PACE)
-        track.began, track.direction, track.reversed = track.count - 1, 0, False
-        naming.start(track)
-    if (track.last_value - track.centre) * track.direction >= 0:
-        track.against, track.against_from = 0, track.count
-    else:
-        track.against += 1
-    track.relapsed, track.pending_until = track.count, 0
-    old = track.count - track.began > LOOK_BACK
-    track.reversed |= track.against >= REVERSAL and old and track.naming.account != CYCLE
-
-
-@inline
-def _test(track: Track, recent: Recent, lit: int) -> None:
-    if statistics.resonates(lit, track.episode_cut if track.in_episode else track.cut):
-        if track.count < track.pending_until and effect.matters(track, recent):
-            _relapse(track)
-        return
-    if not track.min_effect or gauge.is_stuck(track) or effect.matters(track, recent):
-        _relapse(track)
-    elif track.order and not track.in_episode:
+def _with_min_effect(track: Track, recent: Recent, evidence: float) -> float:
+    """Evidence counts only for a change that is large enough to matter."""
+    template = track.normal.standing if track.in_episode else track.normal.limit
+    if height_of(evidence) <= template[EVIDENCE_AT]:
+        pending = track.count < track.pending_until
+        return CERTAIN if pending and effect.matters(track, recent) else evidence
+    if effect.matters(track, recent):
+        return evidence
+    if track.baseline.order and not track.in_episode:
         # The filter shows a step in one reading, which is too few to tell its size.
         track.pending_until = track.count + PENDING
-    if track.origin == GROWING:
-        # The change began some time ago, and must not become part of normal.
-        track.pooled = track.fitted
     statistics.forget(track)
+    return 0.0
+
+
+@part
+def _review(track: Track, recent: Recent, out: Output, points: Points, position: int) -> None:
+    report = _next(out.fits, out.used[FITS], points, position)
+    out.used[FITS] += baselines.review(track, recent, report)
+
+
+@part
+def _end_episode(
+    track: Track, recent: Recent, accepted: bool, out: Output, points: Points, position: int
+) -> None:
+    _next_look(out, points, position)
+    out.used[LOOKS] += 1
+    standing.end(track, not accepted)
+    if track.learns:
+        report = _next(out.adaptations, out.used[ADAPTATIONS], points, position)
+        recurs = adaptation.learn_from_episode(track, points.row[position], accepted, report)
+        out.used[ADAPTATIONS] += recurs
+        _review(track, recent, out, points, position)
+
+
+@part
+def _follow_episode(
+    track: Track, recent: Recent, out: Output, points: Points, position: int
+) -> None:
+    row, outcome = points.row[position], standing.follow(track, out.code, out.shown, out.since)
+    track.episode.has_fault |= track.naming.named_fault
+    accepted = False
+    if outcome == standing.FURTHER or outcome == standing.RESUMES:
+        _next_look(out, points, position)
+        out.used[LOOKS] += 1
+        if outcome == standing.FURTHER:
+            standing.raise_further(track, recent, row)
+        else:
+            standing.resume_first(track, row)
+    elif outcome == standing.GOES_ON and track.learns and adaptation.is_review_due(track):
+        report = _next(out.adaptations, out.used[ADAPTATIONS], points, position)
+        accepted = adaptation.accept_if_lasting(track, row, report)
+        out.used[ADAPTATIONS] += accepted
+    if accepted or outcome == standing.ENDS:
+        _end_episode(track, recent, accepted, out, points, position)
 
 
 @inline
-def _rest(track: Track, centred: float) -> None:
-    """A sensor that reports on change repeats its value. Only its distance then says anything."""
+def _take_reading(
+    track: Track, recent: Recent, network: Network, out: Output, points: Points, position: int
+) -> None:
+    reading = recent[slot(track.count)]
+    reading.value, reading.row = track.last_value, points.row[position]
+    reading.time = points.time[position]
+    if not track.watched:
+        baselines.skip_idle_start(track, track.last_value)
+    track.count += 1
+
+    state_window = normal.measure(track.normal, track.last_value, track.run, out.shown)
+    if track.steady and track.count > track.window_from:
+        out.shown[EVIDENCE_AT] = _sum_up(track, recent)
+    magnitudes.encode(out.shown, out.code)
+
+    calm = not track.in_episode and magnitudes.holds(track.normal.limit, out.code)
+    if track.learns:
+        if calm:
+            normal.learn_calm(track.normal, out.code, state_window)
+        else:
+            normal.learn_abnormal(track.normal, out.code)
+    if not calm:
+        if track.in_episode:
+            _follow_episode(track, recent, out, points, position)
+        else:
+            standing.begin(track, recent, out.code, points.row[position])
+        if track.in_episode and naming.is_due(track, network):
+            look = _next_look(out, points, position)
+            out.used[LOOKS] += naming.classify(track, recent, network, look)
+    if track.learns and normal.count_reading(track.normal, track.period) and not track.in_episode:
+        _review(track, recent, out, points, position)
+
+
+@part
+def _take_break(track: Track, recent: Recent, out: Output, points: Points, position: int) -> None:
+    track.window_from = track.count
+    if track.in_episode:
+        _end_episode(track, recent, False, out, points, position)
     statistics.forget(track)
-    track.distance = 0
-    if abs(centred) > max(RESTING * track.sigma, effect.least(track) * track.sigma):
-        _relapse(track)
+    baselines.break_filters(track)
+    track.last_value, track.last_time, track.pending_until = np.nan, NO_TIME, 0
+    track.window_from = track.count + track.baseline.order * track.steady
 
 
-@inline
-def _is_over(track: Track, lit: int) -> bool:
-    quiet, patience = track.count - track.relapsed, 16 + 1.5 * track.pace
-    if quiet <= patience:
-        return bool(track.reversed)
-    return bool(quiet > 1.5 * patience or statistics.resonates(lit, CALM))
-
-
-@inline
-def _mark(look: Any, points: Points, position: int) -> None:
-    """Begins a look. Unless it is then filled in, it says that the episode ends here."""
-    look.position, look.track, look.ends, look.span = position, points.track[position], True, 0
-    look.row, look.time = points.row[position], points.time[position]
-
-
-@inline
-def _report(fit: Any, points: Points, position: int) -> Any:
-    fit.position, fit.track = position, points.track[position]
-    return fit
-
-
-@inline
-def _take_break(track: Track) -> None:
-    statistics.forget(track)
-    track.in_episode, track.last_value, track.last_time = False, np.nan, NO_TIME
-    track.window_from, track.pending_until = track.count + track.order, 0
-
-
-@inline
-def _close(track: Track) -> None:
-    calm_from = (track.relapsed + track.count) // 2
-    track.window_from = track.against_from if track.reversed else calm_from
-    track.in_episode = False
+@part
+def _fit(
+    track: Track, recent: Recent, pool: Pool, out: Output, points: Points, position: int
+) -> None:
+    baselines.fit(track, pool, recent, _next(out.fits, out.used[FITS], points, position))
+    out.used[FITS] += 1
 
 
 @inline
@@ -157,35 +223,25 @@ def _fetch_ahead(tracks: Any, recents: Any, points: Points, position: int) -> No
     """Has the state of the next points' tracks on its way, as many tracks outgrow the cache."""
     later = unsigned(max(points.track[unsigned(position + AHEAD)], 0))
     sooner = unsigned(max(points.track[unsigned(position + 1)], 0))
-    for offset in range(0, BUSY_BYTES, LINE):
+    for offset in range(0, BUSY_TO, LINE):
         prefetch(tracks[later], offset)
     prefetch(recents[sooner, slot(tracks[sooner].count)], 16)
 
 
 @loop
 def watch(
-    tracks: Any,
-    recents: Any,
-    pool: Pool,
-    points: Points,
-    start: int,
-    network: Network,
-    looks: Any,
-    fits: Any,
-) -> tuple[int, int, int]:
-    """Takes points from `start` until they end, or `looks`, `fits` or the pool is full.
-
-    Returns the next position, and the numbers of looks and of fits that it wrote.
-    """
-    looked = fitted = 0
+    tracks: Any, recents: Any, pool: Pool, points: Points, start: int, network: Network, out: Output
+) -> int:
+    """Takes points from `start` until they end, or `out` or the pool is full. Returns the next."""
+    used, room = out.used, len(out.looks) - MOST_A_POINT
     fetch_until = len(points.track) - AHEAD if len(tracks) > CACHED else 0
     for position in range(start, len(points.track)):
         at = unsigned(position)
         index = points.track[at]
         if index < 0:
             continue
-        if looked == len(looks) or fitted + FITS_A_POINT > len(fits):
-            return position, looked, fitted
+        if max(used[LOOKS], used[FITS], used[ADAPTATIONS]) > room:
+            return position
         if position < fetch_until:
             _fetch_ahead(tracks, recents, points, position)
         track, recent = tracks[unsigned(index)], recents[unsigned(index)]
@@ -193,41 +249,23 @@ def watch(
 
         if not abs(value) <= LARGEST:
             if np.isnan(value):
-                _mark(looks[looked], points, position)
-                looked += track.in_episode
-                _take_break(track)
+                _take_break(track, recent, out, points, position)
                 continue
-            value = _within(value, LARGEST)
+            value = min(max(value, -LARGEST), LARGEST)
         if track.collecting:
             if baselines.is_ready(track, time):
-                fit = _report(fits[fitted], points, position)
-                fitted += baselines.fit(track, pool, recent, fit)
+                _fit(track, recent, pool, out, points, position)
             if track.collecting and not baselines.collect(track, pool, value, time):
-                return position, looked, fitted
+                return position
         if time - track.last_time > track.long_wait:
-            fit = _report(fits[fitted], points, position)
-            fitted += baselines.count_long_wait(track, time, fit)
+            report = _next(out.fits, used[FITS], points, position)
+            used[FITS] += baselines.count_long_wait(track, time, report)
         else:
             track.long_waits = 0
         track.last_time = time
 
-        if gauge.is_fresh(track, value, row, time) and track.watched:
-            centred, lit = _remember(track, recent, value, row, time), 0
-            if track.count > track.window_from and gauge.is_resting(track):
-                _rest(track, centred)
-            elif track.count > track.window_from:
-                lit = _measure(track, recent, centred)
-                _test(track, recent, lit)
-            if track.in_episode and _is_over(track, lit):
-                _close(track)
-                _mark(looks[looked], points, position)
-                looked += 1
-            elif track.in_episode and naming.is_due(track, network):
-                _mark(looks[looked], points, position)
-                looked += naming.classify(track, recent, network, looks[looked])
-                pattern = track.naming.account
-                track.direction = (1 - 2 * (pattern & 1)) * (0 <= pattern <= TREND_DOWN)
-
-        if track.collecting and not track.in_episode and baselines.is_due(track):
-            fitted += baselines.fit(track, pool, recent, _report(fits[fitted], points, position))
-    return len(points.track), looked, fitted
+        if gauge.is_fresh(track, value, row, time) and (track.watched or track.learns):
+            _take_reading(track, recent, network, out, points, position)
+        if track.collecting and not track.in_episode and track.pooled >= track.wanted:
+            _fit(track, recent, pool, out, points, position)
+    return len(points.track)

@@ -1,0 +1,285 @@
+"""What a learning channel takes as normal after it has alarmed, and how people take that back.
+
+There are two ways, and each is reported for review:
+
+- A change that *lasts* is accepted once it has stood as long as the channel had been steady, up
+  to a budget period. It is not while it keeps moving away, or lies far outside the usual range.
+- A pattern *recurs* when an episode resonates with two earlier ones within two budget periods.
+  The intersection of their codes, which is what all three showed, is then added to normal.
+
+Neither happens to an episode that people call a fault, or that resonates with one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from spcmon.compiled import inline, kernel, part
+from spcmon.patterns import magnitudes, operating_states
+from spcmon.patterns.magnitudes import (
+    CHANGE,
+    EMPTY,
+    FIRST,
+    RESPONSE,
+    EVIDENCE_AT,
+    FEATURES,
+    IS_LEVEL,
+    KIND,
+    LEARNED,
+    ROUGH,
+    SPAN,
+    STATE_AT,
+    Code,
+    height_of,
+    magnitude_of,
+)
+from spcmon.patterns.normal import (
+    ACCEPTED,
+    FAULT,
+    HIGHEST,
+    LOWEST,
+    MIDDLE_SCALE,
+    SEEN,
+    Normal,
+    base_of,
+    level_of,
+    opposite,
+    size_of,
+)
+from spcmon.patterns.normal_parameters import (
+    FAR_OUTSIDE,
+    MARGINAL_GROWTH,
+    RECURRENCE_PERIODS,
+    RECURRENCE_VIGILANCE,
+    SETTLING,
+    SHORTEST_STAND,
+    START_UP,
+    STEADY_SHARE,
+)
+from spcmon.patterns.standing import strongest_feature
+from spcmon.patterns.tracks import Track
+
+ADAPTATION = np.dtype(
+    [
+        ("position", "i8"),
+        ("track", "i8"),
+        ("alarm_row", "i8"),
+        ("lasting", "?"),  # otherwise recurring
+        ("feature", "i8"),  # that had failed the most, or the evidence if no magnitude had
+        ("size", "f8"),  # that is now usual for that feature, or the level, in the channel's units
+    ],
+    align=True,
+)
+
+# In a match, each kind of feature counts by the root of its number, so that the waves do not rule.
+_WEIGHTS = 1 / np.sqrt(np.bincount(KIND)[KIND])
+# What a lasting change goes on showing. The slow changes only remember how it began.
+_LASTS = (IS_LEVEL | (SPAN <= SETTLING) | (KIND >= ROUGH)) & (np.arange(FEATURES) < STATE_AT)
+# Budget periods by which each status puts off being forgotten to make room.
+_KEPT_FOR = np.array([-np.inf, 0, RECURRENCE_PERIODS, 100.0])
+
+
+@inline
+def _resonates(normal: Normal, one: Code, other: Code) -> bool:
+    """Whether two episodes failed on much the same features: ART1's match, taken both ways."""
+    both = either = 0.0
+    for k in range(FEATURES):
+        both += _WEIGHTS[k] * (min(one[k], other[k]) > normal.limit[k])
+        either += _WEIGHTS[k] * (max(one[k], other[k]) > normal.limit[k])
+    return both > RECURRENCE_VIGILANCE * either
+
+
+@part
+def _is_fault(track: Track) -> bool:
+    normal, episode = track.normal, track.episode
+    for past in normal.past:
+        if past.status == FAULT and _resonates(normal, past.peak, episode.peak):
+            return True
+    return bool(episode.has_fault)
+
+
+@part
+def _remember(track: Track, status: int, row: int) -> Any:
+    """Notes the episode in the place of the past one that matters least."""
+    normal, episode, period = track.normal, track.episode, track.period
+    place, least = 0, np.inf
+    for at, past in enumerate(normal.past):
+        if past.history + period * _KEPT_FOR[past.status] < least:
+            place, least = at, past.history + period * _KEPT_FOR[past.status]
+    past = normal.past[place]
+    past.status, past.last_row = status, row
+    past.history = normal.history if status == ACCEPTED else episode.history
+    past.first_row = episode.raised_row if status == ACCEPTED else episode.first_row
+    magnitudes.copy(past.peak, episode.peak)
+    magnitudes.copy(past.before, normal.usual)
+    return past
+
+
+@part
+def _report(track: Track, accepted: Code, lasting: bool, report: Any) -> None:
+    normal = track.normal
+    feature, ratio = strongest_feature(normal, accepted)
+    report.alarm_row, report.lasting = track.episode.raised_row, lasting
+    report.feature = feature if ratio > 1 or lasting else EVIDENCE_AT
+    report.size = magnitude_of(accepted[feature]) * normal.unit
+    if IS_LEVEL[feature]:
+        report.size = normal.filters.means[5] if lasting else level_of(normal, accepted, feature)
+    elif KIND[feature] >= magnitudes.RUN:
+        report.size = magnitude_of(accepted[feature])
+
+
+@inline
+def _steady_for(track: Track) -> float:
+    """The readings for which the channel had shown nothing like what the episode shows now."""
+    normal, sustained = track.normal, track.episode.sustained
+    longest = min(track.period, track.episode.history - track.accepted_at)
+    if track.steady:
+        return float(longest)
+    lead, _ = strongest_feature(normal, sustained)
+    small, steady = STEADY_SHARE * size_of(normal, lead, sustained[lead]), 0
+    for block in range(normal.blocks):
+        template, other = normal.templates[block], opposite(lead) if IS_LEVEL[lead] else lead
+        reach = max(size_of(normal, lead, template[lead]), size_of(normal, other, template[other]))
+        steady += reach <= small
+    return float(longest * (steady / normal.blocks) ** 4)
+
+
+@inline
+def _is_far_or_leaving(track: Track) -> bool:
+    """Whether the level lies far outside the usual range, or has lately moved further out."""
+    normal, episode = track.normal, track.episode
+    level = (normal.filters.means[5] - normal.origin) / normal.unit
+    side = HIGHEST if normal.filters.means[5] > normal.centre else LOWEST
+    height = height_of(level if side == HIGHEST else -level)
+    away = size_of(normal, side + MIDDLE_SCALE, height)
+    if away > 1.15 * episode.farthest and height > normal.standing[side + MIDDLE_SCALE + 1]:
+        episode.farthest, episode.farthest_at = away, normal.history
+    leaving = 4 * (normal.history - episode.farthest_at) < normal.history - episode.history
+
+    youth = (track.period / episode.history) ** 0.25
+    ranges = min(max(FAR_OUTSIDE[0] * youth, FAR_OUTSIDE[0]), FAR_OUTSIDE[1])
+    half_range = size_of(normal, side, normal.usual[side])
+    far = size_of(normal, side, height) > half_range * (1 + 2 * ranges)
+    return bool(leaving or (far and episode.history >= START_UP))
+
+
+@inline
+def is_review_due(track: Track) -> bool:
+    return bool(track.relapsed == track.count and track.normal.history >= track.episode.review_at)
+
+
+@part
+def accept_if_lasting(track: Track, row: int, report: Any) -> bool:
+    """Reviews a standing episode, and tells whether what it shows is now taken as normal."""
+    normal, episode = track.normal, track.episode
+    age = normal.history - episode.history
+    episode.review_at = normal.history + max(SHORTEST_STAND, age // 8)
+    for k in range(FEATURES):
+        episode.sustained[k] = episode.sustained[k] if _LASTS[k] else EMPTY
+    if _is_far_or_leaving(track) or age < _steady_for(track) or _is_fault(track):
+        magnitudes.clear(episode.sustained)
+        return False
+    level = (normal.filters.means[5] - normal.origin) / normal.unit
+    for k in range(HIGHEST, LOWEST + magnitudes.SCALES):  # the slow means have yet to get there
+        episode.sustained[k] = max(episode.sustained[k], height_of(level if k < LOWEST else -level))
+    magnitudes.copy(_remember(track, ACCEPTED, row).peak, episode.sustained)
+    _report(track, episode.sustained[:], True, report)
+    if normal.states.width:
+        operating_states.learn(normal.states, 1.0)
+        operating_states.establish(normal.states)
+    track.accepted_at, track.steady, track.window_from = normal.history, False, track.count
+    return True
+
+
+@inline
+def _extend_block(track: Track) -> None:
+    """An episode that only just passed the limit is likely the channel's own tail.
+
+    Its block counts as having gone part of the way to the limit, and much less for a gross fault.
+    """
+    normal, peak = track.normal, track.episode.peak
+    share = MARGINAL_GROWTH / max(strongest_feature(normal, peak[:])[1], 1.0) ** 2
+    template = normal.templates[normal.blocks]
+    for k in range(LEARNED):
+        if normal.limit[k] < magnitudes.FULL:
+            usual = max(magnitude_of(normal.usual[k]), base_of(normal, k))
+            reached = height_of(usual + share * (magnitude_of(normal.limit[k]) - usual))
+            template[k] = max(template[k], min(peak[k], reached))
+
+
+@part
+def learn_from_episode(track: Track, row: int, lasted: bool, report: Any) -> bool:
+    """Remembers an episode that has ended. Tells whether that makes its pattern a recurring one.
+
+    One that `lasted` has been reported already, and what it adds is undone with the rest.
+    """
+    normal, episode = track.normal, track.episode
+    # The slow changes would have gone on growing after a step, had the filters not restarted.
+    moved = abs(normal.filters.means[3] - episode.level_before) / normal.unit
+    for k in range(FIRST[CHANGE], HIGHEST):
+        episode.peak[k] = max(episode.peak[k], height_of(moved * RESPONSE[k]))
+    if _is_fault(track):
+        if episode.has_fault:
+            _remember(track, FAULT, row)
+        return False
+    _extend_block(track)
+    horizon = RECURRENCE_PERIODS * track.period
+    highest, second = np.full(FEATURES, EMPTY, np.int16), np.full(FEATURES, EMPTY, np.int16)
+    earlier, continued = 0, False
+    for past in normal.past:
+        at_start = past.history < START_UP
+        if past.status != SEEN or normal.history - past.history > horizon:
+            continue
+        if not (at_start or _resonates(normal, past.peak, episode.peak)):
+            continue
+        if not at_start and episode.history - past.history < normal.block_length // 2:
+            # Repeats in quick succession are one upset.
+            magnitudes.unite(past.peak, episode.peak)
+            past.last_row, continued = row, True
+            continue
+        earlier += 1 + at_start
+        for k in range(FEATURES):
+            second[k] = max(second[k], past.peak[k] if at_start else min(highest[k], past.peak[k]))
+            highest[k] = max(highest[k], past.peak[k])
+    if not continued:
+        _remember(track, SEEN, row)
+    for k in range(FEATURES):
+        second[k] = min(second[k], episode.peak[k])
+    if earlier < 2 or magnitudes.holds(normal.limit, second):
+        return False
+    magnitudes.copy(_remember(track, ACCEPTED, row).peak, second)
+    _report(track, second, False, report)
+    return not lasted
+
+
+@kernel
+def undo(track: Track, alarm_row: int) -> bool:
+    """Takes back what was accepted after an alarm, and all of it that has been learned since."""
+    normal, found = track.normal, False
+    for past in normal.past:
+        if past.status != ACCEPTED or past.first_row != alarm_row:
+            continue
+        past.status, found = FAULT, True
+        for k in range(LEARNED):
+            if past.peak[k] <= past.before[k]:
+                continue
+            for block in range(normal.blocks + 1):
+                template = normal.templates[block]
+                template[k] = min(template[k], past.before[k])
+                if IS_LEVEL[k]:
+                    template[opposite(k)] = max(template[opposite(k)], past.before[opposite(k)])
+            normal.newer[k] = min(normal.newer[k], past.before[k])
+            normal.older[k] = min(normal.older[k], past.before[k])
+            for other in normal.past:
+                if other.status == ACCEPTED:
+                    other.peak[k] = min(other.peak[k], past.before[k])
+    return found
+
+
+def mark_fault(track: Track, alarm_row: int) -> None:
+    """Keeps the episode of an alarm, and any like it, from being taken as normal."""
+    if track["in_episode"] and alarm_row >= track["episode"]["first_row"]:
+        track["episode"]["has_fault"] = True
+    past = track["normal"]["past"]
+    during = (past["first_row"] <= alarm_row) & (alarm_row <= past["last_row"])
+    past["status"][during & (past["status"] == SEEN)] = FAULT

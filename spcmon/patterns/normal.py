@@ -1,0 +1,460 @@
+"""A channel's normal: what it does in most budget periods, learned as ART1 templates.
+
+History is kept as up to 16 blocks. Each is a template, the union of the codes of its calm windows.
+Blocks merge in pairs until one is most of a budget period long, and then the oldest is forgotten,
+so memory is bounded. Three templates follow from them:
+
+    usual      the bits that the highest few blocks share, so that one upset does not count
+    limit      `usual` and a margin; a window that it does not hold is abnormal
+    standing   `usual` and a smaller margin; a window that it does not hold keeps an alarm standing
+
+The margin stands in for what history has not shown yet. It is wider the shorter the history is
+beside the budget, and the more the blocks differ from one another.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from spcmon.compiled import inline, kernel, part
+from spcmon.patterns import magnitudes, operating_states
+from spcmon.patterns.magnitudes import (
+    CHANGE,
+    EMPTY,
+    EVIDENCE_AT,
+    FEATURES,
+    FILTERS,
+    FIRST,
+    FULL,
+    HIGH,
+    IS_LEVEL,
+    KIND,
+    LARGEST,
+    LEARNED,
+    LOW,
+    QUIET,
+    RESPONSE,
+    ROUGH,
+    RUN,
+    RUN_AT,
+    SCALES,
+    SPAN,
+    STATE,
+    STATE_AT,
+    STEP,
+    WAVE,
+    Code,
+    height_of,
+    magnitude_of,
+)
+from spcmon.patterns.normal_parameters import (
+    BLOCK_SHARE,
+    FEW_WINDOWS,
+    FIRST_POINTS,
+    LEAD_IN,
+    LEAST_CHANGE,
+    LEAST_GAUGE_STEPS,
+    LEAST_MISMATCH,
+    LEAST_QUIET,
+    MARGIN,
+    MARGIN_FOR_BOTH,
+    MARGIN_FOR_VARIETY,
+    MARGIN_FOR_YOUTH,
+    QUIET_MARGIN,
+    RECURRENCE_PERIODS,
+    SHORTEST_CONSTANT,
+    SHORTEST_STUCK_RUN,
+    STANDING_MARGIN,
+    STEADY_CHANGE,
+    STEADY_STEP,
+    WIDEST_MARGIN,
+)
+from spcmon.patterns.operating_states import STATES
+from spcmon.records import Floats
+
+Normal: TypeAlias = Any
+
+BLOCKS = 16
+FIRST_BLOCK = 5  # readings
+FULL_HISTORY = 4  # budget periods
+REMEMBERED = 8  # past episodes
+HIGHEST, LOWEST = int(FIRST[HIGH]), int(FIRST[LOW])  # the features of single readings' levels
+MIDDLE_SCALE = 2  # of the levels: means of 16 readings
+_FEWEST_WINDOWS = 4  # of a feature's span in the history, before the feature is watched
+_FIRST_STATES = 20 * operating_states.WINDOW  # readings before the operating states are watched
+
+# The usual height of a feature is midway between those of two blocks, counted from the highest.
+# A level waits for more blocks, or a slow drift would always be usual by the time it had grown.
+_RANKS = np.array([(0, 1)] * FEATURES)
+_RANKS[KIND == QUIET] = 0, 0
+_RANKS[IS_LEVEL] = 1, 1
+_RANKS[IS_LEVEL & (SPAN >= 64)] = 2, 2
+
+# What is remembered of a past episode: nothing; that it came; that the like is now normal; or
+# that people call it a fault.
+UNUSED, SEEN, ACCEPTED, FAULT = range(4)
+PAST_EPISODE = np.dtype(
+    [
+        ("status", "i8"),
+        ("history", "i8"),  # of the channel when the episode began, or was accepted
+        ("first_row", "i8"),
+        ("last_row", "i8"),
+        ("peak", "i2", (FEATURES,)),  # the union of its codes
+        ("before", "i2", (FEATURES,)),  # the usual template before it was accepted
+    ],
+    align=True,
+)
+_TOTALS = np.dtype([(name, "f8") for name in ("readings", "values", "squares", "steps")])
+NORMAL = np.dtype(
+    [
+        ("filters", FILTERS),
+        ("limit", "i2", (FEATURES,)),
+        ("newer", "i2", (FEATURES,)),  # the union of the latest calm codes, not yet in a block
+        ("unit", "f8"),  # the size of the first step, so that no code depends on the units
+        ("origin", "f8"),  # from which levels are coded; it is kept near the centre
+        ("previous", "f8"),  # the last reading, or NaN after a break
+        ("step", "f8"),  # from the reading before to that one
+        ("mean_step", "f8"),  # between readings, in `unit`, as are the next two
+        ("resolution", "f8"),  # the smallest step that was not 0
+        ("effect", "f8"),  # the smallest change worth an alarm
+        ("history", "i8"),  # readings so far
+        ("filled", "i8"),  # readings in the block that is being filled
+        ("block_length", "i8"),
+        ("blocks", "i8"),  # that are complete
+        ("new_totals", _TOTALS),  # of that block's calm readings, from `origin` and in `unit`
+        ("states", STATES),
+        ("varies", "?"),
+        ("centre", "f8"),  # of the usual range
+        ("mean", "f8"),
+        ("sigma", "f8"),
+        ("remembered", "f8"),  # readings in the blocks
+        ("usual", "i2", (FEATURES,)),
+        ("standing", "i2", (FEATURES,)),
+        ("older", "i2", (FEATURES,)),  # the union of the calm codes before those in `newer`
+        ("templates", "i2", (BLOCKS + 1, FEATURES)),
+        ("totals", _TOTALS, (BLOCKS,)),
+        ("past", PAST_EPISODE, (REMEMBERED,)),
+    ],
+    align=True,
+)
+
+
+@kernel
+def forget(normal: Normal) -> None:
+    """Starts a normal that has seen nothing, and so holds every window."""
+    magnitudes.restart(normal.filters)
+    magnitudes.clear(normal.newer)
+    magnitudes.clear(normal.older)
+    magnitudes.clear(normal.templates[0])
+    for k in range(LEARNED):
+        normal.limit[k] = normal.standing[k] = normal.usual[k] = FULL
+    normal.unit, normal.previous, normal.varies = 1.0, np.nan, False
+    normal.mean_step = normal.resolution = normal.sigma = 0.0
+    normal.history = normal.filled = normal.blocks = 0
+    normal.block_length = FIRST_BLOCK
+    _clear_totals(normal.new_totals)
+    states = normal.states
+    states.count = states.established_count = states.filled = 0
+    states.width = 0.0
+
+
+@inline
+def _clear_totals(totals: Any) -> None:
+    totals.readings = totals.values = totals.squares = totals.steps = 0.0
+
+
+@inline
+def _add_totals(totals: Any, more: Any) -> None:
+    totals.readings, totals.values = totals.readings + more.readings, totals.values + more.values
+    totals.squares, totals.steps = totals.squares + more.squares, totals.steps + more.steps
+
+
+@inline
+def measure(normal: Normal, value: float, run: int, shown: Any) -> bool:
+    """Takes a reading, and writes the magnitudes. Tells whether it completes a state's window."""
+    step = value - normal.previous if normal.previous == normal.previous else 0.0
+    if not normal.varies:
+        if normal.history == 0:
+            normal.origin = normal.centre = value
+        elif value != normal.origin:
+            normal.varies, normal.unit = True, abs(value - normal.origin)
+    normal.previous, normal.step = value, min(max(step / normal.unit, -LARGEST), LARGEST)
+    magnitudes.advance(normal.filters, normal, value, normal.step, shown)
+    complete = operating_states.add_reading(normal.states, value)
+    shown[RUN_AT] = run
+    shown[STATE_AT] = operating_states.mismatch(normal.states) if complete else 0
+    shown[EVIDENCE_AT] = 0
+    return complete
+
+
+@inline
+def learn_calm(normal: Normal, code: Code, state_window: bool) -> None:
+    """Learns the latest window, which was normal."""
+    magnitudes.unite(normal.newer, code)
+    totals, size = normal.new_totals, abs(normal.step)
+    value = min(max((normal.previous - normal.origin) / normal.unit, -LARGEST), LARGEST)
+    totals.readings, totals.values = totals.readings + 1, totals.values + value
+    totals.squares, totals.steps = totals.squares + value * value, totals.steps + size
+    if size > 0 and (size < normal.resolution or normal.resolution == 0):
+        normal.resolution = size
+    if state_window:
+        operating_states.learn(normal.states, 1.0)
+
+
+@inline
+def learn_abnormal(normal: Normal, code: Code) -> None:
+    """Learns only as much of an episode's window as is usual anyway, and unlearns its lead-in."""
+    for k in range(LEARNED):
+        normal.newer[k] = min(max(normal.newer[k], code[k]), normal.usual[k])
+        normal.older[k] = min(normal.older[k], normal.usual[k])
+
+
+@inline
+def count_reading(normal: Normal, budget: float) -> bool:
+    """Moves history on by a reading. Tells whether that completes a block."""
+    normal.history += 1
+    normal.filled += 1
+    complete = normal.filled >= normal.block_length
+    if complete or normal.filled % LEAD_IN == 0:
+        _add_to_block(normal)
+    if complete:
+        _end_block(normal, budget)
+    return bool(complete)
+
+
+@part
+def _add_to_block(normal: Normal) -> None:
+    if normal.block_length <= LEAD_IN:
+        magnitudes.unite(normal.older, normal.newer)
+        magnitudes.clear(normal.newer)
+    magnitudes.unite(normal.templates[normal.blocks], normal.older)
+    magnitudes.copy(normal.older, normal.newer)
+    magnitudes.clear(normal.newer)
+
+
+@part
+def _end_block(normal: Normal, budget: float) -> None:
+    templates, totals = normal.templates, normal.totals
+    _clear_totals(totals[normal.blocks])
+    _add_totals(totals[normal.blocks], normal.new_totals)
+    _clear_totals(normal.new_totals)
+    normal.blocks, normal.filled = normal.blocks + 1, 0
+    longest = max(int(BLOCK_SHARE * budget), FIRST_BLOCK)
+    if normal.blocks == BLOCKS:
+        merges = normal.block_length < 0.9 * longest
+        normal.blocks = BLOCKS // 2 if merges else BLOCKS - 1
+        normal.block_length = min(normal.block_length * (1 + merges), longest)
+        for block in range(normal.blocks):
+            source = 2 * block if merges else block + 1
+            magnitudes.copy(templates[block], templates[source])
+            totals[block] = totals[source]
+            if merges:
+                magnitudes.unite(templates[block], templates[source + 1])
+                _add_totals(totals[block], totals[source + 1])
+        operating_states.fade(normal.states, 1.0 if merges else 1 - 1 / BLOCKS)
+    magnitudes.clear(templates[normal.blocks])
+    operating_states.establish(normal.states)
+
+
+@inline
+def opposite(k: int) -> int:
+    """The other side of a level's feature."""
+    return k + SCALES if KIND[k] == HIGH else k - SCALES
+
+
+@inline
+def base_of(normal: Normal, k: int) -> float:
+    """What a feature's size is counted from: 0, or for a level the middle of its usual range."""
+    if not IS_LEVEL[k]:
+        return 0.0
+    return (magnitude_of(normal.usual[k]) - magnitude_of(normal.usual[opposite(k)])) / 2
+
+
+@inline
+def size_of(normal: Normal, k: int, height: int) -> float:
+    return magnitude_of(height) - base_of(normal, k)
+
+
+@inline
+def level_of(normal: Normal, template: Code, k: int) -> float:
+    """The value, in the channel's own units, at which a template ends for a level's feature."""
+    side = 1 if KIND[k] == HIGH else -1
+    return float(normal.origin + side * magnitude_of(template[k]) * normal.unit)
+
+
+@inline
+def band_of(normal: Normal) -> tuple[float, float]:
+    """The lowest and highest reading to expect: the usual range, and a little of the margin."""
+    template = normal.standing if normal.standing[HIGHEST] < FULL else normal.usual
+    return level_of(normal, template, LOWEST), level_of(normal, template, HIGHEST)
+
+
+@part
+def _find_usual(normal: Normal, budget: float, variety: Floats) -> None:
+    """Sets the usual template. `variety` gets the log of a high block's size over a low one's."""
+    blocks = normal.blocks
+    falling = np.empty((blocks, FEATURES), np.int16)
+    for block in range(blocks):  # an insertion sort of every feature at once
+        magnitudes.copy(falling[block], normal.templates[block])
+        for at in range(block, 0, -1):
+            for k in range(FEATURES):
+                above, below = falling[at - 1, k], falling[at, k]
+                falling[at - 1, k], falling[at, k] = max(above, below), min(above, below)
+    for k in range(LEARNED):
+        upper = falling[min(_RANKS[k, 0], blocks // 2), k]
+        lower = falling[min(_RANKS[k, 1], blocks // 2), k]
+        normal.usual[k] = (upper + lower) // 2
+    for past in normal.past:
+        if past.status == ACCEPTED and normal.history - past.history < RECURRENCE_PERIODS * budget:
+            magnitudes.unite(normal.usual, past.peak)
+    for k in range(LEARNED):
+        high = size_of(normal, k, falling[blocks // 5, k])
+        low = size_of(normal, k, falling[7 * blocks // 10, k])
+        variety[k] = np.log(high / max(low, high / np.e)) if high > 0 else 0.0
+
+
+@part
+def _move_origin(normal: Normal) -> None:
+    """Codes every level again from the present centre, where the steps are finest."""
+    shift = (normal.centre - normal.origin) / normal.unit
+    normal.origin = normal.centre
+    codes = [normal.usual[:], normal.newer[:], normal.older[:]]
+    for block in range(normal.blocks + 1):
+        codes.append(normal.templates[block])
+    for past in normal.past:
+        codes.append(past.peak[:])
+        codes.append(past.before[:])
+    for code in codes:
+        for k in range(HIGHEST, LOWEST + SCALES):
+            if code[k] != EMPTY:
+                code[k] = height_of(magnitude_of(code[k]) - (shift if k < LOWEST else -shift))
+    for block in range(normal.blocks + 1):
+        totals = normal.totals[block] if block < normal.blocks else normal.new_totals
+        totals.squares += shift * (shift * totals.readings - 2 * totals.values)
+        totals.values -= shift * totals.readings
+
+
+@inline
+def _describe(normal: Normal) -> None:
+    """Sets the centre, mean, sigma and mean step from the blocks."""
+    middle = HIGHEST + MIDDLE_SCALE
+    normal.centre = normal.origin + base_of(normal, middle) * normal.unit
+    if abs(base_of(normal, middle)) > size_of(normal, HIGHEST, normal.usual[HIGHEST]):
+        _move_origin(normal)
+    readings = values = squares = steps = 0.0
+    for totals in normal.totals[: normal.blocks]:
+        readings, values = readings + totals.readings, values + totals.values
+        squares, steps = squares + totals.squares, steps + totals.steps
+    normal.remembered = readings
+    if readings > 1:
+        normal.mean = normal.origin + values / readings * normal.unit
+        variance = max(squares - values**2 / readings, 0.0) / (readings - 1)
+        normal.sigma, normal.mean_step = np.sqrt(variance) * normal.unit, steps / readings
+
+
+@inline
+def _least_limit(normal: Normal, kind: int) -> float:
+    gauge_step = LEAST_GAUGE_STEPS * normal.resolution
+    if kind == QUIET or kind == STATE:  # noqa: SIM109, as numba compiles no tuple for it
+        return LEAST_QUIET if kind == QUIET else float(LEAST_MISMATCH)
+    if kind == WAVE:
+        return float(gauge_step / 4)
+    in_steps = 2.0 if kind == STEP else 0.5 if kind == ROUGH else 1.0  # a gauge flickers both ways
+    return float(max(LEAST_CHANGE * normal.mean_step, in_steps * gauge_step))
+
+
+@inline
+def _is_watched(normal: Normal, k: int, on_change: bool) -> bool:
+    """Whether history is long enough to judge a feature, and the settings let it count."""
+    kind = KIND[k]
+    if normal.history < (_FIRST_STATES if kind == STATE else _FEWEST_WINDOWS * SPAN[k]):
+        return False
+    if normal.mean_step == 0:
+        return bool(normal.history >= SHORTEST_CONSTANT and kind < QUIET)
+    if kind == RUN:
+        return not on_change
+    if kind == QUIET:  # its effect is the share of the spread that is gone
+        return bool(not on_change and normal.effect * normal.unit < normal.sigma / 2)
+    return bool(kind != STATE or not (on_change or normal.effect))
+
+
+@part
+def set_limits(
+    normal: Normal, budget: float, min_effect: float, in_units: bool, on_change: bool
+) -> None:
+    """Makes the usual, limit and standing templates from the blocks. `budget` is in readings."""
+    variety = np.empty(FEATURES)
+    _find_usual(normal, budget, variety)
+    _describe(normal)
+    normal.effect = min_effect * (1.0 if in_units else normal.sigma) / normal.unit
+    history = min(normal.history, BLOCKS * normal.block_length)
+    youth = np.log(max(FULL_HISTORY * budget / normal.history, 1.0))
+    # A slow signal takes this many readings to cross its range, and has shown little of it sooner.
+    half_range = size_of(normal, HIGHEST, normal.usual[HIGHEST])
+    crossing = min(
+        (half_range / (2.5 * max(normal.mean_step, normal.resolution, 1e-30))) ** 2, history
+    )
+
+    # Features of one kind vary alike, so each borrows from the others' estimates.
+    of_kind, watched = np.zeros(len(FIRST)), np.zeros(len(FIRST))
+    for k in range(LEARNED):
+        if _is_watched(normal, k, on_change):
+            of_kind[KIND[k]] += variety[k]
+            watched[KIND[k]] += 1
+    for k in range(LEARNED):
+        kind, base = KIND[k], base_of(normal, k)
+        if not _is_watched(normal, k, on_change):
+            normal.limit[k] = normal.standing[k] = FULL
+            continue
+        varied = (variety[k] + of_kind[kind] / watched[kind]) / 2
+        growth = MARGIN_FOR_VARIETY * varied + youth * (MARGIN_FOR_YOUTH + MARGIN_FOR_BOTH * varied)
+        margin = min(MARGIN * np.exp(growth), WIDEST_MARGIN) * (1 + FIRST_POINTS / normal.history)
+        margin *= 1 + FEW_WINDOWS * (SPAN[k] + crossing * IS_LEVEL[k]) / history
+        margin *= QUIET_MARGIN if kind == QUIET else 1.0
+        usual = max(magnitude_of(normal.usual[k]) - base, 0.0)
+        if kind == RUN:
+            limit = standing = usual * margin + SHORTEST_STUCK_RUN - 2
+        else:
+            limit = max(usual * margin, _least_limit(normal, kind))
+            standing = usual + STANDING_MARGIN * (limit - usual) if IS_LEVEL[k] else 0.75 * limit
+            with_effect = usual + RESPONSE[k] * normal.effect
+            limit = max(limit, with_effect)
+            standing = max(standing, usual + 0.8 * (with_effect - usual))
+        normal.limit[k] = height_of(
+            base + limit + 1e-6
+        )  # beyond what rounding leaves of a constant
+        normal.standing[k] = height_of(base + standing + 1e-6)
+
+    low, high = level_of(normal, normal.usual, LOWEST), level_of(normal, normal.usual, HIGHEST)
+    least_scatter = max(normal.resolution / 2, normal.mean_step / 32) * normal.unit
+    if normal.history >= 4 * operating_states.WINDOW:
+        spare = normal.resolution * normal.unit / 2
+        operating_states.fit_scale(normal.states, low - spare, high + spare, least_scatter)
+        operating_states.establish(normal.states)
+
+
+@part
+def is_steady(normal: Normal) -> bool:
+    """Whether the channel is like white noise: its means move less the longer they are."""
+    step = normal.mean_step
+    if step == 0 or magnitude_of(normal.usual[0]) > STEADY_STEP * step:
+        return False
+    for k in range(FIRST[CHANGE], FIRST[CHANGE] + magnitudes.NEAR_CHANGES):
+        expected = step / np.sqrt(SPAN[k] / 2)
+        if normal.history >= SPAN[k] and magnitude_of(normal.usual[k]) > STEADY_CHANGE * expected:
+            return False
+    return True
+
+
+@part
+def learn_run(normal: Normal, values: Floats, budget: float) -> None:
+    """Forgets all, and learns readings that are taken to be calm. Call `set_limits` next."""
+    shown, code, run = np.zeros(FEATURES, np.float32), np.zeros(FEATURES, np.int16), 0
+    forget(normal)
+    for value in values:
+        run = run + 1 if value == normal.previous else 1
+        state_window = measure(normal, value, run, shown)
+        magnitudes.encode(shown, code)
+        learn_calm(normal, code, state_window)
+        if count_reading(normal, budget) and (normal.blocks in (1, BLOCKS // 2)):
+            set_limits(normal, budget, 0.0, False, False)

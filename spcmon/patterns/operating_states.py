@@ -1,0 +1,187 @@
+"""A channel's operating states, such as idle and running, as a small ART1 network.
+
+Every 16 readings, their level and scatter are each coded as a thermometer of 64 steps beside its
+complement. A template, the intersection of the codes that it has taken, is then a box in level
+and scatter, and vigilance limits its size. A window's mismatch is the number of bits by which it
+lies outside the nearest box.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from spcmon.art import search as art
+from spcmon.art.bits import popcount
+from spcmon.compiled import inline, part
+from spcmon.patterns.normal_parameters import STATE_VIGILANCE
+
+WINDOW = 16  # readings
+MOST_STATES = 8
+_STEPS = 64
+_WORDS = 4  # level, its complement, scatter, its complement
+_FIELD_ENDS = np.array([2, 4])
+_STEPS_A_DOUBLING = 4  # of the scatter
+_RARE = 1e-3  # the share of time below which a state gives way to a new one
+
+STATES = np.dtype(
+    [
+        ("first", "f8"),  # the window's first reading, from which its sums are taken
+        ("total", "f8"),
+        ("squares", "f8"),
+        ("filled", "i8"),
+        ("code", "u8", (_WORDS,)),  # of the last whole window
+        ("last", "i8"),  # the state that resonated with it
+        ("count", "i8"),
+        ("bottom", "f8"),  # of the level's scale, in the channel's own units
+        ("width", "f8"),  # of that scale, and the top of the scatter's; 0 until it is known
+        ("least_scatter", "f8"),
+        ("templates", "u8", (MOST_STATES, _WORDS)),
+        ("sizes", "i8", (MOST_STATES,)),
+        ("weights", "f8", (MOST_STATES,)),  # windows that each has taken lately
+        # The templates at the end of the last block. Windows are judged by these, since those
+        # that are still learning would follow a slow change.
+        ("established", "u8", (MOST_STATES, _WORDS)),
+        ("established_count", "i8"),
+    ],
+    align=True,
+)
+STATE_SUMMARY = np.dtype(
+    [(name, "f8") for name in ("low", "high", "least_scatter", "most_scatter", "share")]
+)
+
+
+@inline
+def _encode(states: Any, level: float, scatter: float, code: Any) -> None:
+    doublings = np.log2(max(scatter, states.least_scatter) / states.width)
+    places = (level - states.bottom) / states.width * _STEPS, _STEPS + _STEPS_A_DOUBLING * doublings
+    for field in range(2):
+        height = np.uint64(int(min(max(places[field], 0.0), _STEPS - 1)))
+        code[2 * field] = (np.uint64(1) << height) - np.uint64(1)
+        code[2 * field + 1] = ~code[2 * field]
+
+
+@inline
+def _corner(states: Any, template: Any, upper: bool) -> tuple[float, float]:
+    """The lowest or the highest level and scatter in a template's box."""
+    level = _STEPS - popcount(template[1]) if upper else popcount(template[0])
+    scatter = _STEPS - popcount(template[3]) if upper else popcount(template[2])
+    doublings = (scatter + 0.5 - _STEPS) / _STEPS_A_DOUBLING
+    return states.bottom + (level + 0.5) / _STEPS * states.width, states.width * 2.0**doublings
+
+
+@inline
+def _bits_outside(template: Any, code: Any) -> int:
+    """|template| - |code AND template|, which is 0 for a code inside the box."""
+    outside = 0
+    for word in range(_WORDS):
+        outside += popcount(template[word] & ~code[word])
+    return outside
+
+
+@inline
+def add_reading(states: Any, value: float) -> bool:
+    """Tells whether the reading completes a window, whose code is then `states.code`."""
+    if states.filled == 0:
+        states.first, states.total, states.squares = value, 0.0, 0.0
+    states.total += value - states.first
+    states.squares += (value - states.first) ** 2
+    states.filled = (states.filled + 1) % WINDOW
+    if states.filled or not states.width:
+        return False
+    mean = states.total / WINDOW
+    scatter = np.sqrt(max(states.squares / WINDOW - mean**2, 0.0))
+    _encode(states, states.first + mean, scatter, states.code)
+    return True
+
+
+@inline
+def mismatch(states: Any) -> int:
+    """The bits by which the last window lies outside the nearest established state."""
+    nearest = 2 * _STEPS if states.established_count else 0
+    for state in range(states.established_count):
+        nearest = min(nearest, _bits_outside(states.established[state], states.code))
+    return nearest
+
+
+@part
+def _search_and_learn(states: Any) -> int:
+    """ART1's search. With no room for a new state, the nearest one takes the window."""
+    code, templates, sizes = states.code[:], states.templates[:], states.sizes[:]
+    matches, choices = np.empty((MOST_STATES, 2)), np.empty(MOST_STATES)
+    eligible = np.ones(states.count, np.bool_)
+    vigilance = np.full((MOST_STATES, 2), STATE_VIGILANCE)
+    ends, rarest, total = _FIELD_ENDS.copy(), 0, 0.0
+    for state in range(states.count):
+        total += states.weights[state]
+        rarest = state if states.weights[state] < states.weights[rarest] else rarest
+    winner = art.NO_CATEGORY
+    while winner == art.NO_CATEGORY:
+        winner = art.search(
+            code, templates, sizes, ends, vigilance, eligible, 2.0, matches, choices
+        )
+        has_room = states.count < MOST_STATES
+        if winner == art.NO_CATEGORY and (has_room or states.weights[rarest] < _RARE * total):
+            winner = states.count if has_room else rarest
+            states.count, states.weights[winner] = states.count + has_room, 0.0
+            art.commit(code, templates, sizes, winner)
+        vigilance[:] = 0.0
+    rules, frozen = np.full(2, art.INTERSECTION), np.zeros(MOST_STATES, np.bool_)
+    art.learn(code, templates, sizes, ends, rules, frozen, winner)
+    return winner
+
+
+@inline
+def learn(states: Any, weight: float) -> None:
+    """Has a state take the last window. Mostly it lies inside the last one that resonated."""
+    if states.count == 0 or _bits_outside(states.templates[states.last], states.code):
+        states.last = _search_and_learn(states)
+    states.weights[states.last] += weight
+
+
+@inline
+def establish(states: Any) -> None:
+    states.established_count = states.count
+    for state in range(states.count):
+        for word in range(_WORDS):
+            states.established[state, word] = states.templates[state, word]
+
+
+@inline
+def fade(states: Any, factor: float) -> None:
+    for state in range(states.count):
+        states.weights[state] *= factor
+
+
+@part
+def fit_scale(states: Any, low: float, high: float, least_scatter: float) -> None:
+    """Keeps the code's scale at twice the usual range. On a new one, states are learned again."""
+    width, middle = 2 * (high - low), (low + high) / 2
+    states.least_scatter = max(least_scatter, 1e-6 * width)
+    moved = abs(middle - states.bottom - states.width / 2) > width / 8
+    if width == 0 or not (moved or not 0.75 < states.width / width < 1.33):
+        return
+    corners = np.empty((states.count, 2, 3))
+    for state in range(states.count):
+        for end in range(2):
+            level, scatter = _corner(states, states.templates[state], end == 1)
+            corners[state, end, 0], corners[state, end, 1] = level, scatter
+            corners[state, end, 2] = states.weights[state] / 2
+    states.bottom, states.width, states.count = middle - width / 2, width, 0
+    for state in range(len(corners)):
+        for end in range(2):
+            _encode(states, corners[state, end, 0], corners[state, end, 1], states.code)
+            learn(states, corners[state, end, 2])
+
+
+@inline
+def summarise(states: Any, summaries: Any) -> int:
+    """Fills in a STATE_SUMMARY for each state, and returns their number."""
+    total = 1e-30
+    for state in range(states.count):
+        total += states.weights[state]
+    for state in range(states.count):
+        summary, template = summaries[state], states.templates[state]
+        summary.low, summary.least_scatter = _corner(states, template, False)
+        summary.high, summary.most_scatter = _corner(states, template, True)
+        summary.share = states.weights[state] / total
+    return int(states.count)

@@ -1,0 +1,272 @@
+"""When an episode opens, how long it stands, and when a further fault takes its place.
+
+A second set of filters restarts at every abnormal window of an episode, so it shows only what has
+happened since. The episode stands while these keep failing, at the pace that the fault has shown.
+A fault of any size therefore clears soon after it has gone.
+
+The episode also learns a template of its own latest windows. A window that is abnormal for the
+channel and lies far outside that template too is a further fault, which raises its own alarm.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from spcmon.compiled import inline, part
+from spcmon.patterns import magnitudes, naming, noise_fit, statistics
+from spcmon.patterns.magnitudes import (
+    EVIDENCE_AT,
+    FEATURES,
+    IS_LEVEL,
+    KIND,
+    LEARNED,
+    LEVEL_LENGTHS,
+    QUIET,
+    RUN,
+    RUN_AT,
+    SCALES,
+    SPAN,
+    STATE_AT,
+    STEPS_A_DOUBLING,
+    Code,
+    height_of,
+    magnitude_of,
+)
+from spcmon.patterns.normal import HIGHEST, LOWEST, MIDDLE_SCALE, level_of, size_of
+from spcmon.patterns.normal_parameters import FURTHER_FAULT, PATIENCE, SETTLING, SHORTEST_STAND
+from spcmon.patterns.tracks import LOOK_BACK, Recent, Track
+
+# What a reading does to an episode.
+GOES_ON, ENDS, FURTHER, RESUMES = range(4)
+
+_LEAST_PACE = 16.0  # readings
+_CALM_EVIDENCE = 3.5  # an episode ends only while no evidence is building up beyond this
+_REVERSAL = 12  # abnormal windows in a row on the other side, which end a long shift or trend
+_LAG = 8  # readings by which the episode's own template trails, so a fault is not its own excuse
+_FURTHER_STEPS = int(STEPS_A_DOUBLING * np.log2(FURTHER_FAULT))
+# Steps that the template sinks each _LAG readings: it soon forgets how the fault began.
+_SINKING_AT_FIRST, _SINKING = STEPS_A_DOUBLING // 2, STEPS_A_DOUBLING // 24
+_IS_QUICK = (SPAN <= SETTLING) & ~IS_LEVEL & (np.arange(FEATURES) < STATE_AT)
+_RECENT_MEAN = np.minimum(np.log2(LEVEL_LENGTHS), 4).astype(np.int64)  # for each level: up to 16
+
+
+@part
+def strongest_feature(normal: Any, code: Code) -> tuple[int, float]:
+    """The feature that is largest beside its limit, and the ratio."""
+    best, most = 0, 0.0
+    for k in range(LEARNED):
+        ratio = size_of(normal, k, code[k]) / size_of(normal, k, normal.limit[k])
+        if ratio > most:
+            best, most = k, ratio
+    return best, most
+
+
+@inline
+def _start_alarm(track: Track, row: int) -> None:
+    episode = track.episode
+    track.began, episode.raised_row = track.count - 1, row
+    episode.side = episode.against = 0
+    _settle(track)
+    naming.start(track)
+
+
+@inline
+def _settle(track: Track) -> None:
+    episode = track.episode
+    episode.settling_from = track.count
+    magnitudes.clear(episode.template)
+    magnitudes.clear(episode.newer)
+    magnitudes.clear(episode.older)
+
+
+@part
+def begin(track: Track, recent: Recent, code: Code, row: int) -> None:
+    """Opens an episode on a window that the limit template does not hold."""
+    normal, episode = track.normal, track.episode
+    feature, ratio = strongest_feature(normal, code)
+    if code[EVIDENCE_AT] > normal.limit[EVIDENCE_AT]:
+        track.usual_wait = statistics.PACE[statistics.strongest(track)]
+    else:
+        track.usual_wait = 1.0 if IS_LEVEL[feature] else min(SPAN[feature], 64.0) / 2
+    statistics.forget(track)
+    if track.steady:
+        track.reference = track.baseline
+    else:
+        lead_in = int(min(2 * SPAN[feature], 96)) if KIND[feature] != RUN else track.run
+        noise_fit.fit_reference(track, recent, lead_in, KIND[feature] == QUIET and ratio > 1)
+    track.in_episode, track.relapsed, track.pending_until = True, track.count, 0
+    episode.pace, episode.level_before = max(track.usual_wait, _LEAST_PACE), track.reference.centre
+    episode.history, episode.first_row, episode.nested = normal.history, row, False
+    episode.review_at = normal.history + SHORTEST_STAND
+    episode.farthest, episode.farthest_at, episode.has_fault = 0.0, normal.history, False
+    episode.filters = normal.filters
+    magnitudes.restart(episode.filters)
+    magnitudes.copy(episode.peak, code)
+    magnitudes.clear(episode.sustained)
+    _start_alarm(track, row)
+
+
+@inline
+def _level_is_away(track: Track, code: Code) -> bool:
+    """Whether a mean is outside its range, and the latest readings would keep it there."""
+    normal, means = track.normal, track.episode.filters.means
+    for k in range(HIGHEST, LOWEST + SCALES):
+        if code[k] > normal.standing[k]:
+            latest = means[_RECENT_MEAN[(k - HIGHEST) % SCALES]]
+            away = height_of((latest - normal.origin) / normal.unit * (1 if k < LOWEST else -1))
+            most_of_it = size_of(normal, k, away) > 0.75 * size_of(normal, k, code[k])
+            if away > normal.standing[k] and most_of_it:
+                return True
+    return False
+
+
+@inline
+def _relapse(track: Track) -> None:
+    episode, wait = track.episode, track.count - track.relapsed
+    track.usual_wait += (wait - track.usual_wait) / 2
+    episode.pace = max(wait, episode.pace * (1 - min(wait, 50) / 150))
+    track.relapsed, track.pending_until = track.count, 0
+
+
+@inline
+def _has_reversed(track: Track) -> bool:
+    """Follows the side of the abnormal windows. Its change after a long time is a new fault."""
+    episode, side = track.episode, 1 if track.last_value > track.normal.centre else -1
+    if episode.side == 0 or side == episode.side:
+        episode.side, episode.against, episode.against_from = side, 0, track.count
+        return False
+    episode.against += 1
+    if episode.against < _REVERSAL:
+        return False
+    is_long = episode.against_from - max(track.began, episode.crossed) > LOOK_BACK
+    was_one_sided = episode.crossed < track.began + SETTLING
+    episode.side, episode.against, episode.crossed = side, 0, track.count
+    return bool(is_long and was_one_sided)
+
+
+@inline
+def _exceeds(normal: Any, code: Code, template: Code) -> bool:
+    """Whether a quick feature is abnormal, and also far beyond a template of an episode."""
+    found = False
+    for k in range(FEATURES):
+        found |= _IS_QUICK[k] & (code[k] > max(normal.limit[k], template[k] + _FURTHER_STEPS))
+    return found
+
+
+@inline
+def _is_further_fault(track: Track, code: Code) -> bool:
+    """A step back toward normal is the end of a fault, and no further one."""
+    normal, episode = track.normal, track.episode
+    if track.count - episode.settling_from <= SETTLING:
+        return False
+    if track.run == track.stuck_run and not track.on_change:
+        return True
+    if code[RUN_AT] > normal.limit[RUN_AT] or not _exceeds(normal, code, episode.template):
+        return False
+    low = level_of(normal, normal.standing, LOWEST + MIDDLE_SCALE)
+    high = level_of(normal, normal.standing, HIGHEST + MIDDLE_SCALE)
+    nearer = abs(track.last_value - normal.centre) < abs(episode.level - normal.centre)
+    if nearer and not low <= episode.level <= high:
+        _settle(track)
+        return False
+    return True
+
+
+@inline
+def _learn_own_template(track: Track, code: Code) -> None:
+    episode, age = track.episode, track.count - track.episode.settling_from
+    magnitudes.unite(episode.newer, code)
+    if age % _LAG == 0:
+        episode.level, episode.newer_level = episode.newer_level, track.normal.filters.means[3]
+        sinking = _SINKING if age > SETTLING else _SINKING_AT_FIRST
+        for k in range(FEATURES):
+            episode.template[k] = max(episode.template[k] - sinking, episode.older[k])
+        magnitudes.copy(episode.older, episode.newer)
+        magnitudes.clear(episode.newer)
+
+
+@inline
+def _only_first_fault_is_left(track: Track, since: Code) -> bool:
+    """Whether a further fault has gone, and left the channel as it was just before it."""
+    normal, episode = track.normal, track.episode
+    moved = abs(episode.filters.means[3] - episode.first_level) / normal.unit
+    reach = size_of(normal, HIGHEST + 1, normal.usual[HIGHEST + 1])
+    reach = max(reach, FURTHER_FAULT * magnitude_of(episode.first_template[0]) / 4)
+    if moved > reach or _exceeds(normal, since, episode.first_template):
+        episode.further_seen = track.count
+    return bool(track.count - episode.further_seen > PATIENCE + 1.5 * _LEAST_PACE)
+
+
+@part
+def follow(track: Track, code: Code, shown: Any, since: Code) -> int:
+    """Takes the next window of an open episode. `shown` holds its magnitudes, and is used up."""
+    normal, episode = track.normal, track.episode
+    evidence = shown[EVIDENCE_AT]
+    magnitudes.advance(episode.filters, normal, normal.previous, normal.step, shown)
+    magnitudes.encode(shown, since)
+    for k in range(HIGHEST, LOWEST + SCALES):
+        since[k] = magnitudes.EMPTY
+    magnitudes.unite(episode.peak, code)
+    if normal.history - episode.history >= SHORTEST_STAND // 2:
+        magnitudes.unite(episode.sustained, code)
+
+    resumes = episode.nested and _only_first_fault_is_left(track, since)
+    since[EVIDENCE_AT] = magnitudes.EMPTY
+    moves = not magnitudes.holds(normal.standing, since)
+    has_evidence = code[EVIDENCE_AT] > normal.standing[EVIDENCE_AT]
+    outcome = FURTHER if _is_further_fault(track, code) else GOES_ON
+    if moves or has_evidence or outcome == FURTHER or _level_is_away(track, code):
+        _relapse(track)
+        if outcome == GOES_ON and _has_reversed(track):
+            track.window_from = episode.against_from
+            return ENDS
+        outcome = RESUMES if resumes and outcome == GOES_ON else outcome
+    if moves:
+        magnitudes.restart(episode.filters)
+    if has_evidence:
+        statistics.forget(track)
+    if outcome == GOES_ON:
+        _learn_own_template(track, code)
+
+    quiet, patience = track.count - track.relapsed, PATIENCE + 1.5 * episode.pace
+    if quiet > patience and (quiet > 1.5 * patience or evidence < _CALM_EVIDENCE):
+        track.window_from = (track.relapsed + track.count) // 2
+        return ENDS
+    return outcome
+
+
+@part
+def raise_further(track: Track, recent: Recent, row: int) -> None:
+    """Starts the alarm of a further fault, which is named against the fault that it interrupts."""
+    episode = track.episode
+    if not episode.nested:
+        episode.nested, episode.first_level = True, episode.level
+        episode.first_reference = track.reference
+        magnitudes.copy(episode.first_template, episode.template)
+    episode.further_seen, track.usual_wait = track.count, 1.0
+    track.window_from = max(episode.settling_from + _LAG, track.count - LOOK_BACK)
+    stuck = track.run == track.stuck_run
+    noise_fit.fit_reference(track, recent, track.run if stuck else _LAG, False)
+    _start_alarm(track, row)
+
+
+@part
+def resume_first(track: Track, row: int) -> None:
+    """Starts another alarm for the fault that still stands after a further one has gone."""
+    episode = track.episode
+    episode.nested, track.reference = False, episode.first_reference
+    track.window_from = episode.further_seen + _LAG
+    _start_alarm(track, row)
+
+
+@part
+def end(track: Track, returned: bool) -> None:
+    """Closes an episode. The filters go on from those that have seen only its calm end."""
+    normal, filters = track.normal, track.episode.filters
+    for scale in range(SCALES):
+        low = level_of(normal, normal.usual, LOWEST + scale)
+        high = level_of(normal, normal.usual, HIGHEST + scale)
+        latest = min(max(filters.means[_RECENT_MEAN[scale]], low), high)
+        filters.levels[scale] = latest if returned else normal.filters.levels[scale]
+    normal.filters = filters
+    track.in_episode = False
