@@ -20,6 +20,7 @@ from spcmon.engine.snapshot import (
     Snapshot,
     pack,
     unpack,
+    version_of,
 )
 from spcmon.engine.tracks import Track, Tracks
 from spcmon.errors import InputError
@@ -90,7 +91,7 @@ def _restore_page(parts: Parts, blob: bytes) -> None:
     columns = head.names, head.facts, np.frombuffer(row_bytes, ROW)
     channels = [parts.channels.add(*each) for each in zip(*columns, strict=True)]
     tracks = [Track(head.names[at], name, *head.kinds[kind]) for at, name, kind in head.tracks]
-    numbers = parts.tracks.restore(tracks, saved)
+    numbers = parts.tracks.restore(tracks, saved, version_of(blob))
     for track, number, chart in zip(tracks, numbers, unpack(charts), strict=True):
         parts.channels.by_name[track.channel].tracks[track.product] = number
         parts.charting.restore(number, chart)

@@ -16,7 +16,7 @@ from spcmon.engine.silence import Subjects
 from spcmon.errors import InputError
 from spcmon.patterns.settings import Watch
 
-VERSION = 1
+VERSION = 2  # version 1 differs in the recogniser's tracks
 PAGE = 500  # channels
 _NUMBER = struct.Struct("<I")
 _WHEN_NEEDED = with_config(ConfigDict(defer_build=True))  # a replay saves nothing
@@ -55,12 +55,16 @@ def pack(parts: Iterable[bytes]) -> bytes:
     return b"".join([_NUMBER.pack(VERSION), *framed])
 
 
+def version_of(blob: bytes) -> int:
+    return int(_NUMBER.unpack_from(blob)[0])
+
+
 def unpack(blob: bytes) -> list[bytes]:
     """Raises ValueError or struct.error if the blob is cut short."""
-    if (version := _NUMBER.unpack_from(blob)[0]) != VERSION:
+    if not 1 <= (version := version_of(blob)) <= VERSION:
         raise InputError(
             "saved state",
-            f"it is of version {version}, and this spcmon reads version {VERSION}",
+            f"it is of version {version}, and this spcmon reads up to version {VERSION}",
             "use the spcmon that saved it",
         )
     parts, end = [], _NUMBER.size

@@ -50,10 +50,10 @@ class Tracks:
         self._tracks[number] = track
         return number
 
-    def restore(self, tracks: Sequence[Track], saved: bytes) -> range:
+    def restore(self, tracks: Sequence[Track], saved: bytes, version: int) -> range:
         """Takes what the recogniser saved of these tracks, and returns their numbers."""
         labels = [(track.channel, track.product, track.watch.unit) for track in tracks]
-        numbers = self.recogniser.restore_tracks(labels, saved)
+        numbers = self.recogniser.restore_tracks(labels, saved, version)
         self._tracks.update(zip(numbers, tracks, strict=True))
         return numbers
 

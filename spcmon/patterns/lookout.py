@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.patterns import adaptation, baselines, normal, watching
+from spcmon.patterns import adaptation, baselines, normal, snapshot_v1, watching
 from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET, WITHOUT_TIMES, points_per_alarm
 from spcmon.patterns.categories import Catalogue
 from spcmon.patterns.classifier import Network
@@ -24,7 +24,6 @@ WEEK = 7 * 24 * 3600
 LEAST_DEFAULT_BUDGET = 1000
 LARGEST_SPAN = 1_000_000  # points
 _AT_A_TIME = 128
-_RECORDS = ENCODED_WINDOW, baselines.FIT, adaptation.ADAPTATION
 
 
 @dataclass(frozen=True)
@@ -102,8 +101,10 @@ class Lookout:
     def __init__(self) -> None:
         self._state = State()
         self._out = Output(
-            *(np.zeros(_AT_A_TIME, kind) for kind in _RECORDS),
-            used=np.zeros(len(_RECORDS), np.int64),
+            looks=np.zeros(_AT_A_TIME, ENCODED_WINDOW),
+            fits=np.zeros(_AT_A_TIME, baselines.FIT),
+            adaptations=np.zeros(_AT_A_TIME, adaptation.ADAPTATION),
+            used=np.zeros(3, np.int64),
             shown=np.zeros(FEATURES, np.float32),
             code=np.zeros(FEATURES, np.int16),
             since=np.zeros(FEATURES, np.int16),
@@ -162,14 +163,16 @@ class Lookout:
 
     def watch(self, points: Points, network: Network) -> Looks:
         state, out, position = self._state, self._out, 0
-        written: list[list[Any]] = [[] for _ in _RECORDS]
+        written: list[list[Any]] = [[], [], []]
         while True:
             out.used[:] = 0
             position = watching.watch(
                 state.tracks, state.recent, state.pool, points, position, network, out
             )
             used = out.used.tolist()
-            for parts, records, count in zip(written, out, used, strict=False):
+            for parts, records, count in zip(
+                written, (out.looks, out.fits, out.adaptations), used, strict=True
+            ):
                 parts.append(_copy(records[:count]))
             state.count_fits(used[watching.FITS])
             if position == len(points.track):
@@ -180,7 +183,9 @@ class Lookout:
     def save(self, indexes: Sequence[int]) -> bytes:
         return self._state.save(indexes)
 
-    def restore(self, count: int, saved: bytes) -> range:
+    def restore(self, count: int, saved: bytes, version: int) -> range:
+        if version == 1:
+            return snapshot_v1.restore(self._state, count, saved, _first_state(Watch()))
         return self._state.restore(count, saved)
 
 

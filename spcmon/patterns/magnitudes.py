@@ -86,7 +86,7 @@ FILTERS = np.dtype(
 
 
 @inline
-def height_of(magnitude: float) -> Any:
+def height_of(magnitude: Any) -> Any:
     """The upper half of a float's bits is a logarithmic scale. Negative values are mirrored."""
     bits = np.float32(magnitude).view(np.int32)
     return np.int16(np.int32(bits ^ (np.int32(bits >> 31) & 0x7FFFFFFF)) >> 16)

@@ -26,9 +26,7 @@ SHORTEST_STUCK_RUN = 8  # equal readings
 LEAST_QUIET = 0.9  # 0.9 is a scatter of 1 / 1.9 times the usual
 LEAST_MISMATCH = 12  # bits by which a window must lie outside every operating state
 WAVE_CLIP = 2.4  # mean steps at which the resonators' input is cut, so that spikes do not ring
-STATE_VIGILANCE = (
-    0.82  # a state spans a third of the usual range, and 7 times in scatter
-)
+STATE_VIGILANCE = 0.82  # a state spans a third of the usual range, and 7 times in scatter
 STEADY_CHANGE = 3.0  # the most that means of a steady channel move; white noise has 1.5
 STEADY_STEP = 6.5  # its largest usual step, in mean steps; normal noise has 5
 

@@ -21,13 +21,13 @@ def baseline_record(fit: Any, labels: Labels, row: int, time: int | None) -> Bas
         caution = "the level drifts or shifts within it; choose a steadier span"
     elif outliers:
         caution = f"{outliers} outlying value{'s were' if outliers > 1 else ' was'} left out"
-    band = (low, high) if watched and low == low else (None, None)
+    if not (watched and low == low):
+        low = high = None
     kept = (OperatingState(*state) for state in states[:state_count].tolist())
     return Baseline(
-        *(*labels[:2], version, row, time, points, centre, sigma, arl0, frozen, problem, caution),
-        *band,
-        tuple(sorted(kept, key=lambda state: -state.share)),
-    )
+        labels[0], labels[1], version, row, time, points, centre, sigma, arl0, frozen,
+        problem, caution, low, high, tuple(sorted(kept, key=lambda state: -state.share)),
+    )  # fmt: skip
 
 
 def adaptation_record(report: Any, labels: Labels, row: int, time: int | None) -> Adaptation:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter
 
 from spcmon.errors import InputError
-from spcmon.patterns import classifier
+from spcmon.patterns import classifier, snapshot_v1
 from spcmon.patterns.categories import Catalogue, record
 from spcmon.patterns.causes import PATTERNS
 from spcmon.patterns.encoded_window import read
@@ -186,10 +186,12 @@ class Recogniser:
         episodes = _EPISODES.dump_json([self._episodes.open.get(track) for track in tracks])
         return b"\n".join([episodes, self._lookout.save(tracks)])
 
-    def restore_tracks(self, labels: Sequence[tuple[str, str, str]], saved: bytes) -> range:
+    def restore_tracks(self, labels: Sequence[Labels], saved: bytes, version: int) -> range:
         """Adds saved tracks, each given by channel, product and unit. Returns their numbers."""
         episodes, _, state = saved.partition(b"\n")
-        numbers = self._lookout.restore(len(labels), state)
+        if version == 1:
+            episodes = snapshot_v1.convert_episodes(episodes)
+        numbers = self._lookout.restore(len(labels), state, version)
         self._labels += labels
         for track, episode in zip(numbers, _EPISODES.validate_json(episodes), strict=True):
             if episode:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import inline, part
+from spcmon.compiled import inline, kernel, part
 from spcmon.patterns import magnitudes, naming, noise_fit, statistics
 from spcmon.patterns.magnitudes import (
     EVIDENCE_AT,
@@ -79,7 +79,7 @@ def _settle(track: Track) -> None:
     magnitudes.clear(episode.older)
 
 
-@part
+@kernel
 def begin(track: Track, recent: Recent, code: Code, row: int) -> None:
     """Opens an episode on a window that the limit template does not hold."""
     normal, episode = track.normal, track.episode

@@ -8,6 +8,7 @@ import numpy as np
 
 from spcmon.patterns.tracks import (
     FULL_BASELINE,
+    LEARNED,
     LINE,
     LOOK_BACK,
     MAX_ORDER,
@@ -42,15 +43,24 @@ def _is_pooling(tracks: Any) -> Flags:
     return np.asarray(~(tracks["watched"] | tracks["learns"]))
 
 
-def _within_reach(tracks: Any) -> Flags:
-    """Those of these tracks' recent readings that a later window can reach."""
-    may_refit = tracks["learns"] & ~(tracks["steady"] & (tracks["baseline"]["readings"] > 450))
-    far = tracks["in_episode"] | (tracks["min_effect"] != 0) | may_refit
-    reach = np.where(far, RECENT, 2 * LOOK_BACK + MAX_ORDER + 1)
-    kept = np.minimum(reach, tracks["count"] + MAX_ORDER) * ~_is_pooling(tracks)
+def within_reach(tracks: Any, reach: Ints) -> Flags:
+    """Marks the last `reach` of each track's recent readings."""
+    kept = np.minimum(reach, tracks["count"] + MAX_ORDER)
     latest = ((tracks["count"] - 1) % RECENT).astype(np.int16)
     ages = (latest[:, None] - np.arange(RECENT, dtype=np.int16)) & (RECENT - 1)
     return np.asarray(ages < kept.astype(np.int16)[:, None])
+
+
+def _still_needed(tracks: Any) -> Flags:
+    """Those of these tracks' recent readings that a later window or fit can reach."""
+    far = tracks["in_episode"] | (tracks["min_effect"] != 0) | (tracks["origin"] == LEARNED)
+    reach = np.where(far, RECENT, 2 * LOOK_BACK + MAX_ORDER + 1)
+    return within_reach(tracks, reach * ~_is_pooling(tracks))
+
+
+def read_array(source: BytesIO, kind: Any, size: int) -> Any:
+    """Raises ValueError if the source is cut short."""
+    return np.frombuffer(source.read(np.dtype(kind).itemsize * size), kind, size)
 
 
 class State:
@@ -131,7 +141,7 @@ class State:
         """Records, then columns. Times and rows are differences, which compress well."""
         records = self._bytes[indexes]
         tracks = records.view(TRACK)[:, 0]
-        kept, pooled = _within_reach(tracks), _pooled(tracks)
+        kept, pooled = _still_needed(tracks), _pooled(tracks)
         recent = self.recent.view(np.uint8)[indexes].view(READING)
         tracks["pool_start"] = tracks["pool_room"] = 0
         values, times, rows = (recent[name][kept] for name in ("value", "time", "row"))
@@ -143,16 +153,18 @@ class State:
         """Adds the tracks that `save` wrote. Raises ValueError if they are cut short."""
         source, numbers = BytesIO(saved), self.add(count)
         mine = slice(numbers.start, numbers.stop)
-
-        def read(kind: Any, size: int) -> Any:
-            return np.frombuffer(source.read(np.dtype(kind).itemsize * size), kind, size)
-
-        self._bytes[mine] = read("u1", count * TRACK.itemsize).reshape(count, TRACK.itemsize)
-        tracks, recent = self.tracks[mine], self.recent[mine]
-        kept = _within_reach(tracks)
-        readings, pooled = int(kept.sum()), int(tracks["pooled"].sum(where=tracks["collecting"]))
-        recent["value"][kept] = read("f8", readings)
-        recent["time"][kept] = np.cumsum(read("i8", readings))
-        recent["row"][kept] = np.cumsum(read("u4", readings), dtype=np.uint32)
-        self.fill_pool(mine, read("f8", pooled), read("f4", pooled))
+        self._bytes[mine] = read_array(source, "u1", count * TRACK.itemsize).reshape(
+            count, TRACK.itemsize
+        )
+        self.read_readings(source, numbers, _still_needed(self.tracks[mine]))
         return numbers
+
+    def read_readings(self, source: BytesIO, numbers: range, kept: Flags) -> None:
+        """Reads what follows the tracks' records: the `kept` recent readings, and the pool."""
+        mine = slice(numbers.start, numbers.stop)
+        tracks, recent = self.tracks[mine], self.recent[mine]
+        readings, pooled = int(kept.sum()), int(tracks["pooled"].sum(where=tracks["collecting"]))
+        recent["value"][kept] = read_array(source, "f8", readings)
+        recent["time"][kept] = np.cumsum(read_array(source, "i8", readings))
+        recent["row"][kept] = np.cumsum(read_array(source, "u4", readings), dtype=np.uint32)
+        self.fill_pool(mine, read_array(source, "f8", pooled), read_array(source, "f4", pooled))

@@ -30,8 +30,6 @@ FIRST_BASELINE = 25  # points from which a learning channel is watched
 FULL_BASELINE = 500  # points in a baseline where nobody states a number
 FURTHEST = 1e6  # standard deviations at which a reading is clipped, to keep squares finite
 
-LINE = 25, 500  # points in a growing baseline
-
 LINE = 64  # bytes that the processor fetches at a time
 
 # What the cumulative sums use at every point. Whole vectors come first, to start on a line.

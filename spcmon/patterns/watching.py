@@ -98,7 +98,7 @@ def _sum_up(track: Track, recent: Recent) -> float:
         # A sensor that reports on change repeats its value. Only its distance then says anything.
         statistics.forget(track)
         track.distance = 0
-        return CERTAIN * (abs(distance) > max(RESTING, effect.least(track)) * model.sigma)
+        return CERTAIN if abs(distance) > max(RESTING, effect.least(track)) * model.sigma else 0.0
     track.distance = min((distance / model.sigma) ** 2, FURTHEST)
     for lag in range(model.order):
         residual -= model.ar[lag] * centred(model, recent, track.count - 2 - lag)
