@@ -158,6 +158,14 @@ class Baseline:
         return not self.frozen and self.band is not None
 
 
+class Changeover(NamedTuple):
+    """A channel is watched for this product from `row` on."""
+
+    product: str
+    row: int
+    time: int | None
+
+
 @dataclass(frozen=True)
 class Adaptation:
     """Something that alarmed on a learning channel, and has since been taken as normal."""

@@ -24,7 +24,7 @@ from spcmon.patterns.model import Model, check_name
 from spcmon.patterns.recogniser import Findings
 from spcmon.patterns.settings import Earlier, Given
 from spcmon.patterns.teaching import Example
-from spcmon.records import LARGEST, time_or_none
+from spcmon.records import LARGEST, Baseline, time_or_none
 
 DETECTORS = ("art1", "data", "specification", *TYPES)
 
@@ -59,9 +59,16 @@ def _latest(parts: Parts, channel: Channel) -> tuple[int, int | None]:
 def freeze_normal(parts: Parts, command: FreezeNormal, work: Work) -> None:
     channels = [_watched(parts, name) for name in dict.fromkeys(command.channels)]
     for channel in channels:
-        track = channel.tracks[channel.facts.product or ""]
-        if frozen := parts.tracks.recogniser.freeze(track, *_latest(parts, channel)):
+        if frozen := freeze(parts, channel.name, channel.facts.product or ""):
             work.findings.baselines.append((0, frozen))
+
+
+def freeze(parts: Parts, name: str, product: str) -> Baseline | None:
+    """Stops a track learning, and returns what it has learned. None if it was not learning."""
+    channel = parts.channels.by_name.get(name)
+    if channel is None or product not in channel.tracks:
+        return None
+    return parts.tracks.recogniser.freeze(channel.tracks[product], *_latest(parts, channel))
 
 
 def undo_adaptation(parts: Parts, command: UndoAdaptation, work: Work) -> None:

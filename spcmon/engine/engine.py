@@ -134,6 +134,10 @@ class Engine:
         channel = self._parts.channels.by_name.get(name)
         return int(self._parts.channels.row(channel)["rows"]) if channel else 0
 
+    def keep_approved(self, baseline: Baseline) -> Baseline | None:
+        """Freezes the track of a baseline that was approved under an older version."""
+        return commands.freeze(self._parts, baseline.channel, baseline.product)
+
     def take_over(
         self,
         stored: upgrade.StoredState,

@@ -1,7 +1,7 @@
 """The control chart: a channel's values over its zones or expected band, with its alarms named."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from itertools import groupby
 
@@ -11,7 +11,7 @@ from spcmon.figures.plot import Plot
 from spcmon.figures.series import Series
 from spcmon.figures.theme import LIGHT, Figure, Theme, tint
 from spcmon.figures.wording import literal
-from spcmon.records import Alarm, Baseline
+from spcmon.records import Alarm, Baseline, Changeover
 
 MOST_CHANGES = 40  # Plotly lays out each mark by itself, so only the latest are drawn
 LABEL_ROOM = 0.05  # of the plot's height, between two levels that are both named
@@ -22,6 +22,7 @@ def control_chart(
     baselines: Sequence[Baseline] = (),
     alarms: Sequence[Alarm] = (),
     *,
+    changeovers: Sequence[Changeover] = (),
     zone: tzinfo | None = None,
     unit: str = "",
     spec: tuple[float | None, float | None] = (None, None),
@@ -39,7 +40,8 @@ def control_chart(
     shown = series.thin(buckets)
     gaps = shown.gaps(at_least=2 * (end - start) / buckets) if zone else np.empty(0, np.int64)
     levels = [*shown.value[shown.usable], *(limit for limit in spec if limit is not None)]
-    _draw_baselines(chart, [b for b in baselines if b.sigma > 0 or b.band], levels, buckets)
+    usable = [baseline for baseline in baselines if baseline.sigma > 0 or baseline.band]
+    _draw_baselines(chart, list(_in_force(usable, changeovers)), levels, buckets)
     chart.draw_spec(*spec)
     chart.draw_missing(shown, gaps)
     chart.draw_values(shown, gaps, unit)
@@ -58,6 +60,23 @@ def control_chart(
         meta={"offset": chart.times.offset if chart.times else ""},
     )
     return {"data": chart.traces, "layout": layout}
+
+
+def _in_force(
+    baselines: Sequence[Baseline], changeovers: Sequence[Changeover]
+) -> Iterator[Baseline]:
+    """A product's last baseline comes into force again each time that the product returns."""
+    latest, product = dict[str, Baseline](), None
+    both: list[Changeover | Baseline] = [*changeovers, *baselines]
+    for each in sorted(both, key=lambda each: each.row):
+        if isinstance(each, Baseline):
+            latest[each.product] = each
+            if product is None or each.product in (product, ""):
+                yield each
+        elif each.product != product:
+            product = each.product
+            if product in latest:
+                yield replace(latest[product], row=each.row, time=each.time)
 
 
 @dataclass(frozen=True)
@@ -125,19 +144,16 @@ def _draw_band(chart: Plot, stretches: Sequence[_Stretch], buckets: int) -> None
 
 def _name_levels(chart: Plot, baseline: Baseline, others: Sequence[float]) -> None:
     """At the right of the plot, as far as there is room."""
-    centre, sigma = baseline.centre, baseline.sigma
-    if baseline.band:
-        levels, apart = (
-            dict(zip(("Low", "High"), baseline.band, strict=True)),
-            np.ptp(baseline.band),
-        )
-        crowded = {"Expected": float(np.mean(baseline.band))}
-    else:
-        levels = {"+3σ": centre + 3 * sigma, "Centre": centre, "−3σ": centre - 3 * sigma}
-        apart, crowded = 3 * sigma, {"Centre": centre}
-    every = [*map(float, others), *levels.values()]
-    for name, y in (crowded if apart <= LABEL_ROOM * (max(every) - min(every)) else levels).items():
-        chart.name_level(name, y, chart.theme.muted, sigma)
+    centre, sigma, colour = baseline.centre, baseline.sigma, chart.theme.muted
+    if baseline.band:  # each name keeps to its own side, so they never overlap
+        chart.name_level("Low", baseline.band[0], colour, sigma, yanchor="top")
+        chart.name_level("High", baseline.band[1], colour, sigma, yanchor="bottom")
+        return
+    levels = [*map(float, others), centre + 3 * sigma, centre - 3 * sigma]
+    crowded = 3 * sigma < LABEL_ROOM * (max(levels) - min(levels))
+    for name, sigmas in (("+3σ", 3), ("Centre", 0), ("−3σ", -3)):
+        if not (crowded and sigmas):
+            chart.name_level(name, centre + sigmas * sigma, colour, sigma)
 
 
 def _change(before: Baseline, now: Baseline) -> str:

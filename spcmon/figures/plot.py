@@ -171,8 +171,8 @@ class Plot:
                 style |= {"hoveron": "fills", "hoverinfo": "text", "text": name}
             self.add(name, x, y, line=self.theme.pen(tint(colour, 0.3), 1), **style, **more)
 
-    def name_level(self, name: str, y: float, colour: str, sigma: float) -> None:
-        self.note(f"{name} {reading(y, sigma)}", colour, xref="paper", x=1, y=y, xshift=4)
+    def name_level(self, name: str, y: float, colour: str, sigma: float, **place: Any) -> None:
+        self.note(f"{name} {reading(y, sigma)}", colour, xref="paper", x=1, y=y, xshift=4, **place)
 
     def add(self, name: str, x: list[Any], y: Sequence[float | None], **style: Any) -> None:
         trace = {"type": "scatter", "name": name, "mode": "lines", "hoverinfo": "skip"} | style

@@ -106,6 +106,7 @@ def draw_charts(
             Series.join(chart.parts),
             () if entry.condensed else outcome.baselines.get(chart.channel, ()),
             outcome.weightiest(chart.alarms, MOST_DRAWN),
+            changeovers=outcome.changeovers.get(chart.channel, ()),
             zone=(outcome.run.zone or UTC) if outcome.is_on_a_time_axis else None,
             unit=entry.watch.unit,
             spec=(entry.spec.low, entry.spec.high),

@@ -19,7 +19,7 @@ from spcmon.patterns.causes import CAUSES
 from spcmon.patterns.episodes import DETECTOR
 from spcmon.patterns.model import Model, SiteCategory
 from spcmon.patterns.tracks import FIRST_BASELINE
-from spcmon.records import Adaptation, Alarm, Baseline, Batch
+from spcmon.records import Adaptation, Alarm, Baseline, Batch, Changeover
 from spcmon.report.capability import CapabilityStudies
 from spcmon.report.classical import Gallery
 from spcmon.report.results import Tally, adaptation_table, alarm_table
@@ -57,6 +57,7 @@ class Tables:
     model: Model = field(default_factory=Model)  # the categories given, and those formed
     first_rows: Mapping[str, int] = field(default_factory=dict)  # where they are not 0
     adapted: dict[Adaptation, str | None] = field(default_factory=dict)  # with who undid each
+    changeovers: dict[str, list[Changeover]] = field(default_factory=dict)  # by channel
 
     def causes_of(self, pattern: str) -> str:
         return "; ".join(self.causes.get(pattern) or CAUSES.get(pattern, ()))
@@ -230,6 +231,10 @@ class Gathering:
         self._alarms.update((event.alarm.key, event.alarm) for event in step.alarms)
         for baseline in step.baselines:
             self._tables.baselines.setdefault(baseline.channel, []).append(baseline)
+        for status in (status for status in step.statuses if status.product):
+            known = self._tables.changeovers.setdefault(status.channel, [])
+            if not known or known[-1].product != status.product:
+                known.append(Changeover(status.product, status.row, status.time))
         adapted = self._tables.adapted
         adapted.update(dict.fromkeys(step.adaptations))
         if isinstance(undo := step.input, UndoAdaptation) and not step.refusal:

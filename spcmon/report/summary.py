@@ -101,8 +101,24 @@ def checks(outcome: Outcome) -> list[str]:
     short = table.channel[table.baseline_points.lt(SHORT_BASELINE).fillna(False)].tolist()
     slow = f"a baseline of under {SHORT_BASELINE} values makes small faults slow to find"
     tags = unused_tags(outcome.run) if outcome.process_alarms else []
-    found = tags + misfits(outcome) + by_reason((name, slow) for name in short)
+    found = (
+        tags
+        + misfits(outcome)
+        + short_histories(outcome)
+        + by_reason((name, slow) for name in short)
+    )
     return outcome.run.notes + found + outcome.gallery.checks
+
+
+def short_histories(outcome: Outcome) -> list[str]:
+    """Of the channels that alarmed, those whose learned normal rests on little."""
+    table = outcome.channels
+    short = table.low.notna() & (table.baseline_points < table.arl0) & (table.pattern_alarms > 0)
+    reason = (
+        "learned from less than one budget period, "
+        "so normal behaviour may alarm the first time that it shows"
+    )
+    return by_reason((name, reason) for name in table.channel[short.fillna(False)])
 
 
 def misfits(outcome: Outcome) -> list[str]:

@@ -149,6 +149,9 @@ class Passage:
         earlier.statuses = [
             Status(b.channel, "watched", b.product, "", b.row, b.time) for b in earlier.baselines
         ]
+        for name in (name for name in rows if settings.of(name).context):
+            for product, row, time in reader.changeovers(name, self._start, self._start - 1):
+                earlier.statuses.append(Status(name, "watched", product, "", row, time))
         for key in (*map(group_key, settings.groups), *(n for n in rows if settings.of(n).chart)):
             versions = charts.read_baselines(reader.database, key)
             earlier.limits += [each for each in versions if (each.time or 0) < self._start]

@@ -16,7 +16,15 @@ from spcmon.engine.inputs import Entry
 from spcmon.engine.settings import Settings
 from spcmon.errors import InputError
 from spcmon.patterns.episodes import DETECTOR
-from spcmon.records import NO_TIME, Adaptation, Alarm, Baseline, Category, OperatingState
+from spcmon.records import (
+    NO_TIME,
+    Adaptation,
+    Alarm,
+    Baseline,
+    Category,
+    Changeover,
+    OperatingState,
+)
 from spcmon.store import schema
 from spcmon.store.categories import read_categories
 from spcmon.store.census import UNWATCHED, Census, Query, input_at, last_position, select
@@ -194,6 +202,14 @@ class Reader:
         if end is not None:
             query = query.where(table.c.time.is_(None) | (table.c.time <= end))
         return self._records(Baseline, query.order_by(table.c.row, table.c.version))
+
+    def changeovers(self, channel: str, start: int, end: int) -> list[Changeover]:
+        """Those from `start` to `end`, after the last one before."""
+        own = schema.changeovers.c
+        query = select(Changeover, schema.changeovers).filter_by(channel=channel)
+        before = query.where(own.time.is_(None) | (own.time < start)).order_by(own.row.desc())
+        within = query.where(own.time.between(start, end)).order_by(own.row)
+        return self._records(Changeover, before.limit(1)) + self._records(Changeover, within)
 
     def approvers(self) -> dict[tuple[str, str, int], str]:
         """Who approved each baseline, by its channel, product and version."""

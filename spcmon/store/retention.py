@@ -21,7 +21,7 @@ def expire(database: Database, cutoff: int) -> Iterator[None]:
     for cut in cuts:
         yield from _cut_journal(database, cut)
     yield from sweep(database)
-    for statement in (*_expired_records(cutoff), _expired_bands(cutoff)):
+    for statement in _expired_records(cutoff) + _expired_versions(cutoff):
         with database.monitoring() as connection:
             connection.execute(statement)
         yield
@@ -44,12 +44,19 @@ def _cut_journal(database: Database, cut: int) -> Iterator[None]:
         yield
 
 
-def _expired_bands(cutoff: int) -> sa.Delete:
-    """Learned versions that had been replaced where the journal now begins. Frozen ones stay."""
-    heads, baselines = schema.snapshots.c, schema.baselines.c
-    cut = sa.select(sa.func.min(heads.stored)).where(heads.kept, heads.stored <= cutoff)
-    replaced = superseded(lambda later: later.c.stored < cut.scalar_subquery())
-    return schema.baselines.delete().where(baselines.low.is_not(None), ~baselines.frozen, replaced)
+def _expired_versions(cutoff: int) -> list[sa.Delete]:
+    """Learned bands and changeovers that had been replaced where the journal now begins."""
+    heads, baselines, own = schema.snapshots.c, schema.baselines.c, schema.changeovers.c
+    oldest = sa.select(sa.func.min(heads.stored)).where(heads.kept, heads.stored <= cutoff)
+    cut, later = oldest.scalar_subquery(), schema.changeovers.alias().c
+    learned = baselines.low.is_not(None), ~baselines.frozen
+    followed = sa.exists().where(
+        later.channel == own.channel, later.row > own.row, later.stored < cut
+    )
+    return [
+        schema.baselines.delete().where(*learned, superseded(lambda newer: newer.c.stored < cut)),
+        schema.changeovers.delete().where(followed),
+    ]
 
 
 def _expired_records(cutoff: int) -> list[sa.Delete]:

@@ -104,6 +104,9 @@ adaptations = _table(
     "adaptations", "id", id=Serial, channel=Text, product=Text, kind=Text, alarm_row=Int, row=Int,
     time=Int, explanation=Text, stored=Int, undone_by=Text, undone_at=Int,
 )  # fmt: skip
+changeovers = _table(
+    "changeovers", "channel row", channel=Text, row=Int, product=Text, time=Int, stored=Int
+)
 plotted = _table(
     "plotted", "id", id=Serial, chart=Text, first_time=Int, last_time=Int, stored=Int,
     data=LargeBinary,

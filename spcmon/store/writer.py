@@ -13,7 +13,6 @@ from spcmon.alarms.lifecycle import Transition
 from spcmon.engine.inputs import (
     Exclude,
     FreezeNormal,
-    Input,
     Rebaseline,
     ReviewCategory,
     Teach,
@@ -21,10 +20,10 @@ from spcmon.engine.inputs import (
     to_json,
 )
 from spcmon.engine.settings import Settings
-from spcmon.engine.step import Step
+from spcmon.engine.step import Status, Step
 from spcmon.errors import InputError
 from spcmon.patterns.episodes import DETECTOR
-from spcmon.records import Baseline, Batch, Category, Ints, Tick
+from spcmon.records import Baseline, Batch, Category, Changeover, Ints, Tick
 from spcmon.store import charts, schema
 from spcmon.store.categories import CATEGORY
 from spcmon.store.database import Database
@@ -52,6 +51,7 @@ class Writer:
             self._commits, self._revision = own.commits, own.revision
             self._ids = {name: id_ for id_, name in enumerate(read_names(connection))}
         self._lookups: dict[str, tuple[tuple[str, ...], Ints]] = {}
+        self._products: dict[str, str] = {}  # of the changeovers noted since the start
         self._slots: dict[tuple[str, str], int] = defaultdict(int)
         self._forget()
 
@@ -80,6 +80,7 @@ class Writer:
             self._revision = self._commits + 1
         for status in step.statuses:
             self._put(schema.statuses, **asdict(status), revision=self._revision)
+            self.note_product(status, now)
         for baseline in step.baselines:
             self._put(schema.baselines, **vars(baseline), revision=self._revision, stored=now)
         self._record_adaptations(step, now)
@@ -91,8 +92,15 @@ class Writer:
         self.categories(step.categories)
         self._record_alarms(step, settings, now)
         self._record_transitions(step, now)
-        for line in () if step.refusal else _audit_lines(step.input):
+        for line in () if step.refusal else _audit_lines(step):
             self.audit(line, now)
+
+    def note_product(self, status: Status, now: int) -> None:
+        """Keeps changeovers, by which a chart chooses among the baselines of the products."""
+        if status.product != self._products.get(status.channel, ""):
+            self._products[status.channel] = status.product
+            place = {name: getattr(status, name) for name in ("channel", *Changeover._fields)}
+            self._put(schema.changeovers, **place, stored=now)
 
     def categories(self, categories: Iterable[Category]) -> None:
         for category in categories:
@@ -295,13 +303,13 @@ class Writer:
             self._afterwards.append(lamp.where(row.is_(None) | (row < move.row)).values(latest))
 
 
-def _audit_lines(command: Input) -> list[Audit]:
+def _audit_lines(step: Step) -> list[Audit]:
     """For the commands that move no alarm, and so leave no transition."""
-    match command:
+    match step.input:
         case Rebaseline(channels, who, time, why):
             return [Audit(time, who, "rebaseline", why, channel) for channel in channels]
-        case FreezeNormal(channels, who, time, why):
-            return [Audit(time, who, "freeze_normal", why, channel) for channel in channels]
+        case FreezeNormal(_, who, time, why):
+            return [Audit(time, who, "freeze_normal", why, each.channel) for each in step.baselines]
         case UndoAdaptation(channel, _, alarm_row, who, time, why):
             return [Audit(time, who, "undo_adaptation", why, channel, DETECTOR, alarm_row)]
         case Exclude(channel, who=who, time=time, why=why):

@@ -65,6 +65,7 @@ def chart(
         instead
         or ([] if channel.settings.condensed else view.reader.baselines(channel.name, *span)),
         [view.floor.named(stored.alarm) for stored in alarms],
+        changeovers=() if instead else view.reader.changeovers(channel.name, *span),
         zone=view.clock.zone,
         unit=channel.settings.watch.unit,
         spec=(spec.low, spec.high),

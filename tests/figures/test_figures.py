@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spcmon.figures import DARK, Series, bits_figure, control_chart, shape_figure
-from spcmon.records import SECOND, Alarm, Baseline
+from spcmon.records import SECOND, Alarm, Baseline, Changeover
 
 BERLIN = ZoneInfo("Europe/Berlin")
 
@@ -161,3 +161,12 @@ def test_a_band_of_very_many_versions_is_thinned_and_ends_on_the_last():
     versions = [learned(row + 1, row, row) for row in range(20_000)]
     high = trace(control_chart(series(np.zeros(20_001)), versions, buckets=100), "High")
     assert len(high["x"]) == 200 and (high["x"][-1], high["y"][-1]) == (20_000, 19_999)
+
+
+def test_a_product_that_returns_has_its_own_band_again():
+    versions = [learned(1, 10, 2, product="A"), learned(1, 40, 22, product="B")]
+    changeovers = [
+        Changeover(product, row, None) for product, row in zip("ABA", (0, 30, 70), strict=True)
+    ]
+    high = trace(control_chart(series(np.zeros(101)), versions, changeovers=changeovers), "High")
+    assert (high["x"], high["y"]) == ([10, 40, 40, 70, 70, 100], [2, 2, 22, 22, 2, 2])

@@ -103,17 +103,15 @@ class Recorder:
     def _approve(self, command: Approve, channels: list[Channel], now: int) -> str | None:
         """Stops those that are learning, and approves what is then in force. Returns a refusal."""
         channels = [channel for channel in channels if channel.name in command.channels]
-        latest, learning = self._writer.latest_baselines(channels), []
+        latest = self._writer.latest_baselines(channels)
         for name in command.channels:
             if (baseline := latest.get(name)) is None or baseline.problem:
                 return f"{name} has no baseline to approve yet"
-            learning += [name] * baseline.is_learning
-        if learning:
-            freeze = FreezeNormal(tuple(learning), command.who, command.time, command.why)
-            if refusal := self.feed(freeze, now).refusal:
-                return refusal
-            latest = self._writer.latest_baselines(channels)
-        self._writer.approve(command, filter(None, latest.values()), now)
+        freeze = FreezeNormal(command.channels, command.who, command.time, command.why)
+        if refusal := self.feed(freeze, now).refusal:
+            return refusal
+        frozen = self._writer.latest_baselines(channels).values()
+        self._writer.approve(command, filter(None, frozen), now)
         return None
 
     def _hear(self, source: str, notice: Notice, now: int) -> None:

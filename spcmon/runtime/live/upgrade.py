@@ -4,15 +4,13 @@ It ends with a snapshot and a commit, so no later recovery replays what the olde
 The snapshot is of a position that only the commit reaches. A crash before that changes nothing.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from spcmon.alarms.annunciator import Lamp
 from spcmon.engine.engine import Engine
-from spcmon.engine.inputs import FreezeNormal, Input, Resume
-from spcmon.engine.step import Step
+from spcmon.engine.inputs import Input, Resume
 from spcmon.engine.upgrade import StoredState, TrackKey
 from spcmon.patterns.episodes import DETECTOR
 from spcmon.records import Baseline, Batch
@@ -30,7 +28,7 @@ def upgrade(writer: Writer, now: int) -> Recorder:
     """Recovers an engine, which keeps the stored alarms and the approved baselines."""
     stored, approvers = _read(writer.reader), writer.reader.approvers()
     approved = [b for key, b in stored.baselines.items() if (*key, b.version) in approvers]
-    engine, replayed = _replay(writer.reader, approved, now)
+    engine, replayed = _replay(writer.reader, approved)
     restore_categories(engine, writer.reader, set(stored.channels))
     step = engine.take_over(stored, replayed, Resume(now))
     recorder = Recorder(Graph(engine), writer)
@@ -39,6 +37,9 @@ def upgrade(writer: Writer, now: int) -> Recorder:
         old = stored.baselines.get(key := (baseline.channel, baseline.product))
         if old and baseline.frozen and (who := approvers.get((*key, old.version))):
             writer.record_approval(baseline, who)
+    for channel in writer.reader.channels():
+        if channel.name in stored.channels:
+            writer.note_product(channel.status, now)
     writer.audit(Audit(now, "", "upgrade"), now)
     writer.mark_upgraded()
     for _ in save_snapshot(writer.database, writer.position, now, engine, kept=True):
@@ -47,41 +48,34 @@ def upgrade(writer: Writer, now: int) -> Recorder:
     return recorder
 
 
-def _replay(
-    reader: Reader, approved: list[Baseline], now: int
-) -> tuple[Engine, dict[TrackKey, Baseline]]:
+def _replay(reader: Reader, approved: list[Baseline]) -> tuple[Engine, dict[TrackKey, Baseline]]:
     """Like recovery, but approved baselines are frozen. Also gives each track's last baseline."""
     journal, latest = reader.journal(), dict[TrackKey, Baseline]()
     start, engine = restore(journal)
 
-    def keep(step: Step) -> None:
-        latest.update(((each.channel, each.product), each) for each in step.baselines)
+    def keep(*baselines: Baseline | None) -> None:
+        latest.update(((each.channel, each.product), each) for each in baselines if each)
 
+    keep(*(engine.keep_approved(b) for b in approved if b.row < engine.rows(b.channel)))
     # One that was completed after the snapshot is learned again, up to the same sample.
-    waiting = defaultdict[str, list[Baseline]](list)
-    for baseline in approved:
-        if baseline.row < engine.rows(baseline.channel):
-            keep(engine.feed(FreezeNormal((baseline.channel,), "", now)))
-        else:
-            waiting[baseline.channel].append(baseline)
+    waiting = {(b.channel, b.time): b for b in approved if b.row >= engine.rows(b.channel)}
     for item in journal.inputs(start):
         for part, completed in _cut(item, waiting):
-            keep(engine.feed(part))
-            if completed:
-                keep(engine.feed(FreezeNormal((completed,), "", now)))
+            keep(*engine.feed(part).baselines, completed and engine.keep_approved(completed))
     return engine, latest
 
 
-def _cut(item: Input, waiting: Mapping[str, list[Baseline]]) -> Iterator[tuple[Input, str | None]]:
-    """Cuts a batch after each sample that completed a baseline, and names that sample's channel."""
+def _cut(
+    item: Input, waiting: Mapping[tuple[str, int | None], Baseline]
+) -> Iterator[tuple[Input, Baseline | None]]:
+    """Cuts a batch after each sample that completed a baseline, found by its channel and time."""
     if not (isinstance(item, Batch) and waiting):
         yield item, None
         return
-    times, start = [each.time for baselines in waiting.values() for each in baselines], 0
-    for at in np.flatnonzero(np.isin(item.time, np.array(times))).tolist():
-        name = item.names[item.channel[at]]
-        if any(baseline.time == item.time[at] for baseline in waiting.get(name, ())):
-            yield item.select(np.arange(start, at + 1)), name
+    start = 0
+    for at in np.flatnonzero(np.isin(item.time, [time or 0 for _, time in waiting])).tolist():
+        if completed := waiting.get((item.names[item.channel[at]], int(item.time[at]))):
+            yield item.select(np.arange(start, at + 1)), completed
             start = at + 1
     if start < len(item):
         yield item.select(np.arange(start, len(item))), None

@@ -28,6 +28,7 @@ class Namer:
         """One round's alarms and baselines, from what each shard saw."""
         step = Step(NO_SAMPLES, baselines=[each for seen in sightings for each in seen.baselines])
         step.adaptations = [each for seen in sightings for each in seen.adaptations]
+        step.statuses = [each for seen in sightings for each in seen.statuses]
         for labels, seen in zip(self._labels, sightings, strict=True):
             labels += seen.tracks
         keys = [keys for seen in sightings for keys in seen.event_keys]

@@ -1,4 +1,4 @@
-"""The band and states of a learned normal, adaptations, and where each journal was upgraded."""
+"""The band and states of a learned normal, adaptations, changeovers, and where it was upgraded."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -29,3 +29,11 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("adaptations_by_alarm", "adaptations", ["channel", "alarm_row"])
+    op.create_table(
+        "changeovers",
+        sa.Column("channel", sa.Text, primary_key=True),
+        sa.Column("row", sa.BigInteger, primary_key=True),
+        sa.Column("product", sa.Text),
+        sa.Column("time", sa.BigInteger),
+        sa.Column("stored", sa.BigInteger),
+    )
