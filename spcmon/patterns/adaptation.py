@@ -227,7 +227,8 @@ def learn_from_episode(track: Track, row: int, lasted: bool, report: Any) -> boo
     highest, second = np.full(FEATURES, EMPTY, np.int16), np.full(FEATURES, EMPTY, np.int16)
     earlier, continued = 0, False
     for past in normal.past:
-        at_start = past.history < START_UP
+        # What a channel does so soon it will do often, unless it was too faint for any magnitude.
+        at_start = past.history < START_UP and strongest_feature(normal, past.peak[:])[1] > 1
         if past.status != SEEN or normal.history - past.history > horizon:
             continue
         if not (at_start or _resonates(normal, past.peak, episode.peak)):

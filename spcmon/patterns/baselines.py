@@ -17,8 +17,9 @@ from spcmon.patterns import (
     noise,
     noise_fit,
     operating_states,
+    statistics,
 )
-from spcmon.patterns.magnitudes import EVIDENCE_AT, FULL, RUN_AT, height_of, magnitude_of
+from spcmon.patterns.magnitudes import EVIDENCE_AT, FULL, IS_QUICK, RUN_AT, height_of, magnitude_of
 from spcmon.patterns.noise import MAX_ORDER
 from spcmon.patterns.normal import (
     ACCEPTED,
@@ -166,7 +167,12 @@ def _update_limits(track: Track) -> None:
     set_limits(normal, period, effect, in_units, track.on_change)
 
     track.stuck_run = SHORTEST_STUCK_RUN
-    if stated:  # the longest of r runs is about ln(r) times their scale
+    if stated:
+        # The cumulative sums judge it. The quick magnitudes only add gross and further faults.
+        for k in range(magnitudes.LEARNED):
+            normal.limit[k] = normal.limit[k] if IS_QUICK[k] else FULL
+            normal.standing[k] = normal.limit[k]
+        # The longest of r runs is about ln(r) times their scale.
         longest = 1.5 * track.run_scale * (budget.needed_evidence(track) + 3)
         track.stuck_run = max(SHORTEST_STUCK_RUN, int(longest))
         normal.limit[RUN_AT] = FULL if track.on_change else height_of(track.stuck_run - 1)
@@ -287,6 +293,8 @@ def _measure_interval(track: Track, recent: Recent) -> None:
 def _update_sums(track: Track, recent: Recent) -> None:
     """Uses the cumulative sums while the channel is steady, and refits them as history doubles."""
     normal, model = track.normal, track.baseline
+    if track.steady and statistics.strongest(track)[1] > budget.needed_evidence(track) / 3:
+        return  # what has just been learned may be the start of a fault
     steady = is_steady(normal)
     for past in normal.past:
         is_recent = normal.history - past.history < RECURRENCE_PERIODS * track.period

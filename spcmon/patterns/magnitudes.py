@@ -56,6 +56,7 @@ FIRST = np.searchsorted(KIND, np.arange(len(_SPANS)))  # the first feature of ea
 FEATURES = len(KIND)
 LEARNED = FEATURES - 1  # all but the evidence, whose limit follows from the budget
 IS_LEVEL = (KIND == HIGH) | (KIND == LOW)
+IS_QUICK = (SPAN <= 20) & np.isin(KIND, (STEP, CHANGE, ROUGH, WAVE, RUN))  # sudden faults show here
 _CHANGE, _HIGH, _LOW, _ROUGH, _QUIET, _WAVE, RUN_AT, STATE_AT, EVIDENCE_AT = FIRST[1:].tolist()
 
 _turn = (1 - 1 / _WAVE_LENGTHS) * np.exp(2j * np.pi * FREQUENCIES)
@@ -67,6 +68,12 @@ _MEAN_GAINS, _LEVEL_GAINS, _ROUGH_GAINS = 1 / _MEAN_LENGTHS, 1 / LEVEL_LENGTHS, 
 RESPONSE = 1.0 * (KIND < QUIET)
 RESPONSE[KIND == CHANGE] = [0.47] * NEAR_CHANGES + [0.87] * _FAR_CHANGES  # its peak after a step
 RESPONSE[KIND == WAVE] = np.sqrt(2) * np.sin(np.pi * FREQUENCIES)
+# The most that a quick feature shows of white noise, as a share of the largest step.
+NOISE_RESPONSE = np.full(FEATURES, 0.3)
+NOISE_RESPONSE[KIND == CHANGE] = 0.6 / np.sqrt(
+    np.r_[_MEAN_LENGTHS[:NEAR_CHANGES] * 2, _MEAN_LENGTHS[:_FAR_CHANGES]]
+)
+NOISE_RESPONSE[KIND == WAVE] = np.sin(np.pi * FREQUENCIES) / np.sqrt(_WAVE_LENGTHS)
 
 LARGEST = 1e15  # in a channel's unit, so that squares stay finite in single precision
 STEPS_A_DOUBLING = 128

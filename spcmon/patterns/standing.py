@@ -15,18 +15,20 @@ import numpy as np
 from spcmon.compiled import inline, kernel, part
 from spcmon.patterns import magnitudes, naming, noise_fit, statistics
 from spcmon.patterns.magnitudes import (
+    CHANGE,
     EVIDENCE_AT,
     FEATURES,
     IS_LEVEL,
+    IS_QUICK,
     KIND,
     LEARNED,
     LEVEL_LENGTHS,
+    NOISE_RESPONSE,
     QUIET,
     RUN,
     RUN_AT,
     SCALES,
     SPAN,
-    STATE_AT,
     STEPS_A_DOUBLING,
     Code,
     height_of,
@@ -44,9 +46,11 @@ _CALM_EVIDENCE = 3.5  # an episode ends only while no evidence is building up be
 _REVERSAL = 12  # abnormal windows in a row on the other side, which end a long shift or trend
 _LAG = 8  # readings by which the episode's own template trails, so a fault is not its own excuse
 _FURTHER_STEPS = int(STEPS_A_DOUBLING * np.log2(FURTHER_FAULT))
-# Steps that the template sinks each _LAG readings: it soon forgets how the fault began.
-_SINKING_AT_FIRST, _SINKING = STEPS_A_DOUBLING // 2, STEPS_A_DOUBLING // 24
-_IS_QUICK = (SPAN <= SETTLING) & ~IS_LEVEL & (np.arange(FEATURES) < STATE_AT)
+# Steps that the template sinks each _LAG readings. It soon forgets the change that began the fault.
+_SINKING = np.full(FEATURES, STEPS_A_DOUBLING // 24)
+_SINKING_AT_FIRST = np.where(KIND == CHANGE, STEPS_A_DOUBLING // 2, _SINKING)
+# Steps by which each feature lies above the step between readings, in white noise.
+_IN_NOISE = (STEPS_A_DOUBLING * np.log2(NOISE_RESPONSE)).astype(np.int64)
 _RECENT_MEAN = np.minimum(np.log2(LEVEL_LENGTHS), 4).astype(np.int64)  # for each level: up to 16
 
 
@@ -85,7 +89,7 @@ def begin(track: Track, recent: Recent, code: Code, row: int) -> None:
     normal, episode = track.normal, track.episode
     feature, ratio = strongest_feature(normal, code)
     if code[EVIDENCE_AT] > normal.limit[EVIDENCE_AT]:
-        track.usual_wait = statistics.PACE[statistics.strongest(track)]
+        track.usual_wait = statistics.PACE[statistics.strongest(track)[0]]
     else:
         track.usual_wait = 1.0 if IS_LEVEL[feature] else min(SPAN[feature], 64.0) / 2
     statistics.forget(track)
@@ -149,7 +153,8 @@ def _exceeds(normal: Any, code: Code, template: Code) -> bool:
     """Whether a quick feature is abnormal, and also far beyond a template of an episode."""
     found = False
     for k in range(FEATURES):
-        found |= _IS_QUICK[k] & (code[k] > max(normal.limit[k], template[k] + _FURTHER_STEPS))
+        explained = max(template[k], template[0] + _IN_NOISE[k]) + _FURTHER_STEPS
+        found |= IS_QUICK[k] & (code[k] > max(normal.limit[k], explained))
     return found
 
 
@@ -178,9 +183,9 @@ def _learn_own_template(track: Track, code: Code) -> None:
     magnitudes.unite(episode.newer, code)
     if age % _LAG == 0:
         episode.level, episode.newer_level = episode.newer_level, track.normal.filters.means[3]
-        sinking = _SINKING if age > SETTLING else _SINKING_AT_FIRST
+        sinking = _SINKING if age > 2 * SETTLING else _SINKING_AT_FIRST
         for k in range(FEATURES):
-            episode.template[k] = max(episode.template[k] - sinking, episode.older[k])
+            episode.template[k] = max(episode.template[k] - sinking[k], episode.older[k])
         magnitudes.copy(episode.older, episode.newer)
         magnitudes.clear(episode.newer)
 

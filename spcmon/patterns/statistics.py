@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcmon.compiled import fused, inline
+from spcmon.compiled import fused, inline, part
 
 
 class Sum(NamedTuple):
@@ -137,9 +137,9 @@ def power(track: Any, tone: int) -> Any:
     return track.real[tone] * track.real[tone] + track.imaginary[tone] * track.imaginary[tone]
 
 
-@inline
-def strongest(track: Any) -> int:
-    """The statistic with the most evidence."""
+@part
+def strongest(track: Any) -> tuple[int, float]:
+    """The statistic with the most evidence, and that evidence."""
     best, most = 0, -np.inf
     for k in range(STATISTICS):
         if k < DISTANCE:
@@ -148,7 +148,7 @@ def strongest(track: Any) -> int:
             value = track.distance
         if _evidence(track, k, value) > most:
             best, most = k, _evidence(track, k, value)
-    return best
+    return best, most
 
 
 @inline
