@@ -95,6 +95,15 @@ def inline(function: Function) -> Function:
     return _for_kernels(function, merged=True, fastmath=set())
 
 
+def expanded(function: Function) -> Function:
+    """A function whose source is put in the place of each call, and is not compiled by itself.
+
+    numba optimises all that a function calls again with it, so this spares much of the first
+    compile for one that mostly calls large parts.
+    """
+    return cast(Function, numba.njit(function, inline="always"))
+
+
 def fused(function: Function) -> Function:
     """Like `inline`, and a product that is added to something is rounded once, not twice."""
     return _for_kernels(function, merged=True, fastmath={"contract"})

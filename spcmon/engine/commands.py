@@ -71,18 +71,14 @@ def freeze(parts: Parts, name: str, product: str) -> Baseline | None:
     return parts.tracks.recogniser.freeze(channel.tracks[product], *_latest(parts, channel))
 
 
-def undo_adaptation(parts: Parts, command: UndoAdaptation, work: Work) -> None:
+def undo_adaptation(parts: Parts, command: UndoAdaptation) -> None:
     channel = _watched(parts, command.channel)
     track, recogniser = channel.tracks.get(command.product), parts.tracks.recogniser
-    after = None
-    if track is not None:
-        after = recogniser.undo_adaptation(track, command.alarm_row, *_latest(parts, channel))
-    if after is None:
+    if track is None or not recogniser.undo_adaptation(track, command.alarm_row):
         raise RefusedError(
             "it has been undone already, or the channel no longer remembers it apart from the "
             "rest of its normal; re-baseline the channel from a span before it instead"
         )
-    work.findings.baselines.append((0, after))
 
 
 def rebaseline(parts: Parts, command: Rebaseline, work: Work) -> None:

@@ -173,7 +173,7 @@ class Engine:
             case FreezeNormal():
                 commands.freeze_normal(parts, item, work)
             case UndoAdaptation():
-                commands.undo_adaptation(parts, item, work)
+                commands.undo_adaptation(parts, item)
             case Exclude():
                 parts.charting.exclude(item, work)
             case Settings():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel, part
+from spcmon.compiled import expanded, inline, kernel, part
 from spcmon.patterns import (
     budget,
     gauge,
@@ -43,7 +43,11 @@ from spcmon.patterns.tracks import (
     GIVEN,
     LEARNED,
     LOOK_BACK,
+    NO_NORMAL,
+    RETUNED,
     SPAN,
+    TO_REPORT,
+    UP_TO_DATE,
     Pool,
     Recent,
     Track,
@@ -155,7 +159,7 @@ def _drifts(values: Floats) -> bool:
     return bool(slope**2 * spread > DRIFTING**2 * squares / n * (1 + carried) / (1 - carried))
 
 
-@part
+@expanded
 def _update_limits(track: Track) -> None:
     """Sets the limit templates from the blocks, the budget and the other settings."""
     normal, stated = track.normal, track.origin != LEARNED
@@ -185,17 +189,26 @@ def _update_limits(track: Track) -> None:
         track.stuck_run = gauge.NEVER
 
 
-@kernel
-def retune(track: Track) -> None:
-    """Applies changed settings to a watched track."""
+@part
+def apply_changes(track: Track, report: Any) -> bool:
+    """Makes the limits of an `outdated` track again. Tells whether it has filled in `report`."""
+    outdated, track.outdated = track.outdated, UP_TO_DATE
+    if outdated == NO_NORMAL:
+        learn_run(track.normal, _simulate(track), budget.readings_per_alarm(track))
+        track.normal.resolution = track.baseline.resolution / track.normal.unit
+        break_filters(track)
     _update_limits(track)
     if track.steady:
         budget.set_evidence_limit(track)
+    if outdated == TO_REPORT:
+        publish(track, report)
+    return bool(outdated == TO_REPORT)
 
 
-@kernel
-def learn_normal_from_model(track: Track, readings: int) -> None:
-    """Learns a normal from simulated readings, for a baseline whose own are not at hand."""
+@part
+def _simulate(track: Track) -> Floats:
+    """Readings from the noise model, to learn a normal for a baseline whose own are not at hand."""
+    readings = max(int(track.baseline.readings), 2 * FIRST_BASELINE)
     model, values = track.baseline, np.zeros(readings)
     # The model's tails may be heavier than those of the normal noise that stands in for them.
     heavier = max(model.tail_slope[0], model.tail_slope[1])
@@ -207,10 +220,7 @@ def learn_normal_from_model(track: Track, readings: int) -> None:
             values[at] += model.ar[lag] * values[at - 1 - lag]
     for at in range(readings):
         values[at] += model.centre
-    learn_run(track.normal, values, budget.readings_per_alarm(track))
-    track.normal.resolution = model.resolution / track.normal.unit
-    break_filters(track)
-    retune(track)
+    return values
 
 
 @inline
@@ -220,7 +230,7 @@ def break_filters(track: Track) -> None:
     track.normal.previous, track.normal.states.filled = np.nan, 0
 
 
-@part
+@expanded
 def _fit_stated(track: Track, recent: Recent, values: Floats) -> None:
     levels, lengths = gauge.runs_of(values)
     track.hold = gauge.hold_of(levels, lengths)
@@ -236,7 +246,6 @@ def _fit_stated(track: Track, recent: Recent, values: Floats) -> None:
         recent[slot(track.count - lag)].value = readings[-min(lag, len(readings))]
     learn_run(track.normal, readings, budget.readings_per_alarm(track))
     break_filters(track)
-    _update_limits(track)
 
 
 @part
@@ -252,16 +261,17 @@ def fit(track: Track, pool: Pool, recent: Recent, report: Any) -> None:
             model = track.baseline
             noise_fit.assume_white(model, model.centre, model.sigma, float(GIVEN_READINGS))
             track.run_scale, track.steady, track.watched = GIVEN_RUN_SCALE, True, True
-            learn_normal_from_model(track, GIVEN_READINGS)
-        retune(track)
+            track.outdated = NO_NORMAL
+        track.outdated = max(track.outdated, RETUNED)
     elif noise.moments(values)[1] > 0:
         track.steady, track.watched, drifts = True, True, _drifts(values)
         _fit_stated(track, recent, values)
     else:  # it says nothing of how the channel varies when it does
         track.origin, track.learns, track.was_constant = LEARNED, True, True
         learn_run(track.normal, values, budget.readings_per_alarm(track))
-        _update_limits(track)
         track.watched = track.normal.history >= SHORTEST_CONSTANT
+    if track.origin != GIVEN:
+        _update_limits(track)
     publish(track, report)
     report.drifts = drifts
 
@@ -289,7 +299,7 @@ def _measure_interval(track: Track, recent: Recent) -> None:
     track.timed_at = track.normal.history
 
 
-@part
+@expanded
 def _update_sums(track: Track, recent: Recent) -> None:
     """Uses the cumulative sums while the channel is steady, and refits them as history doubles."""
     normal, model = track.normal, track.baseline
@@ -367,20 +377,15 @@ def publish(track: Track, report: Any) -> None:
         report.low, report.high, report.state_count = np.nan, np.nan, 0
 
 
-@part
-def count_long_wait(track: Track, time: int, report: Any) -> bool:
-    """Learns the pace again if the baseline's was that of a backlog, whose arrival times bunch.
-
-    Tells whether it has filled in `report`.
-    """
+@inline
+def count_long_wait(track: Track, time: int) -> None:
+    """Learns the pace again if the baseline's was that of a backlog, whose arrival times bunch."""
     if not track.budget_time or time == NO_TIME or track.last_time == NO_TIME:
-        return False
+        return
     if track.long_waits == 0:
         track.long_waits_from = track.last_time
     track.long_waits += 1
     if track.long_waits < FIRST_BASELINE:
-        return False
+        return
     track.interval, track.long_waits = (time - track.long_waits_from) / FIRST_BASELINE, 0
-    retune(track)
-    publish(track, report)
-    return True
+    track.outdated = max(track.outdated, TO_REPORT)

@@ -16,7 +16,16 @@ from spcmon.patterns.gauge import NEVER
 from spcmon.patterns.magnitudes import FEATURES
 from spcmon.patterns.settings import Earlier, Every, Given, Span, Watch
 from spcmon.patterns.state import State
-from spcmon.patterns.tracks import FIRST, FIRST_BASELINE, GIVEN, LEARNED, SPAN, TRACK
+from spcmon.patterns.tracks import (
+    FIRST,
+    FIRST_BASELINE,
+    GIVEN,
+    LEARNED,
+    RETUNED,
+    SPAN,
+    TO_REPORT,
+    TRACK,
+)
 from spcmon.patterns.watching import MOST_A_POINT, Output, Points
 from spcmon.records import NO_TIME, SECOND, Floats
 
@@ -128,7 +137,7 @@ class Lookout:
         for name, value in changes.items():
             track[name] = value
         if changes and track["watched"]:
-            baselines.retune(track)
+            track["outdated"] = max(track["outdated"], RETUNED)
 
     def freeze(self, index: int) -> Any:
         """Stops a track learning. Returns a FIT record, or None if it was not learning."""
@@ -139,15 +148,12 @@ class Lookout:
         baselines.publish(track, report[0])
         return report[0]
 
-    def undo(self, index: int, alarm_row: int) -> Any:
-        """Takes back an adaptation. Returns a FIT record, or None if the track has no such one."""
-        track, report = self._state.tracks[index], np.zeros(1, baselines.FIT)
-        if not adaptation.undo(track, alarm_row):
-            return None
-        track["steady"], report["track"] = False, index
-        baselines.retune(track)
-        baselines.publish(track, report[0])
-        return report[0]
+    def undo(self, index: int, alarm_row: int) -> bool:
+        """Takes back an adaptation from the next reading on. False if the track has no such one."""
+        track = self._state.tracks[index]
+        if found := adaptation.undo(track, alarm_row):
+            track["steady"], track["outdated"] = False, TO_REPORT
+        return found
 
     def mark_fault(self, index: int, alarm_row: int) -> None:
         adaptation.mark_fault(self._state.tracks[index], alarm_row)

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel, part
+from spcmon.compiled import expanded, inline, kernel, part
 from spcmon.patterns import magnitudes, operating_states
 from spcmon.patterns.magnitudes import (
     CHANGE,
@@ -187,7 +187,7 @@ def measure(normal: Normal, value: float, run: int, shown: Any) -> bool:
     return complete
 
 
-@inline
+@expanded
 def learn_calm(normal: Normal, code: Code, state_window: bool) -> None:
     """Learns the latest window, which was normal."""
     magnitudes.unite(normal.newer, code)
@@ -209,7 +209,7 @@ def learn_abnormal(normal: Normal, code: Code) -> None:
         normal.older[k] = min(normal.older[k], normal.usual[k])
 
 
-@inline
+@expanded
 def count_reading(normal: Normal, budget: float) -> bool:
     """Moves history on by a reading. Tells whether that completes a block."""
     normal.history += 1
@@ -335,12 +335,17 @@ def _move_origin(normal: Normal) -> None:
 
 
 @inline
-def _describe(normal: Normal) -> None:
-    """Sets the centre, mean, sigma and mean step from the blocks."""
+def _find_centre(normal: Normal) -> None:
+    """Sets the centre, and keeps the origin near it."""
     middle = HIGHEST + MIDDLE_SCALE
     normal.centre = normal.origin + base_of(normal, middle) * normal.unit
     if abs(base_of(normal, middle)) > size_of(normal, HIGHEST, normal.usual[HIGHEST]):
         _move_origin(normal)
+
+
+@part
+def _total_up(normal: Normal) -> None:
+    """Sets the mean, sigma and mean step from the blocks."""
     readings = values = squares = steps = 0.0
     for totals in normal.totals[: normal.blocks]:
         readings, values = readings + totals.readings, values + totals.values
@@ -385,7 +390,8 @@ def set_limits(
     """Makes the usual, limit and standing templates from the blocks. `budget` is in readings."""
     variety = np.empty(FEATURES)
     _find_usual(normal, budget, variety)
-    _describe(normal)
+    _find_centre(normal)
+    _total_up(normal)
     normal.effect = min_effect * (1.0 if in_units else normal.sigma) / normal.unit
     history = min(normal.history, BLOCKS * normal.block_length)
     youth = np.log(max(FULL_HISTORY * budget / normal.history, 1.0))
@@ -456,5 +462,5 @@ def learn_run(normal: Normal, values: Floats, budget: float) -> None:
         state_window = measure(normal, value, run, shown)
         magnitudes.encode(shown, code)
         learn_calm(normal, code, state_window)
-        if count_reading(normal, budget) and (normal.blocks in (1, BLOCKS // 2)):
-            set_limits(normal, budget, 0.0, False, False)
+        if count_reading(normal, budget):
+            _total_up(normal)

@@ -121,12 +121,9 @@ class Recogniser:
         fit = self._lookout.freeze(track)
         return None if fit is None else baseline_record(fit, self._labels[track], row, time)
 
-    def undo_adaptation(
-        self, track: int, alarm_row: int, row: int, time: int | None
-    ) -> Baseline | None:
-        """Returns the normal as it then stands, or None if the track has no such adaptation."""
-        fit = self._lookout.undo(track, alarm_row)
-        return None if fit is None else baseline_record(fit, self._labels[track], row, time)
+    def undo_adaptation(self, track: int, alarm_row: int) -> bool:
+        """Takes back what was taken as normal after an alarm. False if the track has no such."""
+        return self._lookout.undo(track, alarm_row)
 
     def mark_fault(self, track: int, alarm_row: int) -> None:
         """Keeps a track from ever learning an alarm's episode as normal."""

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.patterns import baselines, magnitudes, standing
+from spcmon.patterns.magnitudes import EMPTY
 from spcmon.patterns.noise import NOISE_MODEL
 from spcmon.patterns.state import State, read_array, within_reach
-from spcmon.patterns.tracks import LEARNED, TRACK
+from spcmon.patterns.tracks import LEARNED, NO_NORMAL, TRACK
 
 # The fields of version 1, in order. A number after a type is the length of an array.
 _LAYOUT = """
@@ -68,11 +68,13 @@ def _complete(track: Any, recent: Any, before: Any) -> None:
     if not track["watched"]:
         track["warmed_up"] = False
         return
-    baselines.learn_normal_from_model(track, max(int(before["readings"]), 32))
+    track["outdated"] = NO_NORMAL
     if before["was_in_episode"]:
-        row = int(recent[(before["began"] % len(recent))]["row"])
-        calm = np.full(magnitudes.FEATURES, magnitudes.EMPTY, np.int16)
-        standing.begin(track, recent, calm, row)
-        for name in ("began", "onset", "relapsed", "usual_wait"):
-            track[name] = before[name]
-        track["episode"]["pace"] = before["pace"]
+        episode, history = track["episode"], int(before["readings"])
+        track["in_episode"], track["reference"] = True, track["baseline"]
+        episode["pace"], episode["level_before"] = before["pace"], before["centre"]
+        episode["history"] = episode["farthest_at"] = episode["review_at"] = history
+        episode["first_row"] = episode["raised_row"] = recent[before["began"] % len(recent)]["row"]
+        episode["settling_from"] = before["count"]
+        for name in ("peak", "sustained", "template", "newer", "older"):
+            episode[name] = EMPTY

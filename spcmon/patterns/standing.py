@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.compiled import inline, kernel, part
+from spcmon.compiled import expanded, inline, part
 from spcmon.patterns import magnitudes, naming, noise_fit, statistics
 from spcmon.patterns.magnitudes import (
     CHANGE,
@@ -83,7 +83,7 @@ def _settle(track: Track) -> None:
     magnitudes.clear(episode.older)
 
 
-@kernel
+@expanded
 def begin(track: Track, recent: Recent, code: Code, row: int) -> None:
     """Opens an episode on a window that the limit template does not hold."""
     normal, episode = track.normal, track.episode
@@ -240,7 +240,7 @@ def follow(track: Track, code: Code, shown: Any, since: Code) -> int:
     return outcome
 
 
-@part
+@expanded
 def raise_further(track: Track, recent: Recent, row: int) -> None:
     """Starts the alarm of a further fault, which is named against the fault that it interrupts."""
     episode = track.episode

@@ -26,6 +26,9 @@ LOOK_BACK = 128  # readings before an alarm in which its onset is sought
 
 # Where a baseline comes from.
 LEARNED, FIRST, SPAN, GIVEN = range(4)
+# What must be done before a track's next reading: nothing; new limits; new limits and a report of
+# them; or a normal, for a noise model that came without readings.
+UP_TO_DATE, RETUNED, TO_REPORT, NO_NORMAL = range(4)
 FIRST_BASELINE = 25  # points from which a learning channel is watched
 FULL_BASELINE = 500  # points in a baseline where nobody states a number
 FURTHEST = 1e6  # standard deviations at which a reading is clipped, to keep squares finite
@@ -48,6 +51,7 @@ _EVERY_POINT = [
     ("learns", "?"),
     ("steady", "?"),  # the cumulative sums are in use, against `baseline`
     ("in_episode", "?"),
+    ("outdated", "i1"),
     ("long_waits", "i2"),  # in a row
     ("count", "i8"),
     ("pending_until", "i8"),  # a failure too small for an alarm is weighed again until then

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcmon.compiled import inline, loop, part, prefetch, unsigned
+from spcmon.compiled import expanded, inline, loop, part, prefetch, unsigned
 from spcmon.patterns import (
     adaptation,
     baselines,
@@ -123,13 +123,13 @@ def _with_min_effect(track: Track, recent: Recent, evidence: float) -> float:
     return 0.0
 
 
-@part
+@expanded
 def _review(track: Track, recent: Recent, out: Output, points: Points, position: int) -> None:
     report = _next(out.fits, out.used[FITS], points, position)
     out.used[FITS] += baselines.review(track, recent, report)
 
 
-@part
+@expanded
 def _end_episode(
     track: Track, recent: Recent, accepted: bool, out: Output, points: Points, position: int
 ) -> None:
@@ -143,7 +143,7 @@ def _end_episode(
         _review(track, recent, out, points, position)
 
 
-@part
+@expanded
 def _follow_episode(
     track: Track, recent: Recent, out: Output, points: Points, position: int
 ) -> None:
@@ -165,7 +165,7 @@ def _follow_episode(
         _end_episode(track, recent, accepted, out, points, position)
 
 
-@inline
+@expanded
 def _take_reading(
     track: Track, recent: Recent, network: Network, out: Output, points: Points, position: int
 ) -> None:
@@ -199,7 +199,7 @@ def _take_reading(
         _review(track, recent, out, points, position)
 
 
-@part
+@expanded
 def _take_break(track: Track, recent: Recent, out: Output, points: Points, position: int) -> None:
     track.window_from = track.count
     if track.in_episode:
@@ -210,7 +210,7 @@ def _take_break(track: Track, recent: Recent, out: Output, points: Points, posit
     track.window_from = track.count + track.baseline.order * track.steady
 
 
-@part
+@expanded
 def _fit(
     track: Track, recent: Recent, pool: Pool, out: Output, points: Points, position: int
 ) -> None:
@@ -258,11 +258,13 @@ def watch(
             if track.collecting and not baselines.collect(track, pool, value, time):
                 return position
         if time - track.last_time > track.long_wait:
-            report = _next(out.fits, used[FITS], points, position)
-            used[FITS] += baselines.count_long_wait(track, time, report)
+            baselines.count_long_wait(track, time)
         else:
             track.long_waits = 0
         track.last_time = time
+        if track.outdated:
+            report = _next(out.fits, used[FITS], points, position)
+            used[FITS] += baselines.apply_changes(track, report)
 
         if gauge.is_fresh(track, value, row, time) and (track.watched or track.learns):
             _take_reading(track, recent, network, out, points, position)

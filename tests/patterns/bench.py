@@ -24,7 +24,7 @@ class Run:
         streams = np.atleast_2d(streams)
         watch = watch or Watch(**{"baseline": BASELINE, "budget": 10_000} | settings)
         self.recogniser, self.rows = Recogniser(model), 0
-        self.events, self.baselines, self.categories = [], [], []
+        self.events, self.baselines, self.categories, self.adaptations = [], [], [], []
         self.channels = [f"c{n}" for n in range(len(streams))]
         for channel in self.channels:
             self.recogniser.open(channel, "", watch)
@@ -39,6 +39,7 @@ class Run:
     def note(self, found):
         self.events += [event for _, event in found.alarms]
         self.baselines += [baseline for _, baseline in found.baselines]
+        self.adaptations += found.adaptations
         self.categories += [category for _, category in found.categories]
 
     @property

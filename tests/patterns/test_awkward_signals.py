@@ -69,8 +69,8 @@ def test_a_resting_sensor_that_reports_on_change_alarms_by_its_distance_alone():
     assert spike.end_row < 700
 
 
-def test_a_span_that_the_run_has_passed_gives_way_to_a_growing_baseline():
-    assert Run(noise(600), baseline=Span(-9, -1)).baselines[-1].points == 500
+def test_a_span_that_the_run_has_passed_gives_way_to_learning():
+    assert Run(noise(600), baseline=Span(-9, -1)).baselines[-1].is_learning
 
 
 def test_an_onset_is_placed_on_a_channel_with_billions_of_rows():

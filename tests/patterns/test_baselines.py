@@ -23,28 +23,20 @@ def test_the_baseline_is_the_mean_and_standard_deviation_of_the_first_points():
     assert baseline.sigma == pytest.approx(values[:100].std(ddof=1))
 
 
-def test_by_default_watching_starts_at_25_points_and_the_baseline_freezes_at_500():
-    baselines = Run(noise(2000), baseline=None, budget=None).baselines
-    assert (baselines[0].points, baselines[-1].points, baselines[-1].row) == (25, 500, 499)
-    assert [b.frozen for b in baselines] == [False] * (len(baselines) - 1) + [True]
-    assert [b.version for b in baselines] == list(range(1, len(baselines) + 1))
-
-
 @pytest.mark.parametrize("slope", [0.005, 0.02, 0.1])
-def test_a_drift_is_not_learned_as_normal_by_a_growing_baseline(slope):
+def test_a_drift_soon_after_a_steady_start_alarms_and_stands(slope):
     run = Run(noise(40, 1000) + slope * np.maximum(np.arange(1000) - 60, 0), baseline=None)
     centres = {baseline.channel: baseline.centre for baseline in run.baselines}
     assert np.median(list(centres.values())) < 0.5
     assert np.mean([end is None for end in run.last("end_row", otherwise=0)]) >= 0.9
 
 
-def test_a_fault_soon_after_the_start_alarms_and_stays_out_of_the_baseline():
+def test_a_fault_soon_after_the_start_alarms():
     values = noise(1200)
-    values[80:300] += 5
+    values[80:130] += 5
     run = Run(values, baseline=None, budget=None)
     [alarm] = run.alarms
     assert (alarm.pattern, alarm.onset_row) == ("shift_up", 80)
-    assert run.baselines[-1].frozen
     assert abs(run.baselines[-1].centre) < 0.2
 
 
@@ -64,11 +56,13 @@ def test_a_baseline_that_holds_a_shift_is_flagged():
     assert Run(noise(200), baseline=200).baselines[0].caution is None
 
 
-def test_equal_values_are_no_baseline_and_the_channel_starts_once_they_vary():
+def test_a_stated_baseline_of_equal_values_gives_way_to_learning_and_says_so():
     run = Run(np.concatenate([np.full(120, 5.0), 5 + noise(40)]), baseline=40)
-    refused, made = run.baselines
-    assert "all 5" in refused.problem
-    assert (made.problem, made.row) == (None, 159)
+    waiting, watched = run.baselines
+    assert "all 5" in waiting.problem
+    assert (watched.problem, watched.band, watched.frozen) == (None, (5, 5), False)
+    assert "all equal" in watched.caution
+    assert [alarm.row for alarm in run.alarms] == [120]
 
 
 def test_a_span_of_time_or_an_earlier_run_can_be_the_baseline():
