@@ -331,7 +331,7 @@ def review(track: Track, recent: Recent, report: Any) -> bool:
         _measure_interval(track, recent)
     if not track.warmed_up and normal.history >= WARM_UP + REACH:
         track.warmed_up, history = True, normal.history
-        if normal.varies and track.count - track.window_from >= REACH:
+        if normal.varies and track.count - track.window_from == history:  # it has all been calm
             learn_run(normal, noise_fit.latest_values(recent, track.count, REACH), track.period)
             normal.history = history
     was_watched, period = track.watched, track.period

@@ -12,6 +12,7 @@ from spcmon.compiled import inline, kernel, part
 from spcmon.patterns import statistics
 from spcmon.patterns.magnitudes import EVIDENCE_AT, height_of
 from spcmon.patterns.noise import moments
+from spcmon.patterns.normal_parameters import STEADY_SHARE_OF_BUDGET
 from spcmon.patterns.statistics import (
     ABSOLUTE,
     ALTERNATING,
@@ -50,9 +51,15 @@ def readings_per_alarm(track: Track) -> float:
 
 
 @inline
+def _log_budget(track: Track) -> float:
+    share = STEADY_SHARE_OF_BUDGET if track.origin == LEARNED else 1.0
+    return float(np.log(readings_per_alarm(track) / share))
+
+
+@inline
 def needed_evidence(track: Track) -> float:
     """The log of the budget, and a little more beyond 1,000 points, where the handicaps fit."""
-    asked = np.log(readings_per_alarm(track))
+    asked = _log_budget(track)
     return float(asked + min(max(asked - 6.9, 0.0) / 7, 0.3))
 
 
@@ -107,7 +114,7 @@ def _allowances(track: Track, doubt: float, horizon: float) -> tuple[float, floa
 @part
 def set_evidence_limit(track: Track) -> None:
     """Sets the evidence that is abnormal, and each statistic's scale."""
-    asked, needed = np.log(readings_per_alarm(track)), needed_evidence(track)
+    asked, needed = _log_budget(track), needed_evidence(track)
     track.normal.limit[EVIDENCE_AT] = height_of(needed)
     track.normal.standing[EVIDENCE_AT] = height_of(min(needed, STANDING_EVIDENCE))
 

@@ -285,8 +285,9 @@ def level_of(normal: Normal, template: Code, k: int) -> float:
 @inline
 def band_of(normal: Normal) -> tuple[float, float]:
     """The lowest and highest reading to expect: the usual range, and a little of the margin."""
-    template = normal.standing if normal.standing[HIGHEST] < FULL else normal.usual
-    return level_of(normal, template, LOWEST), level_of(normal, template, HIGHEST)
+    low, high = level_of(normal, normal.usual, LOWEST), level_of(normal, normal.usual, HIGHEST)
+    spare = min(level_of(normal, normal.standing, HIGHEST) - high, (high - low) / 6)
+    return low - spare, high + spare
 
 
 @part
@@ -422,7 +423,9 @@ def set_limits(
             limit = standing = usual * margin + SHORTEST_STUCK_RUN - 2
         else:
             limit = max(usual * margin, _least_limit(normal, kind))
-            standing = usual + STANDING_MARGIN * (limit - usual) if IS_LEVEL[k] else 0.75 * limit
+            standing = max(
+                usual + STANDING_MARGIN * (limit - usual), 0.0 if IS_LEVEL[k] else 0.75 * limit
+            )
             with_effect = usual + RESPONSE[k] * normal.effect
             limit = max(limit, with_effect)
             standing = max(standing, usual + 0.8 * (with_effect - usual))

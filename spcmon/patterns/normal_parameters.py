@@ -29,6 +29,7 @@ WAVE_CLIP = 2.4  # mean steps at which the resonators' input is cut, so that spi
 STATE_VIGILANCE = 0.82  # a state spans a third of the usual range, and 7 times in scatter
 STEADY_CHANGE = 3.0  # the most that means of a steady channel move; white noise has 1.5
 STEADY_STEP = 6.5  # its largest usual step, in mean steps; normal noise has 5
+STEADY_SHARE_OF_BUDGET = 0.5  # which the cumulative sums get on a learning channel
 
 # --- Episodes -------------------------------------------------------------------------------------
 PATIENCE = 14  # calm readings that end an episode, beyond one and a half times its own pace

@@ -168,8 +168,8 @@ def _is_further_fault(track: Track, code: Code) -> bool:
         return True
     if code[RUN_AT] > normal.limit[RUN_AT] or not _exceeds(normal, code, episode.template):
         return False
-    low = level_of(normal, normal.standing, LOWEST + MIDDLE_SCALE)
-    high = level_of(normal, normal.standing, HIGHEST + MIDDLE_SCALE)
+    low = level_of(normal, normal.usual, LOWEST + MIDDLE_SCALE)
+    high = level_of(normal, normal.usual, HIGHEST + MIDDLE_SCALE)
     nearer = abs(track.last_value - normal.centre) < abs(episode.level - normal.centre)
     if nearer and not low <= episode.level <= high:
         _settle(track)

@@ -172,6 +172,9 @@ def _take_reading(
     reading = recent[slot(track.count)]
     reading.value, reading.row = track.last_value, points.row[position]
     reading.time = points.time[position]
+    if track.count == 0 and not track.baseline.order:  # a filter needs readings before the first
+        for lag in range(1, noise.MAX_ORDER + 1):
+            recent[slot(-lag)].value = track.last_value
     if not track.watched:
         baselines.skip_idle_start(track, track.last_value)
     track.count += 1
