@@ -161,7 +161,7 @@ class Features:
         self._levels: dict[Case, Floats] = {}
         for case in episodes:
             looks = rehearse(_watch(case.channel, arl0), case.lead_in, case.values)
-            self._levels[case] = encoding.levels(looks["bits"][looks["grown"]]).astype(np.float64)
+            self._levels[case] = encoding.levels(looks["bits"]).astype(np.float64)
         self.seconds = (process_time() - began) / len(episodes)
 
     def lessons(self, cases: Sequence[Case]) -> Iterator[tuple[str, Floats]]:

@@ -17,6 +17,7 @@ from spcmon.engine.settings import Settings
 from spcmon.fields import LocalPath, Section, Text, Zone
 from spcmon.notify.settings import Routes
 from spcmon.patterns.causes import CAUSES
+from spcmon.patterns.parameters import VIGILANCE
 from spcmon.sources.parts import Many
 from spcmon.sources.settings import KafkaSettings
 from spcmon.sources.table import AnySource
@@ -75,6 +76,8 @@ class Config(Section):
     """Samples of further channels are rejected, and an alarm says so."""
     max_products: int = Field(default=200, ge=1, le=100_000)
     """The most baselines that one channel keeps, one for each value of its context tag."""
+    vigilance: float = Field(default=VIGILANCE, ge=0.5, le=1)
+    """How alike new patterns must be to share a category. A higher value forms more of them."""
     causes: dict[Text, Many[Text]] = Field(default_factory=dict)
     """The usual causes of a pattern at this plant, in place of the built-in ones."""
     notifications: Routes = ()
@@ -126,6 +129,7 @@ class Config(Section):
             self.inheritance.channels,
             max_channels=self.max_channels,
             max_products=self.max_products,
+            vigilance=self.vigilance,
             timezone=self.timezone,
             sources=tuple(source.name for source in self.sources),
             unrepeating=tuple(source.name for source in self.sources if source.unrepeating),

@@ -150,7 +150,7 @@ class Channels:
     def reload(self, settings: Settings, work: Work) -> None:
         """Takes new settings. A baseline starts again only if what it is made of has changed."""
         self.settings = settings
-        self.tracks.move_to(settings.timezone)
+        self.tracks.use(settings)
         time = time_or_none(self.clock)
         known = sorted(self.all, key=lambda channel: channel.name)
         self._followers.clear()

@@ -44,7 +44,7 @@ from spcmon.records import Baseline, Batch, Category, Tick
 class Engine:
     def __init__(self, settings: Settings | None = None, model: Model | None = None) -> None:
         settings = settings or Settings()
-        self._parts = Parts(settings, Tracks(model, settings.timezone), Subjects())
+        self._parts = Parts(settings, Tracks(model, settings), Subjects())
         self._expecting = False
         self._saved_settings: tuple[Settings, bytes] | None = None
 

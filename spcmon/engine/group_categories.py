@@ -13,7 +13,7 @@ from spcmon.records import Category, Ints
 MOST_FORMED = 64  # unnamed categories of one group
 MOST_PIECES = 16  # of one labelled span
 MOST_BOXES = 1000  # of one category
-_NEVER = (1.0, 1.0, 1.0, 1.0)  # the vigilances are for a single channel's fields
+_NEVER = 1.0  # a template's vigilance is for a single channel's shape
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def _restore_shared(blob: bytes) -> Parts:
     head_json, settings_json, recogniser, groups = unpack(blob)
     head, settings = SHARED_HEAD.validate_json(head_json), from_json(settings_json)
     assert isinstance(settings, Settings)
-    parts = Parts(settings, Tracks(None, settings.timezone, recogniser), head.subjects, groups)
+    parts = Parts(settings, Tracks(None, settings, recogniser), head.subjects, groups)
     parts.channels.clock = head.clock
     for lamp in head.lamps:
         parts.annunciator.keep(lamp)

@@ -10,6 +10,7 @@ from spcmon.alarms.lifecycle import Priority
 from spcmon.calibration.curve import Curve
 from spcmon.charts.settings import Chart, Group
 from spcmon.engine.wildcards import Wildcards, is_wildcard
+from spcmon.patterns.parameters import VIGILANCE
 from spcmon.patterns.settings import Earlier, Given, Span, Watch
 from spcmon.records import NO_TIME, Batch, Floats
 
@@ -98,6 +99,7 @@ class Settings:
     channels: Mapping[str, ChannelSettings] = field(default_factory=dict)  # by name or wildcard
     max_channels: int = 100_000
     max_products: int = 200  # on each channel
+    vigilance: float = VIGILANCE  # of the categories that form
     timezone: str = "UTC"
     recorded: bool = False  # a replay: every sample gets a row, whatever its time
     sources: tuple[str, ...] = ()  # by name; one that a reload drops is no longer missed

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 from spcmon.charts.settings import Chart
+from spcmon.engine.settings import Settings
 from spcmon.engine.step import Budget
 from spcmon.patterns.model import Model
 from spcmon.patterns.recogniser import Recogniser
@@ -33,8 +34,8 @@ class Track:
 class Tracks:
     """Changes wait for `catch_up`, so that the breaks which go with them are seen first."""
 
-    def __init__(self, model: Model | None, timezone: str, saved: bytes | None = None) -> None:
-        self.recogniser = Recogniser(model, ZoneInfo(timezone), saved)
+    def __init__(self, model: Model | None, settings: Settings, saved: bytes | None = None) -> None:
+        self.recogniser = Recogniser(model, ZoneInfo(settings.timezone), saved, settings.vigilance)
         self._tracks: dict[int, Track] = {}
         self.restarts: list[int] = []
         self._retuned: list[int] = []
@@ -68,8 +69,10 @@ class Tracks:
             self._retuned.append(number)
         self._tracks[number] = replace(self._tracks[number], watch=watch, chart=chart)
 
-    def move_to(self, timezone: str) -> None:
-        self.recogniser.move_to(ZoneInfo(timezone))
+    def use(self, settings: Settings) -> None:
+        """Takes the settings that hold for the whole site."""
+        self.recogniser.move_to(ZoneInfo(settings.timezone))
+        self.recogniser.site.vigilance = settings.vigilance
 
     def catch_up(self) -> list[Budget]:
         """Returns the budgets that have changed."""

@@ -35,7 +35,8 @@ def bits_figure(bits: bytes, template: bytes, *, theme: Theme = LIGHT) -> Figure
     Either may be empty. A thermometer that ends outside its span has the alarm colour and a cross.
     """
     window, words = (np.frombuffer(given, np.uint64) for given in (bits, template))
-    names = [pattern_title(name).lower().replace("_", " ") for name in encoding.FEATURES]
+    features = encoding.features_of(max(window, words, key=len))
+    names = [pattern_title(name).lower().replace("_", " ") for name in features]
     lit = encoding.levels(window)
     ends = (
         encoding.levels(words),

@@ -1,131 +1,134 @@
-"""A site's categories as an ART1 network: taught ones, and those that form while it watches."""
+"""A site's categories: the templates that they add to the search, and how unnamed ones form.
 
-from collections.abc import Iterable, Iterator, Mapping
+A category that has a name or is harmless changes only by command, so the compiled loop can search
+it. Unnamed ones learn from the order of all channels' episodes, and are searched afterwards.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from spcmon.art import search as art
 from spcmon.art.bits import Words
-from spcmon.patterns import encoding
-from spcmon.patterns.classifier import Network
+from spcmon.art.search import NO_CATEGORY
+from spcmon.patterns import classifier, encoding
+from spcmon.patterns.causes import INSTABILITY, PATTERNS, SPIKE, TREND_DOWN
+from spcmon.patterns.classifier import (
+    ALWAYS,
+    FRAGMENT,
+    HARMLESS_PATTERN,
+    OPENING,
+    SITE,
+    UNFAMILIAR,
+    Network,
+    Row,
+)
 from spcmon.patterns.encoded_window import EncodedWindow
-from spcmon.patterns.encoding import SIZE
+from spcmon.patterns.encoding import FIELD_STEPS, FIELDS, SHAPE_FIELD, SIZE_FIELD, STEPS, Box
+from spcmon.patterns.features import WIDEST_SPIKE
 from spcmon.patterns.model import EVERYWHERE, NORMAL, Model, SiteCategory, Template, new_id
+from spcmon.patterns.parameters import (
+    AGE_MARGIN,
+    GRACE,
+    GROWTH,
+    IRREGULAR,
+    MATURE,
+    PEAK_SLACK,
+    RECENT_SLACK,
+    SIZE_SLACK,
+    VIGILANCE,
+)
 from spcmon.records import Category, time_or_none
 
-MATURE = 64  # readings that a new pattern must last before it founds a category
-WIDEST, STRIDE = 66, 42  # steps that a formed category's shapes may span, and may add at once
-IRREGULAR = 1.35  # times as many, for a shape that does not repeat and so varies more
-GROWN = 48  # readings from which a window shows its shape well
-GRACE = 24  # readings for which an episode no larger than a harmless pattern may be that pattern
-
-_RULES = np.full(len(encoding.FIELDS), art.INTERSECTION)
-_ALWAYS = 1 << 60
+MOST_FORMED = 256  # unnamed categories
 
 
 @dataclass(frozen=True)
 class Resonance:
+    """A site's template that has taken a window."""
+
     entry: SiteCategory  # whose name counts, after merging
     owner: str  # the id of the category that holds the template
-    slot: int  # which of its templates, or -1 for the opening of a harmless one
+    slot: int  # which of its templates
     match: float
     template: bytes
 
 
-class _Network:
-    """Templates as arrays, each with the ages at which it applies."""
-
-    def __init__(self, rows: Iterable[tuple[str, int, Template, int]]) -> None:
-        rows = list(rows)
-        self.homes = [(owner, slot) for owner, slot, _, _ in rows]
-        self.templates = np.array(
-            [encoding.bits_of(row[2].box) for row in rows], np.uint64
-        ).reshape(-1, encoding.WORDS)
-        self.sizes = np.bitwise_count(self.templates).sum(1, dtype=np.int64)
-        self.vigilance = np.array([row[2].vigilance for row in rows]).reshape(
-            -1, len(encoding.FIELDS)
-        )
-        self.from_age = np.array([row[2].from_age for row in rows], np.int64)
-        self.to_age = np.array([row[3] for row in rows], np.int64)
-
-    def search(self, bits: Words, age: int) -> tuple[int, float]:
-        """The winner and its lowest match among the fields that it looks at."""
-        if not self.homes:
-            return art.NO_CATEGORY, 0.0
-        matches, choices = np.empty_like(self.vigilance), np.empty(len(self.homes))
-        eligible = (self.from_age <= age) & (age <= self.to_age)
-        winner = art.search(
-            bits, self.templates, self.sizes, encoding.FIELD_ENDS, self.vigilance, eligible, 2.0,
-            matches, choices,
-        )  # fmt: skip
-        return winner, float(matches[winner, 2])
+@lru_cache(maxsize=4096)
+def _bits(box: tuple[tuple[str, tuple[int, int]], ...]) -> Words:
+    return encoding.bits_of(dict(box))
 
 
-def _forming(box: dict[str, tuple[int, int]], longest: int, from_age: int) -> Template:
-    """A formed template. Its vigilance falls as it learns, so one example does not reach far."""
-    bits = encoding.intersection_box(*encoding.ends(box))
-    widths, vagueness = encoding.widths(bits), 1.0 if encoding.repeats(bits) else IRREGULAR
-    widest = [np.inf, widths[1], min(widths[2] + STRIDE * vagueness, WIDEST * vagueness), np.inf]
-    return Template(
-        box=box, vigilance=encoding.vigilance_for(widest), from_age=from_age, longest=longest
+def _row(template: Template) -> Row:
+    """A template that names windows, by their shape alone."""
+    vigilance = np.zeros(FIELDS)
+    vigilance[SHAPE_FIELD] = template.vigilance
+    pattern = PATTERNS.index(template.refines) if template.refines else UNFAMILIAR
+    bits = _bits(tuple(template.box.items()))
+    return Row(bits, vigilance, SITE, refines=1 << pattern, from_age=template.from_age)
+
+
+def _exactly(box: Box, role: int) -> Row:
+    """A template that takes only the windows inside a box."""
+    bits = encoding.bits_of(
+        {name: (max(low, 0), min(high, STEPS)) for name, (low, high) in box.items()}
     )
+    return Row(bits, encoding.vigilance_for(encoding.widths(bits)), role)
 
 
-def _loosened(template: Template, shape_slack: int, size_slack: int) -> Template:
-    """A harmless template minds size, so that a larger fault of the same shape still alarms."""
-    widths = encoding.widths(encoding.bits_of(template.box))
-    evidence, _, shape, _ = (1 - np.array(template.vigilance)) * encoding.FIELD_STEPS
+def _harmless_rows(template: Template) -> Iterator[Row]:
+    """A harmless template minds size, so that a larger fault of the same shape still alarms.
+
+    It is followed by what the pattern may look like before its shape is clear.
+    """
+    row, repeats = _row(template), encoding.repeats(template.box)
+    sized = encoding.vigilance_for(encoding.widths(row.bits) + SIZE_SLACK)
+    row.vigilance[SIZE_FIELD] = sized[SIZE_FIELD]
     if template.longest < GRACE:  # so few readings have no shape to speak of
-        evidence, shape = evidence + encoding.STEPS, np.inf
-    widest = [
-        evidence,
-        widths[1] + shape_slack // 2 + 6,
-        shape + shape_slack,
-        widths[3] + size_slack,
-    ]
-    return template.model_copy(update={"vigilance": encoding.vigilance_for(widest)})
+        row.vigilance[SHAPE_FIELD] = 0
+    is_level = template.refines in PATTERNS[: TREND_DOWN + 1]
+    lasts = template.longest >= MATURE and (repeats or not is_level)
+    to_age = ALWAYS if lasts else int(AGE_MARGIN * template.longest) + WIDEST_SPIKE
+    yield row._replace(role=HARMLESS_PATTERN, to_age=to_age)
 
-
-def _envelope(template: Template, *also: str) -> Template:
-    """Takes any window that reaches no further than the template's examples did."""
-    highs = {feature: template.box.get(feature, (0, encoding.STEPS))[1] for feature in SIZE[:2]}
-    box = {feature: (0, min(high + 2, encoding.STEPS)) for feature, high in highs.items()}
-    box |= {feature: template.box[feature] for feature in also}
-    exact = encoding.widths(encoding.bits_of(box))
-    return Template(box=box, vigilance=encoding.vigilance_for(exact))
-
-
-def _harmless(template: Template, oldest: int) -> tuple[Template, int]:
-    """With the age up to which it applies. Only a shape that repeats may outlast its examples."""
-    grown = template.longest >= min(oldest, GROWN)
-    lasts = grown and encoding.repeats(encoding.bits_of(template.box))
-    return _loosened(template, 0, 5), _ALWAYS if lasts else int(1.3 * template.longest) + 4
-
-
-def _openings(template: Template) -> Iterator[tuple[Template, int]]:
-    """What a harmless pattern may look like before its shape is clear, and up to which age."""
-    yield _envelope(template), min(template.longest, GRACE)
-    if "misfit" in template.box:
-        yield _envelope(template, "misfit"), min(template.longest, MATURE)
-    yield (
-        _loosened(template, 8, 3).model_copy(update={"from_age": 0}),
-        min(template.longest, MATURE),
-    )
+    spans = {name: template.box.get(name, (0, STEPS)) for name in encoding.SIZE}
+    peaks = {name: (0, spans[name][1] + PEAK_SLACK) for name in ("highest", "lowest")}
+    recent = {
+        name: (spans[name][0] - RECENT_SLACK, spans[name][1] + RECENT_SLACK)
+        for name in ("recent level", "recent spread")
+    }
+    young = min(template.longest, MATURE)
+    yield _exactly(peaks, OPENING)._replace(to_age=min(young, GRACE))
+    yield _exactly(peaks, OPENING)._replace(to_age=young, refines=row.refines)
+    yield _exactly(peaks | recent, OPENING)._replace(to_age=young)
+    if lasts and not repeats and not template.refines:
+        # Any stretch of an irregular pattern may hold one event, or a run of them.
+        low, high = recent["recent level"]
+        normal = STEPS // 2 - RECENT_SLACK, STEPS // 2 + RECENT_SLACK
+        irregular = peaks | {
+            "recent level": (min(low, normal[0]), max(high, normal[1])),
+            "repetition": (0, encoding.REPEATING_STEP),
+        }
+        yield _exactly(peaks, FRAGMENT)._replace(to_age=GRACE)
+        yield _exactly(peaks, FRAGMENT)._replace(refines=1 << SPIKE)
+        yield _exactly(irregular, FRAGMENT)._replace(refines=1 << UNFAMILIAR)
+        uneven = irregular | {"peakedness": (encoding.HEAVY_TAILED_STEP, STEPS)}
+        yield _exactly(uneven, FRAGMENT)._replace(refines=1 << INSTABILITY)
 
 
 class Catalogue:
-    """Entries in the order in which they last took an episode, and networks made from them."""
+    """A site's categories, in the order in which they last took an episode."""
 
-    def __init__(self, entries: Iterable[SiteCategory] = ()) -> None:
+    def __init__(self, entries: Iterable[SiteCategory] = (), vigilance: float = VIGILANCE) -> None:
         self.entries = {entry.id: entry for entry in entries}
-        self._networks: dict[object, _Network] = {}
+        self.vigilance = vigilance  # of the categories that form from now on
         self._note_change()
 
     def _note_change(self) -> None:
-        self._networks.clear()
-        self.harmless_channels = {c for entry in self.of_channels() for c in entry.harmless_on}
-        self.has_names = any(entry.name for entry in self.of_channels())
+        self._fixed: tuple[Network, list[tuple[str, int]], dict[str, int]] | None = None
+        self._unnamed: tuple[Network, list[tuple[str, int]]] | None = None
 
     def of_channels(self) -> list[SiteCategory]:
         """The entries for single channels. Groups search their own."""
@@ -153,61 +156,137 @@ class Catalogue:
     def head(self, entry: SiteCategory) -> SiteCategory:
         return self.entries[entry.merged_into] if entry.merged_into else entry
 
-    def _rows(self, role: str, channel: str) -> Iterable[tuple[str, int, Template, int]]:
-        for entry in sorted(self.of_channels(), key=lambda entry: entry.id):
-            head = self.head(entry)
-            harmless = EVERYWHERE in head.harmless_on or channel in head.harmless_on
-            named = head.name not in (None, NORMAL)
-            for slot, template in enumerate(entry.templates):
-                if role == "harmless" and harmless:
-                    yield (
-                        entry.id,
-                        slot,
-                        *_harmless(template, max(t.longest for t in entry.templates)),
-                    )
-                elif role == "opening" and harmless and template.longest:
-                    yield from ((entry.id, -1, *opening) for opening in _openings(template))
-                elif role == ("named" if named else "unnamed") and head.name != NORMAL:
-                    yield entry.id, slot, template, _ALWAYS
-
-    def _network(self, role: str, channel: str = "") -> _Network:
-        channel = channel if channel in self.harmless_channels else ""
-        if (role, channel) not in self._networks:
-            self._networks[role, channel] = _Network(self._rows(role, channel))
-        return self._networks[role, channel]
+    def is_named_fault(self, category: str) -> bool:
+        entry = self.entries.get(category)
+        return entry is not None and self.head(entry).name not in (None, NORMAL)
 
     @property
-    def network(self) -> Network:
-        """The templates that the compiled loop searches."""
-        named = self._network("named")
-        harmless = bool(self.harmless_channels)
-        return Network(named.templates, named.sizes, named.vigilance, named.from_age, harmless)
+    def has_fixed(self) -> bool:
+        """Whether any category is named or harmless, and so searched in the compiled loop."""
+        return any(entry.name or entry.harmless_on for entry in self.of_channels())
 
-    def search(self, role: str, bits: Words, age: int, channel: str = "") -> Resonance | None:
-        """Searches the "harmless", "opening", "named" or "unnamed" templates."""
-        network = self._network(role, channel)
-        winner, match = network.search(bits, age)
-        if winner == art.NO_CATEGORY:
-            return None
-        owner, slot = network.homes[winner]
-        template = network.templates[winner].tobytes()
+    def _templates(self) -> Iterator[tuple[SiteCategory, SiteCategory, int, Template]]:
+        for entry in sorted(self.of_channels(), key=lambda entry: entry.id):
+            for slot, template in enumerate(entry.templates):
+                yield self.head(entry), entry, slot, template
+
+    def _build_fixed(self) -> tuple[Network, list[tuple[str, int]], dict[str, int]]:
+        """The network, each row's category and template, and the channels with their own scopes."""
+        rows = list(classifier.built_in_rows())
+        homes = [("", 0)] * len(rows)
+        where: list[Collection[str]] = [(EVERYWHERE,)] * len(rows)
+        for head, entry, slot, template in self._templates():
+            if head.name not in (None, NORMAL):
+                rows.append(_row(template))
+                where.append((EVERYWHERE,))
+            if head.harmless_on:
+                rows += _harmless_rows(template)
+                where += [head.harmless_on] * (len(rows) - len(where))
+            homes += [(entry.id, slot)] * (len(rows) - len(homes))
+        channels = [EVERYWHERE, *sorted({c for each in where for c in each} - {EVERYWHERE})]
+        eligible = np.array([[EVERYWHERE in each or c in each for each in where] for c in channels])
+        network = classifier.network_of(rows)._replace(eligible=eligible)
+        return network, homes, {channel: scope for scope, channel in enumerate(channels) if scope}
+
+    def network(self, labels: Sequence[Sequence[str]] = ()) -> Network:
+        """What the compiled loop searches. Each track's label starts with its channel."""
+        network, homes, scopes = self._fixed or self._build_fixed()
+        if scopes and len(labels) > len(network.scopes):
+            network = network._replace(scopes=np.array([scopes.get(each[0], 0) for each in labels]))
+        self._fixed = network, homes, scopes
+        return network
+
+    def named(self, row: int, match: float) -> Resonance:
+        """The category behind a row of that network."""
+        self.network()
+        assert self._fixed
+        return self._resonance(*self._fixed[:2], row, match)
+
+    def _resonance(
+        self, network: Network, homes: list[tuple[str, int]], row: int, match: float
+    ) -> Resonance:
+        owner, slot = homes[row]
+        template = network.templates[row].tobytes()
         return Resonance(self.head(self.entries[owner]), owner, slot, match, template)
 
-    def learn(self, found: Resonance, bits: Words, age: int) -> None:
-        """Lets a template that has resonated take the code in, unless its category is frozen."""
-        entry = self.entries[found.owner]
-        template = entry.templates[found.slot]
-        held, size = encoding.bits_of(template.box)[None], np.zeros(1, np.int64)
-        frozen = np.array([entry.frozen or found.entry.frozen])
-        if art.learn(bits, held, size, encoding.FIELD_ENDS, _RULES, frozen, 0):
-            templates = list(entry.templates)
-            grown = _forming(
-                encoding.box_of(held[0]), max(template.longest, age), template.from_age
+    def search_unnamed(self, look: EncodedWindow) -> Resonance | None:
+        if self._unnamed is None:
+            unnamed = [(e.id, slot, t) for head, e, slot, t in self._templates() if not head.name]
+            network = classifier.network_of([_row(template) for _, _, template in unnamed])
+            self._unnamed = network, [(owner, slot) for owner, slot, _ in unnamed]
+        found = classifier.classify(self._unnamed[0], look.words, look.age, 0)
+        if found.site == NO_CATEGORY:
+            return None
+        return self._resonance(*self._unnamed, found.site, found.match)
+
+    def _forming(self, box: Box, from_age: int, longest: int) -> Template:
+        """A formed template. Its vigilance starts high, so one example does not reach far."""
+        widths = encoding.widths(encoding.bits_of(box))
+        widest = (1 - self.vigilance) * FIELD_STEPS * (1 if encoding.repeats(box) else IRREGULAR)
+        allowed = np.maximum(np.minimum(widths + GROWTH * widest, widest), widths)
+        vigilance = encoding.vigilance_for(allowed)[SHAPE_FIELD]
+        return Template(box=dict(box), vigilance=vigilance, from_age=from_age, longest=longest)
+
+    def _put_unnamed(self, entry: SiteCategory) -> None:
+        self.entries[entry.id], self._unnamed = entry, None
+
+    def learn(self, found: Resonance, look: EncodedWindow) -> None:
+        """Intersects a template with the code that it took, unless its category does not adapt."""
+        entry, head = self.entries[found.owner], found.entry
+        if entry.frozen or head.frozen or head.name or head.harmless_on:
+            return
+        templates, old = list(entry.templates), entry.templates[found.slot]
+        box = encoding.site_box_of(encoding.bits_of(old.box) & look.words)
+        if box != old.box:
+            templates[found.slot] = self._forming(box, old.from_age, max(old.longest, look.age))
+            self._put_unnamed(entry.model_copy(update={"templates": tuple(templates)}))
+
+    def form(
+        self,
+        look: EncodedWindow,
+        channel: str,
+        in_use: Iterable[str | None],
+        changed: list[Category],
+    ) -> Resonance | None:
+        """Commits a new category to a window that no other took, unless there is no room.
+
+        At the cap, the category with the fewest episodes gives way, and among those the one that
+        has gone longest without. None gives way that has been reviewed or is `in_use`.
+        """
+        unnamed = [entry for entry in self.of_channels() if not entry.name]
+        if len(unnamed) >= MOST_FORMED:
+            busy = set(in_use)
+            idle = sorted((e for e in unnamed if e.id not in busy), key=lambda entry: entry.count)
+            rarest = next(filter(self.is_spare, idle), None)
+            if rarest is None:
+                return None
+            changed.append(self._drop_spare(rarest))
+        time = time_or_none(look.time)
+        category = new_id(channel, look.row, time, look.bits)
+        while category in self.entries:
+            category = new_id(category)
+        box = encoding.site_box_of(look.words)
+        template = self._forming(box, min(look.age, MATURE) // 2 * encoding.repeats(box), look.age)
+        self._put_unnamed(
+            SiteCategory(
+                id=category,
+                origin="formed",
+                first_time=time,
+                shape=look.shape,
+                templates=(template,),
             )
-            if entry.origin == "taught":
-                grown = grown.model_copy(update={"vigilance": template.vigilance})
-            templates[found.slot] = grown
-            self.put(entry.model_copy(update={"templates": tuple(templates)}))
+        )
+        return self.search_unnamed(look)
+
+    def _drop_spare(self, entry: SiteCategory) -> Category:
+        del self.entries[entry.id]
+        self._unnamed = None
+        return record(entry, dropped=True)
+
+    def leave(self, category: str, channel: str) -> Category:
+        """Counts an episode out of a category, which goes too if nothing else is in it."""
+        left = self.tally(category, channel, -1)
+        return self._drop_spare(left) if left.count == 0 and self.is_spare(left) else record(left)
 
     def tally(self, category: str, channel: str, episodes: int) -> SiteCategory:
         """Counts an episode in or out, and makes the category the latest to have taken one."""
@@ -224,90 +303,23 @@ class Catalogue:
         kept = entry.name or entry.frozen or entry.harmless_on or entry.merged_into
         return not kept and all(other.merged_into != entry.id for other in self.entries.values())
 
-    def commit(self, look: EncodedWindow, channel: str) -> None:
-        """Commits a new category to a window."""
-        bits, age = look.words, look.age
-        bits[encoding.EVIDENCE_FIELD], time = 0, time_or_none(look.time)
-        box = encoding.box_of(bits) | {"misfit": (encoding.SOME_MISFIT, encoding.STEPS)}
-        template = _forming(box, age, from_age=min(age, MATURE) // 2)
-        category = new_id(channel, look.row, time, bits.tobytes())
-        while category in self.entries:
-            category = new_id(category)
-        entry = SiteCategory(
-            id=category, origin="formed", first_time=time, shape=look.shape, templates=(template,)
-        )
-        self.put(entry)
-
     @property
     def model(self) -> Model:
         return Model(categories=tuple(self.entries.values()))
 
 
 def record(entry: SiteCategory, dropped: bool = False) -> Category:
-    fields = {name: value for name, value in entry if name not in ("templates", "group")}
-    return Category(
-        **fields, template=encoding.bits_of(entry.templates[0].box).tobytes(), dropped=dropped
-    )
+    fields: dict[str, Any] = {
+        key: value for key, value in entry if key not in ("templates", "group")
+    }
+    template = _bits(tuple(entry.templates[0].box.items())).tobytes()
+    return Category(**fields, template=template, dropped=dropped)
 
 
-MOST_FORMED = 256  # unnamed categories
-RIPENING = 1.4  # how much older an episode must have grown to found a second category
-
-
-@dataclass
-class Membership:
-    category: str | None = None  # whose count includes the episode
-    age: int = 0  # of the window with which it joined
-
-
-def form(
-    site: Catalogue,
-    member: Membership,
-    others: Iterable[Membership],
-    look: EncodedWindow,
-    channel: str,
-    changed: list[Category],
-) -> Resonance | None:
-    """Commits a category to a window that no other took, unless it is too soon or there is no room.
-
-    At the cap, the category with the fewest episodes gives way, and among those the one that has
-    gone longest without. None gives way that has been reviewed or has an episode standing.
-    """
-    age = look.age
-    if member.category and age < RIPENING * member.age:
-        return None
-    unnamed = [entry for entry in site.of_channels() if not entry.name]
-    if len(unnamed) >= MOST_FORMED:
-        in_use = {other.category for other in others}
-        idle = sorted((e for e in unnamed if e.id not in in_use), key=lambda entry: entry.count)
-        rarest = next(filter(site.is_spare, idle), None)
-        if rarest is None:
-            return None
-        changed += site.change({rarest.id: None})
-    site.commit(look, channel)
-    return site.search("unnamed", look.words, age)
-
-
-def leave(site: Catalogue, member: Membership, channel: str, changed: list[Category]) -> None:
-    """Counts an episode out of its category, which goes too if nothing else is in it."""
-    if member.category in site.entries:
-        left = site.tally(member.category, channel, -1)
-        unused = left.count == 0 and site.is_spare(left)
-        changed += site.change({left.id: None}) if unused else [record(left)]
-    member.category = None
-
-
-def join(
-    site: Catalogue,
-    member: Membership,
-    resonance: Resonance,
-    look: EncodedWindow,
-    channel: str,
-    changed: list[Category],
-) -> None:
-    """Moves an episode to the category that it has resonated with, which learns from it once."""
-    if resonance.owner != member.category:
-        leave(site, member, channel, changed)
-        member.category, member.age = resonance.owner, look.age
-        site.learn(resonance, look.words, member.age)
-        changed.append(record(site.tally(resonance.owner, channel, 1)))
+def built_in_records() -> list[Category]:
+    """Each built-in pattern, with its most used template."""
+    firsts = {row.pattern: row.bits.tobytes() for row in reversed(classifier.built_in_rows())}
+    return [
+        Category(name, name, "built_in", frozen=True, template=firsts.get(pattern, b""))
+        for pattern, name in enumerate(PATTERNS)
+    ]

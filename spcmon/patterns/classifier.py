@@ -1,93 +1,171 @@
-"""The built-in categories: one frozen union template a pattern, over evidence and misfit.
+"""The ART1 search that gives an abnormal window its verdict and its name.
 
-`python -m spcmon.patterns.training` rebuilds them.
+One sweep tests the window's code against every template: harmless, named and built-in ones inside
+the compiled loop, and unnamed ones afterwards. The best choice that passes vigilance wins in each
+role. `python -m spcmon.patterns.training` rebuilds the built-in templates.
 """
 
 import json
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spcmon.art.bits import Words
-from spcmon.art.search import NO_CATEGORY, norm, search, take_best
-from spcmon.compiled import kernel, part
+from spcmon.art.search import NO_CATEGORY, RESET, search
+from spcmon.compiled import kernel
 from spcmon.patterns import encoding
 from spcmon.patterns.causes import KINDS, PATTERNS
-from spcmon.records import Floats, Ints
+from spcmon.patterns.encoding import FIELD_ENDS, FIELDS, SHAPE_FROM, STEPS
+from spcmon.patterns.parameters import CHOICE_GAIN, CLOSE_CALL
+from spcmon.records import Flags, Floats, Ints
 
 FILE = Path(__file__).with_name("built_in.json")
-_ALL_FIELD_ENDS = encoding.FIELD_ENDS
-FIELD_ENDS = encoding.FIELD_ENDS[:2]
-WORDS = int(FIELD_ENDS[-1])
+ALWAYS = 1 << 60
 
-# A pattern resonates while it is within three nats (six steps) of the leader's evidence, and
-# its misfit is within five steps of what its own examples showed.
-VIGILANCE = np.tile([1 - 6.5 / (KINDS * encoding.STEPS), 1 - 5.5 / encoding.STEPS], (KINDS, 1))
-# So that no pattern resonates beyond a plain misfit, and each does wherever no site category can.
-MISFIT_RANGE = (encoding.SOME_MISFIT - 1 - 5, encoding.PLAIN_MISFIT - 5)
-YOUNG = 8  # readings into an episode, before which a second name means little
-GAIN = 1e6  # so large that the best match is tried first, whatever the templates' sizes
+# What it means when a template resonates.
+BUILT_IN = 0
+SITE = 1  # a site's category: a named one in the loop, and an unnamed one afterwards
+HARMLESS_PATTERN = 2
+OPENING = 3  # a harmless pattern may begin so, and the alarm waits
+FRAGMENT = 4  # part of an irregular harmless pattern, which raises no alarm even if it ends here
 
-Naming: TypeAlias = tuple[int, int, float]
-_RESULT = np.dtype([("winner", "i8"), ("second", "i8"), ("match", "f8")])
+UNFAMILIAR = KINDS  # in place of a built-in pattern, where none resonates
+ANY_PATTERN = (1 << KINDS + 1) - 1
+
+RULE = np.dtype(
+    [
+        ("role", "i8"),
+        ("pattern", "i8"),  # of a built-in template
+        ("refines", "i8"),  # bit p: a site's template applies to windows of built-in pattern p
+        ("from_age", "i8"),
+        ("to_age", "i8"),
+    ]
+)
+
+
+class Row(NamedTuple):
+    """A template, with its vigilance in each field and its RULE."""
+
+    bits: Words
+    vigilance: Floats
+    role: int
+    pattern: int = NO_CATEGORY
+    refines: int = ANY_PATTERN
+    from_age: int = 0
+    to_age: int = ALWAYS
 
 
 class Network(NamedTuple):
-    """The templates that change only by command, as the compiled loop searches them."""
+    """Templates as arrays."""
 
     templates: Words
     sizes: Ints
     vigilance: Floats
-    from_age: Ints
+    rules: Any
+    eligible: Flags  # for each scope, the templates that apply in it
+    scopes: Ints  # each track's scope; 0 for those beyond its end
     has_harmless: bool
+    reports_all: bool  # looks are taken often and names never settle, for teaching and training
 
 
-@part
-def is_named(network: Network, bits: Words, age: int) -> bool:
-    """Whether a code resonates with a category that the site has named."""
-    count = len(network.sizes)
-    matches, choices = np.empty((count, len(encoding.FIELD_ENDS))), np.empty(count)
-    winner = search(
-        bits, network.templates, network.sizes, _ALL_FIELD_ENDS.copy(), network.vigilance,
-        network.from_age <= age, 2.0, matches, choices,
-    )  # fmt: skip
-    return winner != NO_CATEGORY
+def network_of(rows: Sequence[Row]) -> Network:
+    """With one scope, in which every template applies."""
+    # A spare row keeps the arrays in Fortran order, and so of one compiled type, at any length.
+    count = max(len(rows), 2)
+    templates = np.zeros((count, encoding.WORDS), np.uint64, order="F")
+    vigilance = np.zeros((count, FIELDS), order="F")
+    for at, row in enumerate(rows):
+        templates[at], vigilance[at] = row.bits, row.vigilance
+    rules = np.array([row[2:] for row in rows], RULE)
+    return Network(
+        templates,
+        np.bitwise_count(templates).sum(1, dtype=np.int64),
+        vigilance,
+        rules,
+        eligible=np.ones((1, len(rows)), np.bool_),
+        scopes=np.zeros(0, np.int64),
+        has_harmless=bool((rules["role"] >= HARMLESS_PATTERN).any()),
+        reports_all=False,
+    )
 
 
-@cache
-def templates() -> Words:
-    boxes = json.loads(FILE.read_text("utf-8"))
-    spans = np.array([[boxes[name][f] for f in encoding.FEATURES[:WORDS]] for name in PATTERNS])
-    return encoding.union_box(spans[..., 0], spans[..., 1])
+class Resonances(NamedTuple):
+    """The winners of a search. Templates are rows of the network, or NO_CATEGORY."""
 
-
-@cache
-def template_bytes() -> list[bytes]:
-    return [template.tobytes() for template in templates()]
+    built_in: int
+    second: int  # another built-in pattern that comes close
+    site: int
+    match: float  # of the site's template if there is one, and otherwise of the built-in one
+    harmless: int  # the age up to which the harmless templates that resonate apply, or 0
+    wait: int  # the age up to which the window may yet become a harmless pattern
+    fragment: bool
 
 
 @kernel
-def _search_all(looks: Any, templates: Words, ends: Ints, vigilance: Floats, namings: Any) -> None:
-    eligible, sizes = np.ones(KINDS, np.bool_), np.empty(KINDS, np.int64)
-    for pattern in range(KINDS):
-        sizes[pattern] = norm(templates[pattern])
-    matches, choices = np.empty((KINDS, len(ends))), np.empty(KINDS)
-    for at in range(len(looks)):
-        look, naming = looks[at], namings[at]
-        if look.ends:
+def classify(network: Network, bits: Words, age: int, scope: int) -> Resonances:
+    """Searches the network for the code of a window that is `age` readings long."""
+    rules, count = network.rules, len(network.rules)
+    matches, choices = np.empty((FIELDS, count + 2)).T, np.empty(count)
+    search(
+        bits, network.templates, network.sizes, FIELD_ENDS, network.vigilance,
+        network.eligible[scope], CHOICE_GAIN, matches, choices,
+    )  # fmt: skip
+    built_in, best = NO_CATEGORY, RESET
+    for row in range(count):
+        if rules[row].role == BUILT_IN and choices[row] > best:
+            built_in, best = row, choices[row]
+    pattern = UNFAMILIAR if built_in == NO_CATEGORY else rules[built_in].pattern
+
+    # One step of distance costs a template about this much of its choice.
+    second, rival = NO_CATEGORY, best - CLOSE_CALL * CHOICE_GAIN / (SHAPE_FROM * STEPS)
+    site, best, harmless, wait, fragment = NO_CATEGORY, RESET, 0, 0, False
+    for row in range(count):
+        rule, choice = rules[row], choices[row]
+        applies = rule.refines >> pattern & 1 and rule.from_age <= age <= rule.to_age
+        if choice == RESET or not applies:
             continue
-        bits = look.bits[:]  # a plain array, so that a site's categories share the compiled search
-        search(bits, templates, sizes, ends, vigilance, eligible, GAIN, matches, choices)
-        naming.winner = take_best(choices)
-        naming.second = take_best(choices) if look.span >= YOUNG else NO_CATEGORY
-        if naming.winner != NO_CATEGORY:
-            naming.match = min(matches[naming.winner, 0], matches[naming.winner, 1])
+        if rule.role == BUILT_IN:
+            if rule.pattern != pattern and choice > rival:
+                second, rival = rule.pattern, choice
+        elif rule.role == SITE:
+            if choice > best:
+                site, best = row, choice
+        elif rule.role == HARMLESS_PATTERN:
+            harmless = max(harmless, rule.to_age)
+        else:
+            wait, fragment = max(wait, rule.to_age), fragment or rule.role == FRAGMENT
+
+    winner, match = built_in if site == NO_CATEGORY else site, 1.0
+    for field in range(FIELDS if winner != NO_CATEGORY else 0):
+        if network.vigilance[winner, field] > 0:
+            match = min(match, matches[winner, field])
+    return Resonances(built_in, second, site, match, harmless, wait, fragment)
 
 
-def name(looks: Any) -> Any:
-    """A _RESULT for each look: the first and second pattern that resonate, or NO_CATEGORY."""
-    namings = np.zeros(len(looks), _RESULT)
-    _search_all(looks, templates(), FIELD_ENDS, VIGILANCE, namings)
-    return namings
+def to_json(rows: Sequence[Row]) -> str:
+    """Built-in templates, one a line, with the steps of the fit and misfit fields' features."""
+    lines = []
+    for row in rows:
+        low, high = (end[:SHAPE_FROM].tolist() for end in encoding.ends(encoding.box_of(row.bits)))
+        fields = {"vigilance": row.vigilance.tolist(), "low": low, "high": high}
+        lines.append("  " + json.dumps({"pattern": PATTERNS[row.pattern]} | fields))
+    return "[\n" + ",\n".join(lines) + "\n]\n"
+
+
+@cache
+def built_in_rows() -> tuple[Row, ...]:
+    """Each pattern's most used template comes before its others."""
+
+    def row(pattern: str, vigilance: list[float], low: list[int], high: list[int]) -> Row:
+        box = dict(zip(encoding.FEATURES, zip(low, high, strict=True), strict=False))
+        return Row(encoding.bits_of(box), np.array(vigilance), BUILT_IN, PATTERNS.index(pattern))
+
+    return tuple(row(**fields) for fields in json.loads(FILE.read_text("utf-8")))
+
+
+@cache
+def built_in_network() -> Network:
+    return network_of(built_in_rows())

@@ -1,4 +1,4 @@
-"""A look at an episode: the record that the compiled loop writes, and Python's view of it."""
+"""The records of naming: a track's state, and what the compiled loop reports of each look."""
 
 from collections.abc import Iterator
 from struct import Struct
@@ -8,58 +8,79 @@ import numpy as np
 
 from spcmon.art.bits import Words
 from spcmon.patterns import encoding
-from spcmon.patterns.causes import KINDS
 
 SKETCH = 96  # readings kept to show a category's shape
 
-# A track's naming state, which `naming.start` resets for each episode.
+# A track's naming state, which `naming.start` resets for each episode. Positions count readings.
 NAMING = np.dtype(
     [
-        ("next_look", "i8"),  # the reading at which the window is next classified
-        ("faded", "?"),  # at the last look, so the next waits for an abnormal reading
+        ("first", "i8"),  # no window reaches further back
+        ("opened", "i8"),  # the first abnormal reading, which no onset is later than
+        ("onset", "i8"),  # at the last look, or -1 before the first
+        ("looked", "i8"),  # when the last look was taken
+        ("next_look", "i8"),
+        ("held_until", "i8"),  # the episode may be harmless, and raises no alarm before this
+        ("harmless", "i8"),  # the age up to which the harmless template of the last look applies
+        ("pattern", "i8"),  # the built-in one that resonated at the last look, or -1
+        ("memory", "f8"),  # the normal correlation between one reading and the next
+        ("noise", "f8"),  # what that correlation leaves, in standard deviations
+        # The test for the fault's end: the fault's latest level and variance, and the evidence.
+        ("level", "f8"),
+        ("variance", "f8"),
+        ("ended", "f8"),
+        ("previous", "f8"),  # the reading before, in standard deviations from the centre
+        ("filtered", "?"),  # the test reads residuals
+        ("alarmed", "?"),
+        ("settled", "?"),  # the name is final
+        ("excused", "?"),  # the episode raises no alarm unless it shows itself to be a fault
+        ("dormant", "?"),  # a harmless pattern has stopped, and nothing abnormal has followed
         ("named_fault", "?"),  # the episode has a site's own name, which is not a harmless one
-        ("account", "i8"),  # the pattern that led at the last look that counted
-        ("best_evidence", "f8"),
     ],
     align=True,
 )
 
-# One pattern's account of a window. `evidence` is the log of its Bayes factor against the
-# baseline, `onset` an index into the window, and `size` in baseline standard deviations.
-# `detail` is a trend's slope, a cycle's period or a spike's width. `row` and `time` are the
-# onset's, and the row is -1 where the fault began before the window.
+# The shapes that are fitted to every window.
+STEP, RAMP, WAVE, ALTERNATION, SCATTER, TWO_LEVELS, IMPULSE, RUN = range(8)
+SHAPES = 8
+
+# One shape's fit. `size` is in standard deviations, and `detail` is a ramp's slope or a wave's
+# period. `onset` is an index into the window, and `row` and `time` are that reading's.
 PATTERN_FIT = np.dtype(
-    [
-        ("evidence", "f8"),
-        ("onset", "i8"),
-        ("size", "f8"),
-        ("detail", "f8"),
-        ("row", "i8"),
-        ("time", "i8"),
-    ]
+    [("onset", "i8"), ("size", "f8"), ("detail", "f8"), ("row", "i8"), ("time", "i8")]
 )
+
+# What a look means for the episode's alarm.
+ALARM = 0  # raise it, or rename it
+HOLD = 1  # it may be harmless; raise it if it ends or is released
+RELEASE = 2  # raise it by the look that was held; nothing after `outcome` is filled in
+HARMLESS = 3  # raise none, and clear one that stands
 
 
 class EncodedWindow(NamedTuple):
+    """One look at an episode: its window's code, and what the search made of it."""
+
     position: int  # of the point in its batch
     track: int
     row: int
     time: int
     span: int  # readings since the episode began
-    leader: int
-    age: int  # readings since the leader's onset
+    outcome: int
+    built_in: int  # the best built-in template that resonates, as a row of the network, or -1
+    second: int  # another built-in pattern that comes close to it, or -1
+    named: int  # the best template of a category that the site has named, or -1
+    match: float  # of the named template if there is one, and otherwise of the built-in one
+    age: int  # readings since the onset
     value: float
     sigma: float
     interval: float
     rows_a_reading: float
     lowest: float
     highest: float
-    accounts: bytes  # an PATTERN_FIT for each built-in pattern
+    fits: bytes  # a PATTERN_FIT for each shape
     bits: bytes
     sketch: bytes
+    is_local: bool  # the centre is the level just before the fault, and not that of a baseline
     ends: bool  # the episode is over, and nothing after `span` is filled in
-    grown: bool  # the fault shows at least as clearly as at any earlier look
-    relapsed: bool  # the normal template failed on this very point
 
     @property
     def words(self) -> Words:
@@ -67,12 +88,12 @@ class EncodedWindow(NamedTuple):
 
     @property
     def shape(self) -> tuple[float, ...]:
-        """The latest readings since the leader's onset."""
+        """The latest readings since the onset."""
         readings = np.frombuffer(self.sketch, np.float32)[: self.age]
         return tuple(round(value, 2) for value in readings.tolist())
 
-    def account(self, pattern: int) -> tuple[Any, ...]:
-        return _PATTERN_FIT.unpack_from(self.accounts, pattern * _PATTERN_FIT.size)
+    def fit(self, shape: int) -> tuple[Any, ...]:
+        return _PATTERN_FIT.unpack_from(self.fits, shape * _PATTERN_FIT.size)
 
 
 def _struct(record: Any) -> Struct:
@@ -82,17 +103,13 @@ def _struct(record: Any) -> Struct:
     return Struct(layout + "x" * (record.itemsize - Struct(layout).size))
 
 
-_ARRAYS = {
-    "accounts": (PATTERN_FIT, KINDS),
-    "bits": ("u8", encoding.WORDS),
-    "sketch": ("f4", SKETCH),
-}
+_ARRAYS = {"fits": (PATTERN_FIT, SHAPES), "bits": ("u8", encoding.WORDS), "sketch": ("f4", SKETCH)}
 ENCODED_WINDOW = np.dtype(
     [(name, _ARRAYS.get(name, kind)) for name, kind in EncodedWindow.__annotations__.items()],
     align=True,
 )
-_LOOK, _PATTERN_FIT = _struct(ENCODED_WINDOW), _struct(PATTERN_FIT)
+_ENCODED_WINDOW, _PATTERN_FIT = _struct(ENCODED_WINDOW), _struct(PATTERN_FIT)
 
 
 def read(records: Any) -> Iterator[EncodedWindow]:
-    return map(EncodedWindow._make, _LOOK.iter_unpack(records.view(np.uint8)))
+    return map(EncodedWindow._make, _ENCODED_WINDOW.iter_unpack(records.view(np.uint8)))

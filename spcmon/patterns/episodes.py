@@ -5,18 +5,17 @@ from datetime import tzinfo
 from typing import NamedTuple
 
 from spcmon.art.search import NO_CATEGORY
-from spcmon.patterns import categories, classifier
-from spcmon.patterns.categories import MATURE, Catalogue, Membership
+from spcmon.patterns import classifier
+from spcmon.patterns.categories import Catalogue, Resonance, record
 from spcmon.patterns.causes import PATTERNS, STUCK
-from spcmon.patterns.classifier import Naming
-from spcmon.patterns.encoded_window import EncodedWindow
-from spcmon.patterns.explanation import explain, explain_shape, first_words, moment
+from spcmon.patterns.encoded_window import ALARM, HOLD, RELEASE, SCATTER, EncodedWindow
+from spcmon.patterns.explanation import SHAPE_OF, explain, explain_shape, first_words, moment
 from spcmon.patterns.model import NEW, NORMAL
+from spcmon.patterns.parameters import GRACE, MATURE
 from spcmon.records import Adaptation, Alarm, AlarmEvent, Baseline, Category, time_or_none
 
 DETECTOR = "art1"
 _NAMES = {NO_CATEGORY: None} | dict(enumerate(PATTERNS))
-_OVER = 1 << 60  # the span of an episode that has ended
 
 
 @dataclass
@@ -34,9 +33,9 @@ class Episode:
     channel: str
     unit: str
     alarm: Alarm | None = None  # None while the episode passes for a harmless pattern
-    last: tuple[EncodedWindow, Naming] | None = None  # that counted, while it may be judged again
-    trusted: bool = False  # that look was of a harmless pattern
-    member: Membership = field(default_factory=Membership)
+    pending: EncodedWindow | None = None  # the last look, if it is held or found no category
+    category: str | None = None  # the site's one whose count includes the episode
+    joined_at: int = 0  # the age of the last window that resonated with it
     retell_at: int = 0  # the span at which the alarm's size and explanation are brought up to date
 
 
@@ -46,7 +45,7 @@ class _Verdict(NamedTuple):
     second: str | None = None
     match: float | None = None
     template: bytes = b""
-    pattern: int | None = None  # the built-in one, whose account gives onset and size
+    pattern: int | None = None  # the built-in one, whose fit gives onset and size
 
 
 class Episodes:
@@ -54,30 +53,25 @@ class Episodes:
         self.open: dict[int, Episode] = {}
         self._site, self.zone = site, zone
 
-    def take(self, episode: Episode, look: EncodedWindow, naming: Naming, found: Findings) -> None:
-        """Takes a look at an open episode, with what the built-in categories made of it."""
-        alarm, site, (winner, second, _) = episode.alarm, self._site, naming
-        if alarm and look.span < episode.retell_at and winner != NO_CATEGORY:
-            repeats = alarm.category == PATTERNS[winner] and alarm.second_pattern == _NAMES[second]
-            if repeats and not (site.has_names or site.harmless_channels):
-                return
-        if look.grown or (alarm is None and look.relapsed):
-            self._judge(episode, look, naming, look, found)
-            named = episode.alarm and episode.alarm.category
-            episode.last = None if named else (look, naming)
-        elif alarm is None and episode.last:
-            self._judge(episode, *episode.last, look, found)
+    def take(self, episode: Episode, look: EncodedWindow, found: Findings) -> None:
+        """Acts on a look at an open episode."""
+        if look.outcome == ALARM:
+            self._judge(episode, look, look, found)
+        elif look.outcome == RELEASE:
+            self._judge_pending(episode, look, found)
+        else:
+            self._clear(episode, look, found)
+            episode.pending = look if look.outcome == HOLD else None
 
     def end(self, episode: Episode, now: EncodedWindow, found: Findings) -> None:
         """A last judgement, in which a new pattern may found a category however brief it was."""
-        if episode.last and not (episode.alarm and episode.alarm.category):
-            self._judge(episode, *episode.last, now._replace(span=_OVER), found)
+        self._judge_pending(episode, now, found)
         self._clear(episode, now, found)
 
     def rename(self, found: Findings) -> None:
         """Gives standing alarms the names that their categories have now."""
         for episode in sorted(self.open.values(), key=lambda episode: episode.channel):
-            alarm, entry = episode.alarm, self._site.entries.get(episode.member.category or "")
+            alarm, entry = episode.alarm, self._site.entries.get(episode.category or "")
             if alarm and entry:
                 head = self._site.head(entry)
                 name = head.name or NEW
@@ -88,67 +82,75 @@ class Episodes:
                     episode.alarm = alarm._replace(pattern=name, category=head.id, explanation=told)
                     found.alarms.append((0, AlarmEvent("revised", episode.alarm)))
 
+    def _judge_pending(self, episode: Episode, now: EncodedWindow, found: Findings) -> None:
+        """Searches again for an earlier look, since commands may have changed the network."""
+        if look := episode.pending:
+            best = classifier.classify(self._site.network(), look.words, look.age, 0)
+            look = look._replace(
+                built_in=best.built_in, second=best.second, named=best.site, match=best.match
+            )
+            self._judge(episode, look, now, found)
+
     def _judge(
-        self,
-        episode: Episode,
-        look: EncodedWindow,
-        naming: Naming,
-        now: EncodedWindow,
-        found: Findings,
+        self, episode: Episode, look: EncodedWindow, now: EncodedWindow, found: Findings
     ) -> None:
         """`now` is the present point, which may be later than the look."""
-        if self._site.harmless_channels and self._is_harmless(episode, look, now.span):
-            self._clear(episode, now, found)
-            return
         changed: list[Category] = []
-        verdict = self._search(episode, look, naming, now.span == _OVER, changed)
+        verdict = self._verdict(episode, look, now.ends, changed)
         for category in changed:
             found.categories.append((now.position, category))
-        alarm = episode.alarm
-        if alarm and verdict.category is None and episode.member.category:
-            return
+        alarm, episode.pending = (
+            episode.alarm,
+            None if verdict is None or verdict.category else look,
+        )
         told = alarm and (alarm.pattern, alarm.category, alarm.second_pattern)
-        if told != verdict[:3] or now.span >= episode.retell_at:
+        if verdict and (told != verdict[:3] or now.span >= episode.retell_at):
             self._tell(episode, verdict, look, now, found)
 
-    def _is_harmless(self, episode: Episode, look: EncodedWindow, span: int) -> bool:
-        bits, age = look.words, look.age
-        if self._site.search("harmless", bits, age, episode.channel):
-            episode.trusted = True
-            return True
-        if episode.alarm:
-            return False
-        # One odd look among the many at a long harmless episode is let pass.
-        trusted, episode.trusted = episode.trusted and span < _OVER, False
-        return trusted or bool(self._site.search("opening", bits, max(age, span), episode.channel))
+    def _verdict(
+        self, episode: Episode, look: EncodedWindow, last: bool, changed: list[Category]
+    ) -> _Verdict | None:
+        """A named category goes first, then a built-in one, then an unnamed one.
 
-    def _search(
-        self,
-        episode: Episode,
-        look: EncodedWindow,
-        naming: Naming,
-        last: bool,
-        changed: list[Category],
-    ) -> _Verdict:
-        """A site's named categories go first, then the built-in ones, then the unnamed."""
-        site, member, channel = self._site, episode.member, episode.channel
-        (winner, second, match), age = naming, look.age
-        resonance = site.search("named", look.words, age) if site.has_names else None
-        if resonance is None and winner != NO_CATEGORY:
-            if member.category:
-                categories.leave(site, member, channel, changed)
-            name, template = PATTERNS[winner], classifier.template_bytes()[winner]
-            return _Verdict(name, name, _NAMES[second], match, template, winner)
-        if resonance is None and (last or age >= MATURE):
-            others = (other.member for other in self.open.values())
-            resonance = site.search("unnamed", look.words, age)
-            resonance = resonance or categories.form(site, member, others, look, channel, changed)
+        None if the episode keeps the category that it has.
+        """
+        site, rows = self._site, classifier.built_in_rows()
+        pattern = None if look.built_in == NO_CATEGORY else rows[look.built_in].pattern
+        built_in = None if pattern is None else PATTERNS[pattern]
+        resonance = None
+        if look.named != NO_CATEGORY:
+            resonance = site.named(look.named, look.match)
+        elif built_in:
+            self._move(episode, None, look, changed)
+            template = rows[look.built_in].bits.tobytes()
+            return _Verdict(built_in, built_in, _NAMES[look.second], look.match, template, pattern)
+        elif episode.alarm and episode.category in site.entries and episode.joined_at >= MATURE:
+            return None
+        elif last or look.age >= MATURE:
+            in_use = (other.category for other in self.open.values())
+            resonance = site.search_unnamed(look) or site.form(
+                look, episode.channel, in_use, changed
+            )
+        self._move(episode, resonance, look, changed)
         if resonance is None:
             return _Verdict()
-        categories.join(site, member, resonance, look, channel, changed)
         name = resonance.entry.name or NEW
-        also = None if _NAMES[winner] == name else _NAMES[winner]
+        also = None if built_in == name else built_in
         return _Verdict(name, resonance.entry.id, also, resonance.match, resonance.template)
+
+    def _move(
+        self, episode: Episode, to: Resonance | None, look: EncodedWindow, changed: list[Category]
+    ) -> None:
+        """Counts the episode in the category that took it, which learns from it once."""
+        site, before = self._site, episode.category
+        episode.category, episode.joined_at = to.owner if to else None, look.age
+        if episode.category == before:
+            return
+        if to:
+            site.learn(to, look)
+            changed.append(record(site.tally(to.owner, episode.channel, 1)))
+        if before and before in site.entries:
+            changed.append(site.leave(before, episode.channel))
 
     def _tell(
         self,
@@ -160,11 +162,10 @@ class Episodes:
     ) -> None:
         before, clock, pattern = episode.alarm, time_or_none(now.time), verdict.pattern
         row, time = (before.row, before.time) if before else (now.row, clock)
-        account = look.account(look.leader if pattern is None else pattern)
-        _, _, size, detail, onset_row, onset_time = account
+        _, size, detail, onset_row, onset_time = look.fit(
+            SCATTER if pattern is None else SHAPE_OF[pattern]
+        )
         onset = onset_row, time_or_none(onset_time)
-        if onset_row < 0:
-            onset = (before.onset_row, before.onset_time) if before else (row, time)
         stuck_since, onset = onset, (onset if onset[0] <= row else (row, time))
         since_row, since_time = stuck_since if pattern == STUCK else onset
         since = moment(since_row, since_time, clock, self.zone)
@@ -173,7 +174,7 @@ class Episodes:
             explanation = explain_shape(look, verdict.name, since, episode.unit)
         else:
             explanation = explain(look, pattern, size, detail, since, episode.unit)
-        episode.retell_at = now.span + min(now.span + 12, 2000)
+        episode.retell_at = 2 * now.span + GRACE // 2
         episode.alarm = Alarm(
             episode.channel,
             DETECTOR,

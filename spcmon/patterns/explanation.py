@@ -4,9 +4,22 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache
 
 from spcmon.patterns import causes
-from spcmon.patterns.encoded_window import EncodedWindow
+from spcmon.patterns.encoded_window import (
+    ALTERNATION,
+    IMPULSE,
+    RAMP,
+    RUN,
+    SCATTER,
+    STEP,
+    TWO_LEVELS,
+    WAVE,
+    EncodedWindow,
+)
 from spcmon.patterns.model import NEW
 from spcmon.records import SECOND
+
+# The fitted shape that gives each built-in pattern's onset and size.
+SHAPE_OF = (STEP, STEP, RAMP, RAMP, WAVE, ALTERNATION, SCATTER, SCATTER, TWO_LEVELS, IMPULSE, RUN)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MINUTE = 60 * SECOND
@@ -62,7 +75,9 @@ def _amount(sigmas: float, look: EncodedWindow, unit: str) -> str:
 
 
 def _distance(sigmas: float, look: EncodedWindow, unit: str) -> str:
-    return f"{_amount(sigmas, look, unit)} {'above' if sigmas >= 0 else 'below'} baseline"
+    side = "above" if sigmas >= 0 else "below"
+    reference = "its earlier level" if look.is_local else "baseline"
+    return f"{_amount(sigmas, look, unit)} {side} {reference}"
 
 
 def explain_shape(look: EncodedWindow, name: str, since: str, unit: str) -> str:
@@ -74,7 +89,7 @@ def explain_shape(look: EncodedWindow, name: str, since: str, unit: str) -> str:
 def explain(
     look: EncodedWindow, pattern: int, size: float, detail: float, since: str, unit: str
 ) -> str:
-    """Tells a built-in pattern's account."""
+    """Describes a built-in pattern by its fit."""
     seconds = look.interval * look.rows_a_reading / SECOND
     match pattern:
         case causes.SHIFT_UP | causes.SHIFT_DOWN:
@@ -85,8 +100,8 @@ def explain(
             rate = detail * length / seconds if seconds else detail / look.rows_a_reading
             each = f"{'an' if span == 'hour' else 'a'} {span}" if seconds else "a point"
             verb = "Rising" if size > 0 else "Falling"
-            now = _distance(size, look, unit)
-            return f"{verb} {_amount(rate, look, unit)} {each} since {since}, now {now}"
+            far = _distance(size, look, unit)
+            return f"{verb} {_amount(rate, look, unit)} {each} since {since}, reaching {far}"
         case causes.CYCLE:
             points = f"{_number(detail * look.rows_a_reading)} points"
             period = _duration(detail * seconds) if seconds else points

@@ -1,40 +1,62 @@
-"""What a window looks like, whatever its size and phase. Site patterns are told apart by this."""
+"""The statistics of an abnormal window, in the order in which `encoding` lists them.
+
+- Fit: how the fixed shapes of `fits` compare with each other, and the share that each explains.
+- Misfit: the structure that each leaves. An unfamiliar pattern leaves much whichever is fitted.
+- Shape: what the window looks like, whatever its size and phase. It tells site patterns apart.
+- Size: how far it reaches. Only harmless categories look at it.
+
+All are read from one onset, which is found without regard to any pattern.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from spcmon.art.bits import Words
-from spcmon.compiled import part, summing, unsigned
-from spcmon.patterns import fits, noise
-from spcmon.patterns.causes import (
-    CYCLE,
-    INSTABILITY,
-    KINDS,
-    MIXTURE,
-    SHIFT_DOWN,
-    SPIKE,
-    STRATIFICATION,
-    SYSTEMATIC,
-    TREND_DOWN,
+from spcmon.compiled import inline, part, summing, unsigned
+from spcmon.patterns import fits
+from spcmon.patterns.encoded_window import (
+    ALTERNATION,
+    IMPULSE,
+    RAMP,
+    SCATTER,
+    STEP,
+    TWO_LEVELS,
+    WAVE,
 )
 from spcmon.patterns.encoding import (
-    MISFIT,
-    PLAIN_SHARE,
+    FEATURES,
+    LONGEST_PERIOD,
+    MISFIT_FROM,
+    SHAPE,
     SHAPE_FROM,
     SIZE_FROM,
-    UNEXPLAINED,
     WORDS,
-    to_word,
 )
-from spcmon.patterns.fits import FAR_BEHIND
-from spcmon.patterns.noise import extremes, moments
-from spcmon.patterns.tracks import Track
+from spcmon.patterns.fits import LOGS, TINY, Window
+from spcmon.patterns.noise import dot, extremes, line, moments
+from spcmon.patterns.parameters import (
+    CHANCE,
+    FEWEST_FOR_MISFIT,
+    FEWEST_FOR_WAVE,
+    LEAST_LEVEL_VARIANCE,
+)
 from spcmon.records import Floats
 
-LATELY = 32
-LONGEST_PERIOD = 200
+REPETITION, PERIOD, HELD = (FEATURES.index(name) for name in ("repetition", "period", "held"))
+WIDEST_SPIKE = 3  # readings
+_NORMAL_DISTANCE = (2 / np.pi) ** 0.5  # the mean absolute value of standard normal noise
+_MIDDLE_SHAPE = np.mean(list(SHAPE.values()), axis=1)
+_LAGS = 48  # at which dependence is sought
 _ROUND = 16  # terms that the processor sums at a time; zeros fill the last round
+
+# These define the shape and size features, which model files store. A change needs a migration.
+_RECENT = 32  # readings behind the recent level and spread
+_LEAST_SIGNAL = 0.55  # the share of a window's variance that is taken to be signal, at the least
+_PERIOD_REACH = 0.6  # of a window: the longest period sought in it
+_DIP = 0.1  # the autocorrelation falls below this before the peak of a period
+_SAME_PEAK = 1.4  # times a peak's lag: up to here a higher autocorrelation is the same peak
+_HIGHER_PEAK = 0.2  # by which a later peak must exceed the first to be the period
+_CLEAR_PEAK = 0.6  # the repetition from which the period counts in full
 
 
 @summing
@@ -55,32 +77,171 @@ def autocorrelations(values: Floats, lags: int) -> Floats:
     return sums
 
 
+@inline
+def _write(values: Any, features: Floats) -> None:
+    for at, value in enumerate(values):
+        features[at] = value
+
+
+@part
+def _compress(value: float) -> float:
+    """Linear near 0 and logarithmic far out, so that a thermometer holds faint and huge alike."""
+    return float(np.arcsinh(value / 2))
+
+
+@part
+def _changes(z: Floats) -> Floats:
+    """From each reading to the next."""
+    changes = np.empty(len(z) - 1)
+    for at in range(len(changes)):
+        changes[at] = z[at + 1] - z[at]
+    return changes
+
+
+@part
+def _left(squares: float, explained: float, points: int) -> float:
+    """The root of the share of a departure from normal that is neither explained nor noise."""
+    by_chance = points + CHANCE * np.sqrt(2 * points)
+    return float(
+        np.sqrt(max(squares - explained - by_chance, 0) / max(squares - points, points / 2))
+    )
+
+
+@part
+def _describe_misfit(
+    z: Floats, residual: Floats, harmonic: float, alternation: float, features: Floats
+) -> None:
+    """`harmonic` is the second wave over the first, and `alternation` the squares it explains."""
+    n, squares, (mean, slope) = len(z), dot(residual, residual), line(z)
+    sizes, early = residual.copy(), residual[: WIDEST_SPIKE + 1]
+    for at in range(n):
+        sizes[at] = abs(sizes[at])
+    clustering, error = autocorrelations(sizes, 2), 1 / np.sqrt(n)
+    evenness = fits.mean_distance(residual) / np.sqrt(squares / n + TINY)
+    described = (
+        _left(dot(z, z), n * mean**2 + slope**2 * n * (n * n - 1) / 12, n),
+        np.sqrt(max(harmonic, 0.0)),
+        _left(squares, alternation, n),
+        _left(squares, dot(early, early), n),
+        extremes(autocorrelations(residual, min(n // 2, _LAGS))[1:])[1] - CHANCE * error,
+        (clustering[1] + clustering[2]) / 2 - CHANCE * error / np.sqrt(2),
+        _NORMAL_DISTANCE - evenness - CHANCE * error * np.sqrt(1 - 3 / np.pi),
+    )
+    _write(described, features)
+
+
+@part
+def _fit_wave(z: Floats, residual: Floats, changes: Floats, fit: Any) -> tuple[float, float, float]:
+    """The strongest wave's shares of the residuals and of the changes, and the next over it."""
+    frequency, span, second = fits.strongest_wave(residual)
+    latest = residual[-span:]
+    squares, share = dot(latest, latest), fits.share_of_wave(latest, frequency)
+    fit.size = np.sqrt(2 * max(fits.fit_wave(z[-span:], frequency), 0.0) / span)
+    fit.detail = 1 / frequency
+    by_chance = (CHANCE + 0.5) * LOGS[span] * max(squares * (1 - share) / span, 1.0)
+    harmonic = (second - by_chance) / (squares * share + TINY)
+    return share, fits.share_of_wave(changes[-span:], frequency), harmonic
+
+
+@part
+def _describe_fit(window: Window, onset: int, shapes: Any, features: Floats) -> None:
+    """Fits every shape, and writes the fit and misfit fields."""
+    z, residual, n = window.z[onset:], window.residual[onset:], len(window.z) - onset
+    z_squares, squares = dot(z, z) + TINY, dot(residual, residual) + TINY
+    changes, rms = _changes(z), np.sqrt(z_squares / n)
+    change_squares = dot(changes, changes) + TINY
+    scatter = (squares - n * (1 + np.log(squares / n)) - LOGS[n]) / 2
+    shapes[SCATTER].size = np.sqrt(squares / n)
+
+    # A ramp begins earlier than it seems to, so these three seek their own onsets further back.
+    first = max(onset - FEWEST_FOR_WAVE - n // 2, 0)
+    wide_z, wide, opened = window.z[first:], window.residual[first:], window.opened - first
+    unfiltered = Window(wide_z, wide_z, 0.0, 1.0, opened)
+    plain_step, step_bonus = fits.fit_shape(unfiltered, STEP, shapes[STEP])
+    plain_ramp, ramp_bonus = fits.fit_shape(unfiltered, RAMP, shapes[RAMP])
+    filtered = Window(wide_z, wide, window.memory, window.noise, opened)
+    step, ramp = plain_step, plain_ramp
+    if window.memory:
+        step, step_bonus = fits.fit_shape(filtered, STEP, shapes[STEP])
+        ramp, ramp_bonus = fits.fit_shape(filtered, RAMP, shapes[RAMP])
+    swing, swing_bonus = fits.fit_shape(filtered, ALTERNATION, shapes[ALTERNATION])
+    for shape in (STEP, RAMP, ALTERNATION):
+        shapes[shape].onset += first
+    shapes[STEP].size = line(window.z[shapes[STEP].onset :])[0]
+    shapes[RAMP].detail = shapes[RAMP].size
+    shapes[RAMP].size *= len(window.z) - shapes[RAMP].onset
+    wide_squares, wide_z_squares = dot(wide, wide), dot(wide_z, wide_z)
+    variance = max((wide_squares - (step + ramp) / 2) / len(wide), 1.0)
+    alternation = fits.evidence(wide_squares, swing, len(wide)) + swing_bonus
+
+    wave_share = wave_share_of_changes = harmonic = turns = 0.0
+    if n >= FEWEST_FOR_WAVE:
+        wave_share, wave_share_of_changes, harmonic = _fit_wave(z, residual, changes, shapes[WAVE])
+        turns = n / shapes[WAVE].detail
+    # A wave has three free parameters: amplitude, phase and frequency.
+    clarity = max(squares * wave_share / max(squares * (1 - wave_share) / n, 1.0), 1.0)
+    wave = fits.evidence(squares, squares * wave_share, n) - 3 * np.log(clarity) / 2 - LOGS[n]
+
+    offset = shapes[TWO_LEVELS].size = fits.mean_distance(z)
+    around = max(z_squares - n * offset**2, 0.0)
+    level_variance = max((around + 1) / (n + 2), LEAST_LEVEL_VARIANCE)
+    two_levels = (
+        squares - around / level_variance - n * np.log(4 * level_variance / window.noise**2)
+    )
+    two_levels = two_levels / 2 - LOGS[n]
+
+    impulse = fits.fit_impulse(window, onset, shapes[IMPULSE])
+    jump = z[0] - (window.z[onset - 1] if onset else 0.0)
+    early = changes[: WIDEST_SPIKE - 1]
+    described = (
+        LOGS[n],
+        -np.log(window.noise),
+        line(z)[0] / rms,
+        (line(z[n // 2 :])[0] - line(z[: max(n // 2, 1)])[0]) / rms,
+        _compress(2 * np.log(squares / n)),
+        _compress(4 * np.log(fits.mean_distance(residual) / _NORMAL_DISTANCE + TINY)),
+        np.log(moments(residual)[3]) if n > WIDEST_SPIKE else 0.0,
+        np.log(1 + turns),
+        dot(changes[1:], changes[:-1]) / change_squares,
+        _compress((step - ramp) / (2 * variance) + step_bonus - ramp_bonus),
+        np.log(max(wide_z_squares - plain_ramp, 1.0) / max(wide_z_squares - plain_step, 1.0)),
+        _compress(fits.evidence(wide_squares, step, len(wide)) + step_bonus - scatter),
+        _compress(fits.evidence(wide_squares, ramp, len(wide)) + ramp_bonus - scatter),
+        _compress(wave - scatter),
+        _compress(alternation - scatter),
+        _compress(two_levels - scatter),
+        _compress((impulse - np.log(max(impulse, 1.0))) / 2 - scatter),
+        _compress(alternation - two_levels),
+        plain_step / z_squares,
+        1 - around / z_squares,
+        wave_share,
+        wave_share_of_changes,
+        (jump**2 + dot(early, early)) / (jump**2 + change_squares),
+    )
+    _write(described, features)
+    if n >= FEWEST_FOR_MISFIT:
+        _describe_misfit(z, residual, harmonic, swing, features[MISFIT_FROM:])
+
+
 @part
 def _skew_and_peakedness(values: Floats, noise: float) -> tuple[float, float, float]:
-    """Those of the signal under noise of this variance, from 0 to 1; and the signal's share."""
+    """Those of the signal under noise of this variance, and the signal's share of the variance."""
     _, sd, skewness, kurtosis = moments(values)
-    share = max(1 - noise / (sd**2 + 1e-12), 0.55)
+    share = max(1 - noise / (sd**2 + TINY), _LEAST_SIGNAL)
     kurtosis = max(3 + (kurtosis - 3) / share**2, 1.0)
-    return 0.5 + np.arcsinh(skewness / share**1.5) / 4.4, np.log(kurtosis) / 3.2, share
+    return _compress(2 * skewness / (share * np.sqrt(share))), np.log(kurtosis), share
 
 
-@part
+@inline
 def _repetition(correlations: Floats, n: int) -> tuple[float, int]:
     """The height and lag of the first high peak that follows a dip."""
     dipped, highest, period = False, 0.0, 0
     for lag in range(1, len(correlations)):
-        dipped = dipped or correlations[lag] < 0.1
+        dipped = dipped or correlations[lag] < _DIP
         height = correlations[lag] * n / (n - lag)
-        same_peak = lag < 1.4 * period
-        if dipped and height > highest + (0 if same_peak else 0.2):
+        if dipped and height > highest + (0 if lag < _SAME_PEAK * period else _HIGHER_PEAK):
             highest, period = height, lag
     return highest, period
-
-
-@part
-def repeats(values: Floats) -> bool:
-    n = len(values)
-    return _repetition(autocorrelations(values, min(int(0.6 * n), LONGEST_PERIOD)), n)[0] > 0.4
 
 
 @summing
@@ -90,161 +251,62 @@ def _drift_and_fading(z: Floats, mean: float, sd: float) -> tuple[float, float]:
     for at in range(n):
         time = np.int32(at) - (n - 1) / 2
         rise, growth = rise + time * (z[at] - mean), growth + time * z[at] ** 2
-    return 12**0.5 * rise / n**2 / (sd + 1e-12), -2 * growth / n**2 / (mean**2 + sd**2 + 1e-12)
+    return 12**0.5 * rise / n**2 / (sd + TINY), -2 * growth / n**2 / (mean**2 + sd**2 + TINY)
 
 
 @part
-def describe_shape(z: Floats, features: Floats) -> None:
-    """Writes the SHAPE of the readings since an onset, each feature from 0 to 1."""
-    n = len(z)
-    features[:] = 0.5
-    mean, sd, _, _ = moments(z)
-    offset = mean / np.sqrt(mean**2 + sd**2 + 1e-12)
-    features[0] = (1 + offset) / 2
-    if n < 6:
+def _describe_shape(z: Floats, features: Floats) -> None:
+    n, (mean, sd, _, _) = len(z), moments(z)
+    offset = mean / np.sqrt(mean**2 + sd**2 + TINY)
+    if n < FEWEST_FOR_WAVE:
+        for at in range(len(features)):
+            features[at] = _MIDDLE_SHAPE[at]
+        features[0] = offset
         return
-    steps = np.empty(n - 1)
-    for at in range(n - 1):
-        steps[at] = z[at + 1] - z[at]
     skew, peakedness, signal = _skew_and_peakedness(z, 1.0)
-    step_skew, step_peakedness, _ = _skew_and_peakedness(steps, 2.0)
-    correlations = autocorrelations(z, min(int(0.6 * n), LONGEST_PERIOD))
+    step_skew, step_peakedness, _ = _skew_and_peakedness(_changes(z), 2.0)
+    correlations = autocorrelations(z, min(int(_PERIOD_REACH * n), LONGEST_PERIOD))
     height, period = _repetition(correlations, n)
     repetition = min(height / signal, 1.0)
     drift, fading = _drift_and_fading(z, mean, sd)
     described = (
-        (1 + offset) / 2,
+        offset,
         skew,
         peakedness,
         step_skew,
         step_peakedness,
-        (1 + correlations[1] / signal) / 2,
-        (1 + correlations[3] / signal) / 2,
-        -extremes(correlations)[0] / signal * 0.7,
-        repetition * 0.7,
-        # A weak peak's lag is chance, so it fades toward the middle. Shape counts for more.
-        0.5
-        + (np.log(max(period, 2)) / np.log(LONGEST_PERIOD) - 0.5)
-        * min(repetition / 0.6, 1) ** 3
-        / 2,
-        (1 + drift * abs(drift)) / 2,
-        (1 + fading * abs(fading)) / 2,
+        correlations[1] / signal,
+        correlations[3] / signal,
+        -extremes(correlations)[0] / signal,
+        repetition,
+        # A weak peak's lag is chance, so it fades toward the middle.
+        (LOGS[max(period, 2)] / LOGS[LONGEST_PERIOD] - 0.5) * min(repetition / _CLEAR_PEAK, 1) ** 3,
+        drift * abs(drift),
+        fading * abs(fading),
     )
-    for at, feature in enumerate(described):
-        features[at] = feature
+    _write(described, features)
 
 
 @part
-def describe_size(z: Floats, features: Floats) -> None:
-    """Writes the SIZE of the readings since an onset, on a scale that is logarithmic far out."""
-    recent = z[-LATELY:]
-    mean, sd, _, _ = moments(recent)
+def _describe_size(z: Floats, features: Floats) -> None:
+    mean, sd, _, _ = moments(z[-_RECENT:])
     lowest, highest = extremes(z)
-    features[0] = np.arcsinh(max(highest, 0.0) / 2) / 5
-    features[1] = np.arcsinh(max(-lowest, 0.0) / 2) / 5
-    features[2] = 0.5 + np.arcsinh(mean / 2) / 4
-    features[3] = np.arcsinh(sd * 2) / 6
-
-
-LEVEL_LENIENCE = 0.25
-SHORTEST = 10  # readings that can show any structure
+    _write((_compress(highest), _compress(-lowest), _compress(mean), _compress(4 * sd)), features)
 
 
 @part
-def _remainder(z: Floats, pattern: int, account: Any) -> Floats:
-    """The readings since a pattern's onset, less the pattern."""
-    n, rest = len(z), z.copy()
-    if pattern <= TREND_DOWN:
-        mean, slope = noise.line(z)
-        for at in range(n):
-            rest[at] -= mean + (slope * (at - (n - 1) / 2) if pattern > SHIFT_DOWN else 0.0)
-    elif pattern == CYCLE:
-        wave = fits.fit_wave(z, 1 / account.detail, np.empty(n))
-        turn = fits.turn_of(1 / account.detail)
-        for at in range(n - 1, -1, -1):
-            rest[at], wave = z[at] - wave.real, wave * turn
-    elif pattern == SYSTEMATIC:
-        for at in range(n):
-            rest[at] -= account.size * (1 - 2 * (at & 1))
-    elif pattern == MIXTURE:
-        for at in range(n):
-            rest[at] -= account.size if z[at] > 0 else -account.size
-    return rest
+def describe(window: Window, onset: int, held: bool, shapes: Any) -> Floats:
+    """The features of the readings since `onset`. Writes each shape's fit to `shapes`.
 
-
-@part
-def _dependence(values: Floats) -> float:
-    """Autocorrelation, on a scale where 1 is both beyond chance and large."""
-    n = len(values)
-    lags = min(n // 3, 32)
-    correlations, total, worst = autocorrelations(values, lags), 0.0, 0.0
-    for lag in range(1, lags + 1):
-        total += correlations[lag] ** 2 * (n + 2) / (n - lag)
-        beyond_chance = (np.sqrt(2 * n * total) - np.sqrt(2 * lag - 1)) / 4.4
-        worst = max(worst, min(beyond_chance, (total - lag / n) / 0.2))
-    return worst
-
-
-@part
-def _lopsidedness(track: Track, values: Floats) -> float:
-    """Skewness or heavy tails beyond the channel's own, on the same scale."""
-    n, scores = len(values), values.copy()
-    if track.reference.bent:
-        mean, sd, _, _ = noise.moments(values)
-        for at in range(n):
-            scores[at] = noise.normal_score(track.reference, (values[at] - mean) / (sd + 1e-12))
-    _, _, skewness, kurtosis = noise.moments(scores)
-    skewed = abs(skewness) / max(4 * np.sqrt(6 / n), 0.7)
-    return float(max(skewed, (kurtosis - 3) / max(6.5 * np.sqrt(24 / n), 2.0)))
-
-
-@part
-def misfit(track: Track, z: Floats, pattern: int, account: Any) -> tuple[float, float]:
-    """The structure that a pattern leaves, and that as a share of the whole departure.
-
-    `z` runs from the pattern's onset. Structure is 0 for noise, and plain from 1 up.
+    A value that is `held` for far too long is no signal, so it has a size and nothing else.
     """
-    if len(z) < SHORTEST + track.reference.order or pattern >= SPIKE:
-        return 0.0, 0.0
-    rest = _remainder(z, pattern, account)
-    spread_only = pattern in (INSTABILITY, STRATIFICATION, MIXTURE)
-    whole, left = noise.dot(z, z) - len(z), noise.dot(rest, rest) - len(z)
-    by_chance = np.sqrt(2 * len(z) * (1 + track.reference.order))
-    share = 1.0 if spread_only else min(max(left - by_chance, 0.0) / max(whole, 0.5 * len(z)), 1.0)
-    if share == 0:
-        return 0.0, 0.0
-    unordered = z if spread_only else rest
-    dependence, lopsidedness = _dependence(unordered), _lopsidedness(track, rest)
-    if track.reference.order:
-        # More noise may have passed through the process's own lag, or not.
-        dependence = min(dependence, _dependence(noise.whiten(track.reference, unordered)))
-        lopsidedness = min(lopsidedness, _lopsidedness(track, noise.whiten(track.reference, rest)))
-    # Noise that comes in bursts shows in the sizes of what is left.
-    sizes = noise.whiten(track.reference, rest)
-    for at in range(len(sizes)):
-        sizes[at] = abs(sizes[at])
-    dependence = max(dependence, 0.85 * _dependence(sizes))
-    if pattern == CYCLE:
-        # The strongest wave in any repeating shape leads, and leaves the other waves over.
-        dependence = max(dependence, min(left / by_chance / 6, share / 0.3))
-    if pattern <= TREND_DOWN and dependence > 0.5 and not repeats(rest):
-        # A real level settles, overshoots and wanders, and is still a shift or a trend.
-        share *= LEVEL_LENIENCE
-    return max(dependence, lopsidedness), share
-
-
-@part
-def encode(
-    accounts: Any, leader: int, structure: float, share: float, z: Floats, bits: Words
-) -> None:
-    """Writes the code of a window, whose readings since the onset are `z`."""
-    features = np.empty(WORDS)
-    for pattern in range(KINDS):
-        behind = accounts[leader].evidence - accounts[pattern].evidence
-        features[pattern] = behind / FAR_BEHIND
-    features[MISFIT] = min(structure, share / PLAIN_SHARE) / 2
-    features[UNEXPLAINED] = 0.7 * np.sqrt(share) * min(structure, 1.0)
-    describe_shape(z, features[SHAPE_FROM:SIZE_FROM])
-    describe_size(z, features[SIZE_FROM:])
-    for at in range(WORDS):
-        bits[at] = to_word(features[at])
+    features, z = np.full(WORDS, np.nan), window.z[onset:]
+    for fit in shapes:
+        fit.onset, fit.size, fit.detail = onset, z[-1], 0.0
+    if held:
+        features[HELD] = 1.0
+    else:
+        _describe_fit(window, onset, shapes, features)
+        _describe_shape(z, features[SHAPE_FROM:SIZE_FROM])
+    _describe_size(z, features[SIZE_FROM:])
+    return features

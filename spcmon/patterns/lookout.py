@@ -9,8 +9,7 @@ import numpy as np
 
 from spcmon.patterns import adaptation, baselines, normal, snapshot_v1, watching
 from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET, WITHOUT_TIMES, points_per_alarm
-from spcmon.patterns.categories import Catalogue
-from spcmon.patterns.classifier import Network
+from spcmon.patterns.classifier import Network, built_in_network
 from spcmon.patterns.encoded_window import ENCODED_WINDOW
 from spcmon.patterns.gauge import NEVER
 from spcmon.patterns.magnitudes import FEATURES
@@ -167,6 +166,10 @@ class Lookout:
         versions = self._state.tracks["version"]
         versions[index] = max(versions[index], last)
 
+    def mark_named_fault(self, index: int, named: bool) -> None:
+        """Follows a command that gave or took the name of a standing alarm's category."""
+        self._state.tracks["naming"]["named_fault"][index] = named
+
     def watch(self, points: Points, network: Network) -> Looks:
         state, out, position = self._state, self._out, 0
         written: list[list[Any]] = [[], [], []]
@@ -195,12 +198,12 @@ class Lookout:
         return self._state.restore(count, saved)
 
 
-def rehearse(watch: Watch, lead_in: Floats, values: Floats, closely: bool = False) -> Any:
-    """The looks that a new track takes at `values`, whose rows count from 0."""
+def rehearse(watch: Watch, lead_in: Floats, values: Floats) -> Any:
+    """Every look that a new track takes at `values`, whose rows count from 0."""
     lookout = Lookout()
     lookout.start(lookout.add(1)[0], watch)
     rows = np.arange(-len(lead_in), len(values))
     tracks, times = np.zeros(len(rows), np.int32), np.full_like(rows, NO_TIME)
-    network = Catalogue().network._replace(has_harmless=closely)
+    network = built_in_network()._replace(reports_all=True)
     looks = lookout.watch(Points(tracks, rows, times, np.concatenate([lead_in, values])), network)
     return looks.looks[~looks.looks["ends"] & (looks.looks["row"] >= 0)]

@@ -5,23 +5,25 @@ import json
 import re
 import reprlib
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic_core
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from spcmon.errors import InputError
 from spcmon.files import replacing
 from spcmon.patterns import encoding
 from spcmon.patterns.causes import PATTERNS
 
-VERSION = 1
+VERSION = 2
 LARGEST_FILE = 64 << 20
 MOST_CATEGORIES = 10_000
 MOST_TEMPLATES = 1000  # in one category
 EVERYWHERE = "*"
 NEW, NORMAL = "new", "normal"
 LONGEST_NAME = 80
+_OLDEST = 1 << 31  # readings
+_SITE_FEATURES = {*encoding.SHAPE, *encoding.SIZE}
 
 Step = Annotated[int, Field(ge=0, le=encoding.STEPS)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -31,6 +33,32 @@ class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+class _Version1Template(_Part):
+    """Its box also held each built-in pattern's evidence behind the best, and the misfit."""
+
+    box: dict[str, tuple[Step, Step]]
+    vigilance: tuple[Share, Share, Share, Share]  # evidence, misfit, shape, size
+    from_age: int = 0
+    longest: int = 0
+
+    def upgraded(self) -> dict[str, Any]:
+        """Keeps its shape and size, and how far beyond its shape it resonates."""
+        dropped = set(encoding.VERSION_1_FEATURES) - _SITE_FEATURES
+        box = {feature: span for feature, span in self.box.items() if feature not in dropped}
+        behind = {pattern: self.box[pattern][1] for pattern in PATTERNS if pattern in self.box}
+        # The shape field has lost a feature, "unexplained".
+        steps = len(encoding.SHAPE) * encoding.STEPS
+        low, high = self.box.get("unexplained", (0, 0))
+        widest = max((1 - self.vigilance[2]) * (steps + encoding.STEPS) - (high - low), 0)
+        return {
+            "box": box,
+            "vigilance": round(max(1 - widest / steps, 0), 4),
+            "refines": min(behind, key=behind.__getitem__, default=None),
+            "from_age": self.from_age,
+            "longest": self.longest,
+        }
+
+
 class Template(_Part):
     """The box that a category's examples span: each feature's lowest and highest step.
 
@@ -38,16 +66,25 @@ class Template(_Part):
     """
 
     box: dict[str, tuple[Step, Step]]
-    vigilance: tuple[Share, Share, Share, Share]  # evidence, misfit, shape, size
-    from_age: int = Field(
-        default=0, ge=0
-    )  # readings since the onset, before which it does not apply
-    longest: int = Field(default=0, ge=0)  # the age of its oldest example
+    vigilance: Share  # in the shape field
+    refines: str | None = None  # the built-in pattern of the windows that it takes, if any
+    from_age: int = Field(default=0, ge=0, le=_OLDEST)  # readings since the onset
+    longest: int = Field(default=0, ge=0, le=_OLDEST)  # the age of its oldest example
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, stored: Any) -> Any:
+        """Version 1 templates are met in model files, journals, snapshots and stores alike."""
+        if isinstance(stored, dict) and isinstance(stored.get("vigilance"), list | tuple):
+            return _Version1Template.model_validate(stored).upgraded()
+        return stored
 
     @model_validator(mode="after")
     def _holds_known_features(self) -> Self:
+        if self.refines not in (None, *PATTERNS):
+            raise ValueError(f"{self.refines!r} is not a built-in pattern")
         for feature, (low, high) in self.box.items():
-            if feature not in encoding.FEATURES and ":" not in feature:
+            if feature not in _SITE_FEATURES and ":" not in feature:
                 raise ValueError(f"{feature!r} is not a feature")
             if low > high:
                 raise ValueError(f"{feature!r} runs from {low} down to {high}")
@@ -92,8 +129,14 @@ def new_id(*marks: object) -> str:
 class Model(_Part):
     """A plant's taught and formed categories."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     categories: tuple[SiteCategory, ...] = Field(default=(), max_length=MOST_CATEGORIES)
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _upgrade(cls, version: Any) -> Any:
+        """Only the templates differ in version 1, and each upgrades itself."""
+        return VERSION if version == 1 else version
 
     @model_validator(mode="after")
     def _has_sound_ids(self) -> Self:

@@ -1,177 +1,258 @@
-"""Takes a look at an episode: its window is read, weighed and coded for the template search."""
+"""Looks at an open episode, inside the compiled loop: reads its window, encodes it and searches.
+
+An alarm's name describes its own fault. So no look is taken while the fault seems to have ended,
+and the name settles once the fault is old enough to have shown its shape.
+"""
 
 from typing import Any
 
 import numpy as np
 
+from spcmon.art.search import NO_CATEGORY
 from spcmon.compiled import inline, part
-from spcmon.patterns import classifier, encoding, features, fits, noise
-from spcmon.patterns.causes import KINDS, SPIKE, STUCK
-from spcmon.patterns.classifier import Network
-from spcmon.patterns.encoded_window import SKETCH
-from spcmon.patterns.features import misfit
+from spcmon.patterns import classifier, encoding, features, fits, gauge, noise
+from spcmon.patterns.causes import CYCLE, MIXTURE
+from spcmon.patterns.classifier import ALWAYS, Network, Resonances
+from spcmon.patterns.encoded_window import ALARM, HARMLESS, HOLD, RELEASE, RUN, SKETCH
+from spcmon.patterns.encoding import LONGEST_PERIOD
+from spcmon.patterns.features import PERIOD, REPETITION, WIDEST_SPIKE
 from spcmon.patterns.fits import Window
+from spcmon.patterns.normal_parameters import SETTLING
+from spcmon.patterns.parameters import (
+    ENDED,
+    FAINT,
+    FAST_LOOKS,
+    HARMLESS_INTERVAL,
+    LOCAL_READINGS,
+    LONGEST_PAUSE,
+    MATURE,
+    REPEATING,
+    RESIDUE,
+    SETTLING_AGE,
+    SLOW_LOOKS,
+)
 from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track, centred, slot
 from spcmon.records import Floats
 
 LONGEST_WINDOW = RECENT - MAX_ORDER
-UNFAMILIAR = -1  # in place of the leading pattern, where that leaves much unexplained
-UNSETTLED = 3  # the latest readings, which may be the end of the fault rather than a misfit
-CLOSELY = 8  # readings between looks, while an episode may be a harmless one
+# The period feature of a shape that cannot show itself three times before names settle.
+_SLOW_PERIOD = np.log(SETTLING_AGE / 3) / np.log(LONGEST_PERIOD) - 0.5
+_NORMAL_REACH = 3.0  # standard deviations: a reading beyond speaks against the fault's end
+
+
+@inline
+def _begin(track: Track, first: int) -> None:
+    """Makes the latest reading the first abnormal one. Windows reach back as far as `first`."""
+    state = track.naming
+    state.opened, state.onset, state.looked = track.count - 1, -1, track.count - 1
+    state.first = max(first, track.window_from, state.opened - LOOK_BACK)
+    state.next_look, state.held_until, state.harmless, state.pattern = 0, 0, 0, NO_CATEGORY
+    state.ended, state.variance = 0.0, 0.0
+    state.alarmed = state.settled = state.dormant = state.named_fault = False
+
+
+@inline
+def start(track: Track) -> None:
+    """Resets a track's naming state. Call it when an episode opens."""
+    _begin(track, 0)
+    track.naming.excused = False
+
+
+@inline
+def _follow(track: Track) -> None:
+    """Adds the latest reading to a CUSUM of normal behaviour against the fault at the last look."""
+    state, model = track.naming, track.reference
+    z = (track.last_value - model.centre) / model.sigma
+    value = (z - state.memory * state.previous) / state.noise if state.filtered else z
+    state.previous = z
+    if state.variance:
+        normal = max(RESIDUE**2 * (state.level**2 + state.variance), 1.0)
+        as_fault = (abs(value) - state.level) ** 2 / state.variance + np.log(
+            state.variance / normal
+        )
+        gained = (min(as_fault, _NORMAL_REACH**2) - value**2 / normal) / 2
+        state.ended = min(max(state.ended + gained, 0.0), 4 * ENDED)
+
+
+@inline
+def _has_just_stuck(track: Track) -> bool:
+    """Whether the value has now been held too long, as part of the episode's own fault."""
+    own = track.count - track.naming.opened <= max(track.run, SETTLING) + WIDEST_SPIKE
+    return bool(track.run == track.stuck_run and gauge.is_stuck(track) and own)
+
+
+@inline
+def is_due(track: Track, network: Network) -> bool:
+    """Whether to call `classify`. Call it at every reading of an open episode."""
+    state, abnormal = track.naming, track.count == track.relapsed
+    if state.settled and state.alarmed and not network.has_harmless:
+        return _has_just_stuck(track)
+    _follow(track)
+    if state.onset < 0 or _has_just_stuck(track):
+        return True
+    paused = state.ended > ENDED or gauge.is_stuck(track)
+    if paused and track.count - state.looked > LONGEST_PAUSE:
+        state.settled, state.dormant = True, state.excused
+    # A brief harmless pattern is over as soon as it pauses.
+    state.dormant |= paused and 0 < state.harmless < ALWAYS
+    if state.dormant:
+        if abnormal:
+            _begin(track, min(state.looked + HARMLESS_INTERVAL, track.count - HARMLESS_INTERVAL))
+        return bool(abnormal)
+    if not state.alarmed and track.count >= state.held_until and (abnormal or not state.excused):
+        return True
+    return bool(not paused and track.count >= state.next_look)
+
+
+@part
+def _fit_first_order(track: Track) -> None:
+    """Reduces the channel's filter to its first order, by the Levinson recursion run backwards.
+
+    A long filter suits the readings that it was fitted to, and distorts the shape of a fault.
+    """
+    model = track.reference
+    terms, variance = np.zeros(MAX_ORDER), (model.noise / model.sigma) ** 2
+    for lag in range(model.order):
+        terms[lag] = model.ar[lag]
+    for last in range(model.order - 1, 0, -1):
+        reflection, before = terms[last], terms.copy()
+        kept = max(1 - reflection**2, fits.TINY)
+        for lag in range(last):
+            terms[lag] = (before[lag] + reflection * before[last - 1 - lag]) / kept
+        variance /= kept
+    track.naming.memory = min(max(terms[0], -1.0), 1.0)
+    track.naming.noise = min(np.sqrt(variance), 1.0) if model.order else 1.0
 
 
 @part
 def _read(track: Track, recent: Recent, first: int) -> Window:
-    z = np.empty(track.count - first + track.reference.order)
+    state, model = track.naming, track.reference
+    z, residual = np.empty(track.count - first), np.empty(track.count - first)
+    before = centred(model, recent, first - 1) / model.sigma if model.order else 0.0
     for at in range(len(z)):
-        z[at] = (
-            centred(track.reference, recent, first - track.reference.order + at)
-            / track.reference.sigma
-        )
-    residual, scale = (
-        noise.whiten(track.reference, z),
-        track.reference.noise / track.reference.sigma,
-    )
-    step, level = np.empty(len(residual)), 1.0
-    for age in range(len(residual)):
-        residual[age] /= scale
-        step[age] = level / scale
-        level -= track.reference.ar[age] if age < track.reference.order else 0.0
-    return Window(z[track.reference.order :], residual, step, scale)
-
-
-@inline
-def _fading(z: Floats) -> float:
-    """How much the latest readings have lowered the evidence for a mean square other than 1."""
-    squares = strength = peak = 0.0
-    for points in range(1, len(z) + 1):
-        squares += z[points - 1] ** 2
-        if points > len(z) - 24:
-            strength = (squares - points * (1 + np.log(max(squares / points, 1e-3)))) / 2
-            peak = max(peak, strength)
-    return peak - strength
-
-
-@inline
-def _has_grown(track: Track, account: int, evidence: float, fading: float) -> bool:
-    """Whether a look may name the episode, which keeps its name as the fault fades.
-
-    Normal points at the end lower the evidence. They also pass for an unfamiliar shape, and on a
-    filtered channel the step back passes for a new fault. Such names need a fault at its height.
-    """
-    if track.onset < 0 or account == STUCK:
-        return True
-    if account == SPIKE:
-        leeway = np.inf if track.naming.account == SPIKE or track.count - track.began < 8 else 0.0
-    elif account != track.naming.account and (track.reference.order or account == UNFAMILIAR):
-        leeway = 0.3
-    else:
-        leeway = 5.0
-    return bool(evidence > track.naming.best_evidence - 4 and fading <= leeway)
+        z[at] = centred(model, recent, first + at) / model.sigma
+        residual[at], before = (z[at] - state.memory * before) / state.noise, z[at]
+    return Window(z, residual, state.memory, state.noise, max(state.opened - first, 0))
 
 
 @inline
 def _start_of_window(track: Track) -> int:
-    """A trend begins earlier than it seems to, so the window reaches back past the onset."""
-    if track.onset < 0:
-        wanted = track.began - LOOK_BACK
-    else:
-        known = min(track.onset, track.began)
-        wanted = known - min(24 + track.count - known, LOOK_BACK)
-    kept = max(track.began - 2 * LOOK_BACK + 1, track.count - LONGEST_WINDOW)
-    return int(max(wanted, track.window_from, kept))
+    """Later looks may move the onset back, by as much as the fault has lasted."""
+    state = track.naming
+    wanted = 2 * state.onset - track.count - LOCAL_READINGS if state.onset >= 0 else 0
+    return int(max(wanted, state.first, track.count - LONGEST_WINDOW))
 
 
 @inline
-def _date_onsets(track: Track, recent: Recent, first: int, outgrown: bool, look: Any) -> None:
-    for account in look.accounts:
-        onset = recent[slot(first + account.onset)]
-        account.row = -1 if outgrown else look.row - (look.row - onset.row) % (1 << 32)
-        account.time = onset.time
-    look.accounts[STUCK].row, look.accounts[STUCK].time = track.run_row, track.run_time
-
-
-@inline
-def _describe(track: Track, z: Floats, look: Any) -> None:
-    """Notes what an explanation needs. `z` runs from the leader's onset."""
-    look.ends, look.relapsed = False, track.count == track.relapsed
-    look.age, look.span = len(z), track.count - track.began
+def _report(track: Track, recent: Recent, first: int, z: Floats, look: Any) -> None:
+    """Notes what an alarm's explanation needs. `z` runs from the onset."""
+    for fit in look.fits:
+        onset = recent[slot(first + fit.onset)]
+        fit.row, fit.time = look.row - (look.row - onset.row) % (1 << 32), onset.time
+    look.fits[RUN].row, look.fits[RUN].time = track.run_row, track.run_time
+    look.age, look.rows_a_reading = len(z), 1 / track.readings_a_point
+    look.is_local = not track.steady
     look.value, look.sigma, look.interval = track.last_value, track.reference.sigma, track.interval
-    look.rows_a_reading = 1 / track.readings_a_point
     look.lowest, look.highest = noise.extremes(z)
     for at, value in enumerate(z[-SKETCH:]):
         look.sketch[at] = value
 
 
 @inline
-def _wait_for_next(track: Track, look: Any, familiar: bool) -> int:
-    """A name that is in doubt is looked at again soon, and a settled one seldom."""
-    age, runner_up = track.count - min(track.onset, track.began), -np.inf
-    for pattern in range(KINDS):
-        if pattern != look.leader:
-            runner_up = max(runner_up, look.accounts[pattern].evidence)
-    lead_by = look.accounts[look.leader].evidence - runner_up
-    if not look.grown:
-        return 1 if age < 128 else int(min(age // 32, 64))
-    if age < 14 or (lead_by > 8 and familiar):
-        return int(min(2 + age // 2, 2 * LONGEST_WINDOW))
-    return int(
-        min(age // 4, LONGEST_WINDOW) if age > 96 else 1 + age // (40 if lead_by < 4 else 10)
-    )
-
-
-@inline
-def _follow(track: Track, look: Any, account: int, fading: float, onset: int) -> None:
-    """Decides whether the look counts, and if so makes its account the episode's."""
-    lead = look.accounts[look.leader]
-    look.grown = _has_grown(track, account, lead.evidence, fading)
-    track.naming.faded = not look.grown
-    if look.grown:
-        track.naming.best_evidence = max(track.naming.best_evidence, lead.evidence)
-        track.naming.account, track.onset = account, onset
-
-
-@inline
-def start(track: Track) -> None:
-    """Resets a track's naming state. Call it when an episode opens."""
-    state = track.naming
-    track.onset, state.next_look, state.best_evidence = -1, 0, -np.inf
-    state.account, state.faded, state.named_fault = UNFAMILIAR, False, False
-
-
-@inline
-def is_due(track: Track, network: Network) -> bool:
-    """Whether an open episode's window should be classified at this reading."""
-    state = track.naming
-    quiet, young = track.count - track.relapsed, track.count - track.began < LONGEST_WINDOW // 2
-    lively = quiet == 0 or (young and not state.faded and quiet <= 2 + 2.5 * track.usual_wait)
-    if network.has_harmless and quiet % CLOSELY == CLOSELY - 1:
+def _may_rename(
+    state: Any, window: Window, onset: int, described: Floats, found: Resonances
+) -> bool:
+    """Whether this look's result replaces the episode's name."""
+    z, residual = window.z[onset:], window.residual[onset:]
+    earlier_age = state.looked - state.onset
+    unfamiliar = found.built_in == NO_CATEGORY and found.site == NO_CATEGORY
+    if state.settled or (state.named_fault and unfamiliar and earlier_age >= MATURE):
+        return False
+    if earlier_age < SETTLING_AGE or found.site != NO_CATEGORY:
         return True
-    return bool(lively and (track.count >= state.next_look or track.run == track.stuck_run))
+    slow = described[REPETITION] >= REPEATING and described[PERIOD] >= _SLOW_PERIOD
+    return bool(slow or max(noise.dot(z, z), noise.dot(residual, residual)) < FAINT * len(z))
+
+
+@inline
+def _restart_end_test(state: Any, window: Window, onset: int) -> None:
+    """Takes the latest readings as the fault whose end `_follow` looks for.
+
+    A swing or scatter may be small beside the channel's wander, so it is followed in the residuals.
+    """
+    age = len(window.z) - onset
+    state.filtered = CYCLE <= state.pattern <= MIXTURE and age >= LOCAL_READINGS
+    values = (window.residual if state.filtered else window.z)[-min(age, LOCAL_READINGS) :]
+    mean, sd, _, _ = noise.moments(values)
+    # The variance of a few readings is shrunk toward normal, and a spike's could be anything.
+    state.variance = (len(values) * sd**2 + 1) / (len(values) + 1) + (age <= WIDEST_SPIKE) * mean**2
+    state.level, state.ended, state.previous = abs(mean), 0.0, window.z[-1]
+
+
+@inline
+def _wait(network: Network, age: int, in_doubt: bool) -> int:
+    """Readings until the next look."""
+    wait = 1 + int(age * (FAST_LOOKS if in_doubt and age < SETTLING_AGE else SLOW_LOOKS))
+    if age < SETTLING_AGE:
+        wait = min(wait, (MATURE if age < MATURE else SETTLING_AGE) - age)
+    return min(wait, HARMLESS_INTERVAL) if network.has_harmless or network.reports_all else wait
+
+
+@inline
+def _outcome(track: Track, found: Resonances, age: int) -> int:
+    """Whether the episode alarms, given the harmless templates that resonate."""
+    state = track.naming
+    lasted, state.harmless = state.harmless == ALWAYS, found.harmless
+    if found.harmless:
+        state.alarmed, state.settled, state.excused, state.held_until = False, False, True, ALWAYS
+        return HARMLESS
+    if lasted:
+        # The harmless pattern has changed or stopped. What follows is judged as a fault of its own.
+        state.dormant = True
+        return HARMLESS
+    if not state.alarmed and found.wait > age:
+        state.held_until = track.count + min(found.wait - age, MATURE)
+        state.excused |= found.fragment
+        state.dormant = age >= SETTLING_AGE  # or a long window would hide the next fault
+        return HARMLESS if state.excused else HOLD
+    state.alarmed, state.excused = True, False
+    return ALARM
 
 
 @part
 def classify(track: Track, recent: Recent, network: Network, look: Any) -> bool:
-    """Fills in `look`, and sets when the track is looked at next. Tells whether to keep it."""
-    first, known = _start_of_window(track), min(track.onset, track.began)
-    outgrown = first > known >= 0
+    """Takes a look, and tells whether `look` has something to report."""
+    state, held = track.naming, gauge.is_stuck(track)
+    look.ends, look.span = False, track.count - track.began
+    if state.ended > ENDED and not (held or state.alarmed or state.excused):
+        state.alarmed, look.outcome = True, RELEASE
+        return True
+    is_first = state.onset < 0
+    if is_first:
+        _fit_first_order(track)
+    first = _start_of_window(track)
     window = _read(track, recent, first)
-    leader = look.leader = fits.weigh(track, window, outgrown, look.accounts)
-    lead = look.accounts[leader]
-    z = window.z[lead.onset :]
-    structure, share = misfit(track, z[:-UNSETTLED], leader, lead)
-    features.encode(look.accounts, leader, structure, share, z, look.bits)
-    _date_onsets(track, recent, first, outgrown, look)
-    _describe(track, z, look)
+    onset = max(len(window.z) - track.run, 0) if held else fits.change_point(window)
+    described, bits = features.describe(window, onset, held, look.fits), look.bits[:]
+    encoding.encode(described, bits)
+    _report(track, recent, first, window.z[onset:], look)
 
-    if outgrown:
-        track.naming.best_evidence *= 0.7
-    familiar = min(structure, share / encoding.PLAIN_SHARE) < 0.7
-    fading = _fading(window.z[max(min(first + lead.onset, track.began) - first, 0) :])
-    onset = known if outgrown else first + lead.onset
-    _follow(track, look, leader if familiar else UNFAMILIAR, fading, onset)
-    wait = _wait_for_next(track, look, familiar)
-    track.naming.next_look = track.count + (min(wait, CLOSELY) if network.has_harmless else wait)
-    if look.grown:
-        track.naming.named_fault = classifier.is_named(network, look.bits[:], look.age)
-    return bool(look.grown or network.has_harmless)
+    scope = network.scopes[look.track] if look.track < len(network.scopes) else 0
+    found = classifier.classify(network, bits, look.age, scope)
+    look.built_in, look.second, look.named = found.built_in, found.second, found.site
+    renames = not state.alarmed or _has_just_stuck(track)
+    renames = renames or _may_rename(state, window, onset, described, found)
+    look.match, look.outcome = found.match, _outcome(track, found, look.age)
+    pattern = (
+        NO_CATEGORY if found.built_in == NO_CATEGORY else network.rules[found.built_in].pattern
+    )
+    in_doubt = found.second != NO_CATEGORY or pattern != state.pattern
+    state.next_look = track.count + _wait(network, look.age, in_doubt)
+    if renames or found.harmless:
+        state.pattern = pattern
+        state.named_fault = found.site != NO_CATEGORY and look.outcome != HARMLESS
+    state.onset, state.looked = first + onset, track.count
+    _restart_end_test(state, window, onset)
+    if state.alarmed and (held or state.next_look - state.onset > LONGEST_WINDOW):
+        state.settled = True
+    return bool(renames or found.harmless or network.reports_all)

@@ -7,14 +7,14 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter
 
 from spcmon.errors import InputError
-from spcmon.patterns import classifier, snapshot_v1
-from spcmon.patterns.categories import Catalogue, record
-from spcmon.patterns.causes import PATTERNS
+from spcmon.patterns import snapshot_v1
+from spcmon.patterns.categories import Catalogue, built_in_records, record
 from spcmon.patterns.encoded_window import read
 from spcmon.patterns.episodes import Episode, Episodes, Findings
 from spcmon.patterns.lookout import Lookout, Looks
 from spcmon.patterns.model import Model, SiteCategory
 from spcmon.patterns.normal_reports import Labels, adaptation_record, baseline_record
+from spcmon.patterns.parameters import VIGILANCE
 from spcmon.patterns.review import Review, decide, find, undo
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.teaching import Example, teach
@@ -33,13 +33,17 @@ UNDOS = 10  # for each category
 
 class Recogniser:
     def __init__(
-        self, model: Model | None = None, zone: tzinfo = UTC, saved: bytes | None = None
+        self,
+        model: Model | None = None,
+        zone: tzinfo = UTC,
+        saved: bytes | None = None,
+        vigilance: float = VIGILANCE,
     ) -> None:
         """`zone` is for the times in explanations. `saved` comes from `save_shared`."""
         given = model or Model()
         shared = _SHARED.validate_json(saved) if saved else (given, given, {})
         self._given, held, self._undoing = shared
-        self.site = Catalogue(held.categories)
+        self.site = Catalogue(held.categories, vigilance)
         self._lookout, self._episodes = Lookout(), Episodes(self.site, zone)
         self._labels: list[Labels] = []
 
@@ -83,7 +87,7 @@ class Recogniser:
 
     def watch(self, points: Points) -> Looks:
         """Conditions, windows and binarises, and tests each window against the normal template."""
-        return self._lookout.watch(points, self.site.network)
+        return self._lookout.watch(points, self.site.network(self._labels))
 
     def name(self, looks: Looks) -> Findings:
         """Searches the categories for each abnormal window, and keeps one alarm an episode."""
@@ -98,8 +102,7 @@ class Recogniser:
         ]
         if not len(looks.looks):
             return found
-        namings = classifier.name(looks.looks).tolist()
-        for look, naming in zip(read(looks.looks), namings, strict=True):
+        for look in read(looks.looks):
             episode = episodes.open.get(look.track)
             if episode is None:
                 channel, _, unit = self._labels[look.track]
@@ -107,7 +110,7 @@ class Recogniser:
             if look.ends:
                 episodes.end(episodes.open.pop(look.track), look, found)
             else:
-                episodes.take(episode, look, naming, found)
+                episodes.take(episode, look, found)
         return found
 
     def _place(self, record: Any, points: Points) -> tuple[Labels, int, int | None]:
@@ -163,6 +166,9 @@ class Recogniser:
         found.categories.extend((0, category) for category in self.site.change(changes))
         self._undoing = {k: v for k, v in self._undoing.items() if k in self.site.entries}
         self._episodes.rename(found)
+        for track, episode in self._episodes.open.items():
+            if episode.category:
+                self._lookout.mark_named_fault(track, self.site.is_named_fault(episode.category))
         return found
 
     @property
@@ -173,11 +179,7 @@ class Recogniser:
     @property
     def categories(self) -> list[Category]:
         """Built-in, taught and formed."""
-        shipped = [
-            Category(name, name, "built_in", frozen=True, template=template)
-            for name, template in zip(PATTERNS, classifier.template_bytes(), strict=True)
-        ]
-        return shipped + [record(entry) for entry in self.site.entries.values()]
+        return built_in_records() + [record(entry) for entry in self.site.entries.values()]
 
     def save_tracks(self, tracks: Sequence[int]) -> bytes:
         episodes = _EPISODES.dump_json([self._episodes.open.get(track) for track in tracks])

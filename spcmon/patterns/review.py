@@ -11,9 +11,9 @@ from spcmon.errors import InputError
 from spcmon.patterns import encoding
 from spcmon.patterns.categories import Catalogue
 from spcmon.patterns.model import EVERYWHERE, NORMAL, Model, SiteCategory, check_name
+from spcmon.patterns.parameters import MERGE_VIGILANCE
 
 _DECIDED = {"name", "frozen", "harmless_on", "merged_into", "dismissed"}
-KINSHIP = 0.9  # the vigilance of the pass that groups categories into families
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ def families(model: Model) -> list[list[str]]:
     if not entries:
         return []
     middles = np.array([sum(encoding.ends(entry.templates[-1].box)) // 2 for entry in entries])
-    shapes = encoding.intersection_box(middles, middles)[:, encoding.SHAPE_FIELD]
-    labels = ART1(KINSHIP).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
+    shapes = encoding.template_between(middles, middles)[:, encoding.SHAPE_WORDS]
+    labels = ART1(MERGE_VIGILANCE).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
     groups = [[entries[at] for at in np.flatnonzero(labels == k)] for k in np.unique(labels)]
     return [
         [e.id for e in group]

@@ -12,8 +12,9 @@ import numpy as np
 
 from spcmon.patterns.magnitudes import EMPTY
 from spcmon.patterns.noise import NOISE_MODEL
+from spcmon.patterns.parameters import SETTLING_AGE
 from spcmon.patterns.state import State, read_array, within_reach
-from spcmon.patterns.tracks import LEARNED, NO_NORMAL, TRACK
+from spcmon.patterns.tracks import LEARNED, LOOK_BACK, NO_NORMAL, TRACK
 
 # The fields of version 1, in order. A number after a type is the length of an array.
 _LAYOUT = """
@@ -31,13 +32,17 @@ _LAYOUT = """
 _FIELDS = (field.split(":") for field in _LAYOUT.split())
 _TRACK = np.dtype([(name, kind, tuple(map(int, n))) for name, kind, *n in _FIELDS], align=True)
 _NEAR, _FAR = 273, 512  # the readings kept of a calm track, and of any other
-_EPISODE_KEYS = ("channel", "unit", "alarm", "member")
+_EPISODE_KEYS = ("channel", "unit", "alarm")
 
 
 def convert_episodes(saved: bytes) -> bytes:
     """Leaves out each episode's last window, whose code has changed."""
-    episodes = json.loads(saved)
-    return json.dumps([e and {key: e[key] for key in _EPISODE_KEYS} for e in episodes]).encode()
+
+    def converted(episode: dict[str, Any]) -> dict[str, Any]:
+        member = {"category": episode["member"]["category"], "joined_at": episode["member"]["age"]}
+        return {key: episode[key] for key in _EPISODE_KEYS} | member
+
+    return json.dumps([each and converted(each) for each in json.loads(saved)]).encode()
 
 
 def restore(state: State, count: int, saved: bytes, blank: bytes) -> range:
@@ -78,3 +83,6 @@ def _complete(track: Any, recent: Any, before: Any) -> None:
         episode["settling_from"] = before["count"]
         for name in ("peak", "sustained", "template", "newer", "older"):
             episode[name] = EMPTY
+        naming, began = track["naming"], before["began"]
+        naming["opened"], naming["first"] = began, max(began - LOOK_BACK, track["window_from"])
+        naming["alarmed"] = naming["settled"] = track["count"] - began >= SETTLING_AGE

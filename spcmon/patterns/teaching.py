@@ -8,11 +8,13 @@ import numpy as np
 
 from spcmon.art.art1 import ART1
 from spcmon.art.bits import WORD, Words, unpack
+from spcmon.art.search import NO_CATEGORY
 from spcmon.errors import InputError
 from spcmon.patterns import classifier, encoding
-from spcmon.patterns.categories import GROWN, MATURE, Catalogue
+from spcmon.patterns.categories import Catalogue
 from spcmon.patterns.causes import PATTERNS
 from spcmon.patterns.encoded_window import EncodedWindow, read
+from spcmon.patterns.encoding import SHAPE_FIELD, SHAPE_WORDS
 from spcmon.patterns.lookout import rehearse
 from spcmon.patterns.model import (
     EVERYWHERE,
@@ -23,17 +25,13 @@ from spcmon.patterns.model import (
     Template,
     new_id,
 )
+from spcmon.patterns.parameters import AGE_MARGIN, GRACE, MATURE, TAUGHT_GROUPING, TAUGHT_SLACK
 from spcmon.patterns.settings import Earlier, Watch
-from spcmon.records import Floats
+from spcmon.records import Floats, Ints
 
 LEAD_IN = 32  # points before a span that are read with it
-BUDGET = 10_000
-STAGES = (20, GROWN)  # ages from which young and grown windows are kept in templates of their own
-YOUNGEST_LOOKALIKE = 16
-GROUPING = 0.72  # the vigilance at which one name's windows are put in one template
-SHAPE_SLACK, EVIDENCE_SLACK = 26, 16  # steps beyond its examples at which a template resonates
-
-FAINT_MISFIT = 4  # steps, which few windows of a built-in pattern show
+BUDGET = 10_000  # points per false alarm, with which examples are watched
+PHASES = 8  # starting points from which a pattern that goes on is shown
 
 Lesson = Literal["learned", "known", "quiet"]
 
@@ -50,96 +48,73 @@ class Example:
 
 
 def _looks(example: Example, skip: int = 0) -> Any:
-    """The looks that count, as the monitor takes them when the span begins `skip` points in."""
+    """The looks that the monitor takes when the span begins `skip` points in."""
     watch = Watch(Earlier(tuple(example.baseline.tolist())), BUDGET)
-    looks = rehearse(watch, example.lead_in[-LEAD_IN:], example.values[skip:], closely=True)
-    return looks[looks["grown"] | (looks["relapsed"] & (example.name == NORMAL))]
+    return rehearse(watch, example.lead_in[-LEAD_IN:], example.values[skip:])
 
 
 def _at_other_phases(example: Example, looks: Any) -> Iterator[Any]:
     """A shape that repeats, or a harmless one that goes on, may next be met at any point of it."""
-    if encoding.repeats(looks[-1]["bits"]) or (
-        example.name == NORMAL and looks[-1]["age"] >= MATURE
-    ):
-        for skip in np.linspace(0, min(len(example.values) // 3, 64), 8)[1:]:
+    repeats = encoding.repeats(encoding.box_of(looks[-1]["bits"]))
+    if repeats or (example.name == NORMAL and looks[-1]["age"] >= MATURE):
+        for skip in np.linspace(0, min(len(example.values) // 3, MATURE), PHASES)[1:]:
             yield _looks(example, int(skip))
 
 
-def _is_known(name: str, look: Any) -> bool:
-    """Whether a built-in category of that name resonates already."""
-    winner, second, _ = classifier.name(look[None])[0].item()
-    return name in PATTERNS and PATTERNS.index(name) in (winner, second)
+def _patterns(looks: Any) -> Ints:
+    """Each look's built-in pattern, or NO_CATEGORY."""
+    patterns = [row.pattern for row in classifier.built_in_rows()]
+    return np.asarray(np.array([*patterns, NO_CATEGORY])[looks["built_in"]])
 
 
-def _misfits(looks: Any) -> Any:
-    return encoding.levels(looks["bits"])[:, encoding.MISFIT]
+def _is_known(name: str, looks: Any) -> bool:
+    """Whether the built-in category of that name takes the last look already."""
+    return name in PATTERNS and PATTERNS.index(name) in (_patterns(looks)[-1], looks[-1]["second"])
 
 
-def _template(looks: Any, least_misfit: int, rivals: Words) -> Template:
-    """Spans the looks, and resonates as far around them as it can without taking a rival.
-
-    An unfamiliar shape must show its misfit. Any other is told from its neighbours by the
-    evidence for the built-in patterns, which for an unfamiliar shape is erratic.
-    """
-    box = encoding.box_of(np.bitwise_and.reduce(looks["bits"]))
-    unused = ("misfit", *PATTERNS) if least_misfit >= encoding.SOME_MISFIT else ("misfit",)
-    box = {feature: span for feature, span in box.items() if feature not in unused}
-    if least_misfit:
-        box["misfit"] = (least_misfit, encoding.STEPS)
-    bits = encoding.bits_of(box)
-    slack = np.array([EVIDENCE_SLACK, 0, SHAPE_SLACK, np.inf])
-    widths, with_rivals = encoding.widths(bits), encoding.widths(bits & rivals)
+def _template(looks: Any, slack: float, rivals: Words) -> Template:
+    """Spans the looks, and resonates up to `slack` steps around them without taking a rival."""
+    box = encoding.site_box_of(np.bitwise_and.reduce(looks["bits"]))
+    bits, pattern = encoding.bits_of(box), _patterns(looks)[0]
+    widths = encoding.widths(bits)
     # Match tracking: vigilance rises until no window of another name resonates.
-    while slack[2] > 4 and (with_rivals <= widths + slack).all(1).any():
-        slack *= 0.8
+    distances = encoding.widths(bits & rivals)[:, SHAPE_FIELD] - widths[SHAPE_FIELD]
+    slack = max(min(slack, distances.min(initial=encoding.WORDS * encoding.STEPS) - 1), 0)
     return Template(
         box=box,
-        vigilance=encoding.vigilance_for((widths + slack).tolist()),
-        from_age=int(0.8 * looks["age"].min()),
+        vigilance=encoding.vigilance_for(widths + slack)[SHAPE_FIELD],
+        refines=None if pattern == NO_CATEGORY else PATTERNS[pattern],
+        from_age=int(looks["age"].min() / AGE_MARGIN),
         longest=int(looks["age"].max()),
     )
 
 
-def _grouped(looks: Any, kinds: Any) -> Iterator[Any]:
-    """The looks of each kind, parted further where their shapes differ."""
+def _grouped(looks: Any) -> Iterator[Any]:
+    """Looks that are alike in built-in pattern, in maturity and in shape."""
+    kinds = 2 * _patterns(looks) + (looks["age"] >= MATURE / AGE_MARGIN)
     for kind in np.unique(kinds):
         alike = looks[kinds == kind]
-        shapes = alike["bits"][:, encoding.SHAPE_FIELD]
-        groups = ART1(GROUPING).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
+        shapes = alike["bits"][:, SHAPE_WORDS]
+        groups = ART1(TAUGHT_GROUPING).fit(unpack(shapes, shapes.shape[1] * WORD)).labels_
         yield from (alike[groups == group] for group in np.unique(groups))
 
 
-def _templates(looks: Any, last: Any, rivals: Words) -> Iterator[Template]:
-    """One for each group of looks that are alike in age, shape and leading pattern.
+def _templates(name: str, looks: Any, last: Any, rivals: Any) -> Iterator[Template]:
+    """One for each group of looks. `last` holds each example's last, however young it is.
 
-    `last` holds each example's last look, which counts however young it is.
+    A built-in pattern's windows are taken freely only if most examples end as that pattern.
+    Otherwise the template keeps close to the examples, and to their grown windows. A harmless
+    pattern needs its young ones too, as a slow sawtooth passes for a trend at first.
     """
-    looks = np.concatenate([looks[looks["age"] >= STAGES[0]], last[last["age"] < STAGES[0]]])
-    stages = np.searchsorted(STAGES, looks["age"], "right")
-    plain, faint = _misfits(looks) >= encoding.SOME_MISFIT, _misfits(last) < encoding.SOME_MISFIT
-    if faint.mean() > 0.5:
-        usual = np.isin(looks["leader"], last["leader"][faint]) & ~plain
-        for group in _grouped(looks[usual], (stages + 3 * looks["leader"])[usual]):
-            yield _template(group, 0, rivals)
-    else:
-        # A weak example is close to a built-in pattern, and is kept apart by the misfit it has.
-        weak = last[faint & (_misfits(last) >= FAINT_MISFIT)]
-        for group in _grouped(weak, weak["leader"]):
-            yield _template(group, int(_misfits(group).min()), rivals)
-    if not faint.all():
-        for group in _grouped(looks[plain], stages[plain]):
-            yield _template(group, encoding.SOME_MISFIT, rivals)
-
-
-def _lookalikes(looks: Any, last: Any, rivals: Words) -> Iterator[Template]:
-    """What a harmless pattern passes for on its way, as a slow sawtooth does for a trend."""
-    looks = looks[(looks["age"] >= YOUNGEST_LOOKALIKE) & (_misfits(looks) < encoding.SOME_MISFIT)]
-    faint = _misfits(last) < encoding.SOME_MISFIT
-    if faint.mean() > 0.5:
-        looks = looks[~np.isin(looks["leader"], last["leader"][faint])]
-    stages = np.searchsorted(STAGES, looks["age"], "right")
-    for group in _grouped(looks, stages + 3 * looks["leader"]):
-        yield _template(group, 0, rivals)
+    looks = np.concatenate([looks[looks["age"] >= GRACE], last[last["age"] < GRACE]])
+    for group in _grouped(looks):
+        pattern = _patterns(group)[0]
+        share = np.mean(_patterns(last) == pattern)
+        others = rivals["bits"][_patterns(rivals) == pattern]
+        if pattern == NO_CATEGORY or 2 * share > 1:
+            yield _template(group, TAUGHT_SLACK, others)
+        elif name == NORMAL or (share and group["age"].max() >= last["age"].min()):
+            yield _template(group, TAUGHT_SLACK / 2, others)
 
 
 def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson]]:
@@ -149,7 +124,7 @@ def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson
     """
     seen = [_looks(example) for example in examples]
     lessons: list[Lesson] = [
-        "quiet" if not len(looks) else "known" if _is_known(example.name, looks[-1]) else "learned"
+        "quiet" if not len(looks) else "known" if _is_known(example.name, looks) else "learned"
         for example, looks in zip(examples, seen, strict=True)
     ]
     site = Catalogue(model.categories)
@@ -164,11 +139,8 @@ def teach(model: Model, examples: Sequence[Example]) -> tuple[Model, list[Lesson
             runs += [more for at in mine for more in _at_other_phases(examples[at], seen[at])]
         looks = np.concatenate(runs)
         last = np.concatenate([seen[at][-1:] for at in mine])
-        others = [s["bits"][-1:] for e, s in zip(examples, seen, strict=True) if e.name != name]
-        rivals = np.concatenate([looks["bits"][:0], *others])
-        templates = tuple(_templates(looks, last, rivals))
-        if name == NORMAL:
-            templates += tuple(_lookalikes(looks, last, rivals))
+        others = [s[-1:] for e, s in zip(examples, seen, strict=True) if e.name != name]
+        templates = tuple(_templates(name, looks, last, np.concatenate([looks[:0], *others])))
         channels = [examples[at].channel for at in mine]
         site.put(_entry(site, name, templates, channels, next(read(last))))
     return site.model, lessons

@@ -137,7 +137,6 @@ _ALARM = [
     ("episode", EPISODE),
     ("reference", NOISE_MODEL),  # against which the fault is named
     ("began", "i8"),
-    ("onset", "i8"),  # as `naming` estimates it, or -1 before the first look
     ("relapsed", "i8"),  # the last abnormal window
     ("usual_wait", "f8"),  # for the next
     ("naming", NAMING),

@@ -1,81 +1,223 @@
-"""Rebuilds the built-in categories from a seeded simulation: `python -m spcmon.patterns.training`.
+"""Learns the built-in templates from a seeded simulation: `python -m spcmon.patterns.training`.
 
-Each pattern is shown at many sizes and ages, on several kinds of noise, and with the blemishes
-that real faults have. Its template is the union of the codes in which it leads, less the rare
-misfits.
+1. Simulated faults run through the monitor, and the codes of its looks are the examples.
+2. In each round, supervised ART1 (ARTMAP) learns templates from a fresh sample of them.
+3. Patterns overlap, so ARTMAP also founds templates for noise. A template is kept only while it
+   makes the search name more of all the examples rightly, and gets the vigilance that does so
+   best. Examples of unfamiliar shapes count as right when no template takes them.
+
+Templates are kept or dropped whole. None is edited.
 """
 
-import json
 from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from scipy.signal import lfilter
 
+from spcmon.art.art1 import ART1
+from spcmon.art.bits import WORD, Words, pack, unpack
+from spcmon.art.search import NO_CATEGORY, RESET, search
+from spcmon.compiled import inline, kernel
 from spcmon.patterns import classifier, encoding
-from spcmon.patterns.causes import PATTERNS
-from spcmon.patterns.lookout import rehearse
+from spcmon.patterns.causes import PATTERNS, SPIKE, STUCK
+from spcmon.patterns.classifier import BUILT_IN, Network, Row
+from spcmon.patterns.encoding import FIELD_ENDS, FIELDS, FIT_FIELD, MISFIT_FIELD, SHAPE_FROM
+from spcmon.patterns.features import HELD
+from spcmon.patterns.lookout import Lookout
+from spcmon.patterns.parameters import CHOICE_GAIN, MATURE
 from spcmon.patterns.settings import Watch
-from spcmon.records import Floats
+from spcmon.patterns.training_examples import faulty
+from spcmon.patterns.watching import Points
+from spcmon.records import NO_TIME, Flags, Ints
 
 SEED = 1987
-EXAMPLES = 300  # of each pattern
-BASELINE, QUIET, LENGTH = 300, 40, 120
-SUPPORT = 0.98  # the share of a pattern's misfits that its template spans
+CHANNELS = 5000  # simulated for each pattern
+ROUNDS = 80
+SAMPLE = 8000  # examples that ARTMAP sees in a round
+CANDIDATES = 250  # of a round's templates, the most used are tried
+VIGILANCES = (0.72, 0.78, 0.66)  # of ARTMAP, in turn
+MOST_SLACK = (90, 24)  # steps beyond its box at which a template resonates, in fit and in misfit
+LEAST_GAIN = 1 / 20_000  # of the examples, which a template must put right
 
 
-def _noise(random: Generator) -> Floats:
-    points = BASELINE + QUIET + LENGTH
-    kinds = (random.standard_normal(points), random.standard_t(8, points), random.random(points))
-    shocks = kinds[random.choice(3, p=(0.7, 0.15, 0.15))]
-    values = lfilter([1], [1, -random.choice((0, 0, 0, 0.4, 0.7))], shocks - shocks.mean())
-    return np.asarray(values / values.std())
+class Scenario(NamedTuple):
+    share: float  # of the simulated channels
+    steady: bool
+    watch: Watch
+    before: int  # healthy readings
+    length: int  # of the fault
+    ages: tuple[int, ...]  # of the fault; one look is taken between each age and the next
 
 
-def _fault(random: Generator, pattern: str, noise: Floats) -> Floats:
-    age, size = np.arange(1, LENGTH + 1), float(np.exp(random.uniform(0, 3)))
-    sign = -1 if pattern.endswith("down") else 1
-    settling = np.exp(-age / random.choice((1e-3, 1e-3, 1.0, 2.0)))
-    turns = age / np.exp(random.uniform(np.log(3), np.log(60))) + random.random()
-    wave = np.sin(2 * np.pi * turns) + random.uniform(0, 0.12) * np.sin(6 * np.pi * turns)
-    faults = {
-        "shift": noise + sign * size * (1 + random.choice((-1, 0.5)) * settling),
-        "trend": noise + sign * size * (age / 50) ** random.uniform(0.8, 1.4),
-        "cycle": noise + 1.3 * size * wave,
-        "systematic": noise + size * (-1.0) ** age,
-        "instability": noise * (0.7 + size),
-        "stratification": noise / (0.7 + size),
-        "mixture": noise * random.uniform(0.3, 1) + (1 + size) * random.choice((-1, 1), LENGTH),
-        "spike": noise + (5 + 2 * size) * (age == 1) * random.choice((-1, 1)),
-        "stuck": np.full(LENGTH, noise[0]),
-    }
-    return np.asarray(faults[pattern.partition("_")[0]])
+SCENARIOS = (
+    Scenario(0.44, True, Watch(300, budget=10_000), 360, 100, (6, 24, 40, 100)),
+    Scenario(0.04, True, Watch(300, budget=10_000), 360, 400, (100, 200, 300, 400)),
+    Scenario(0.06, True, Watch(budget=1000), 1500, 100, (6, 24, 40, 100)),
+    Scenario(0.06, False, Watch(300, budget=10_000), 360, 100, (6, 24, 60, 100)),
+    Scenario(0.40, False, Watch(budget=1000), 1500, 100, (6, 24, 60, 100)),
+)
+SPIKE_AGES = (1, 3, 10, 40)
 
 
-def _levels(random: Generator, pattern: str) -> Iterator[Floats]:
-    for _ in range(EXAMPLES):
-        before, during = np.split(_noise(random), [-LENGTH])
-        looks = rehearse(Watch(BASELINE, budget=1000), before, _fault(random, pattern, during))
-        yield encoding.levels(looks["bits"][looks["leader"] == PATTERNS.index(pattern)])
+class Examples(NamedTuple):
+    bits: Words
+    patterns: Ints  # NO_CATEGORY for an unfamiliar shape
 
 
-def train() -> str:
-    """The text of the built-in categories' file."""
-    random, lines = np.random.default_rng(SEED), []
-    for pattern in PATTERNS:
-        levels = np.concatenate(list(_levels(random, pattern)))[:, : classifier.WORDS]
-        low, high = levels.min(0), levels.max(0)
-        # A rival may lie any way behind, however far this simulation happened to leave it.
-        rivals = np.flatnonzero(high[encoding.EVIDENCE_FIELD])
-        low[rivals], high[rivals] = 1, encoding.STEPS
-        usual = np.quantile(levels[:, encoding.MISFIT], SUPPORT, method="higher")
-        high[encoding.MISFIT] = np.clip(usual, *classifier.MISFIT_RANGE)
-        box = dict(
-            zip(encoding.FEATURES, zip(low.tolist(), high.tolist(), strict=True), strict=False)
-        )
-        lines.append(f'  "{pattern}": {json.dumps(box)}')
-    return "{\n" + ",\n".join(lines) + "\n}\n"
+def _looks(scenario: Scenario, values: Any) -> Any:
+    """The looks at each channel's first episode after the fault began, taken with no templates."""
+    lookout, (count, length) = Lookout(), values.shape
+    for track in lookout.add(count):
+        lookout.start(track, scenario.watch)
+    rows = np.tile(np.arange(length) - scenario.before, count)
+    tracks = np.repeat(np.arange(count, dtype=np.int32), length)
+    network = classifier.network_of([])._replace(reports_all=True)
+    points = Points(tracks, rows, np.full_like(rows, NO_TIME), values.ravel())
+    looks = lookout.watch(points, network).looks
+    looks = looks[~looks["ends"]]
+    opened = looks["row"] - looks["span"] + 1
+    first = np.full(count, length)
+    np.minimum.at(first, looks["track"][opened >= 0], opened[opened >= 0])
+    # A channel that was in alarm as the fault began shows something else too.
+    first[looks["track"][(opened < 0) & (looks["row"] >= 0)]] = length
+    return looks[opened == first[looks["track"]]]
+
+
+def _codes(random: Generator, scenario: Scenario, pattern: int, count: int) -> Iterator[Words]:
+    name = None if pattern == NO_CATEGORY else PATTERNS[pattern]
+    settings = name, scenario.steady, scenario.before, scenario.length
+    looks = _looks(scenario, np.array([faulty(random, *settings) for _ in range(count)]))
+    # Until a value has been held too long, it is only a loss of spread.
+    looks = looks[(encoding.levels(looks["bits"][:, HELD]) > 0) == (pattern == STUCK)]
+    ages = scenario.ages
+    if pattern == SPIKE:
+        ages, looks = SPIKE_AGES, looks[looks["row"] - looks["span"] < SPIKE_AGES[1]]
+    elif pattern == NO_CATEGORY:
+        ages = tuple(np.linspace(MATURE - 4, 100, len(ages)).astype(int))
+    looks = looks[random.permutation(len(looks))]
+    for youngest, oldest in pairwise(ages):
+        within = looks[(youngest <= looks["row"] + 1) & (looks["row"] + 1 < oldest)]
+        yield within["bits"][np.unique(within["track"], return_index=True)[1]]
+
+
+def simulate(channels: int = CHANNELS, seed: int = SEED) -> Examples:
+    random, codes, patterns = np.random.default_rng(seed), [], []
+    for pattern in range(NO_CATEGORY, len(PATTERNS)):
+        for scenario in SCENARIOS:
+            count = int(np.ceil(channels * scenario.share / (10 if pattern == STUCK else 1)))
+            for bits in _codes(random, scenario, pattern, count):
+                codes.append(bits)
+                patterns += [pattern] * len(bits)
+    return Examples(np.concatenate(codes), np.array(patterns))
+
+
+def _learn_templates(random: Generator, examples: Examples, vigilance: float) -> list[Row]:
+    """The most used templates of one ARTMAP pass, each with a vigilance drawn at random."""
+    sample = random.permutation(np.flatnonzero(examples.patterns != NO_CATEGORY))[:SAMPLE]
+    network = ART1(vigilance, supervised=True, gain=CHOICE_GAIN)
+    network.fit(
+        unpack(examples.bits[sample, :SHAPE_FROM], SHAPE_FROM * WORD), examples.patterns[sample]
+    )
+    templates = np.zeros((network.n_categories_, encoding.WORDS), np.uint64)
+    templates[:, :SHAPE_FROM] = pack(network.templates_)
+    classes, uses = network.category_classes_, np.bincount(network.labels_[network.labels_ >= 0])
+    rows = [
+        Row(templates[at], np.zeros(FIELDS), BUILT_IN, int(classes[at]))
+        for at in np.argsort(-uses, kind="stable")[:CANDIDATES]
+    ]
+    return [_redrawn(random, _redrawn(random, row, FIT_FIELD), MISFIT_FIELD) for row in rows]
+
+
+def _redrawn(random: Generator, row: Row, field: int) -> Row:
+    """With another vigilance in one field."""
+    vigilance, slack = row.vigilance.copy(), random.integers(MOST_SLACK[field])
+    vigilance[field] = encoding.vigilance_for(encoding.widths(row.bits) + slack)[field]
+    return row._replace(vigilance=vigilance)
+
+
+@kernel
+def _choices(network: Network, codes: Words) -> Any:
+    """Every template's choice for every code, or RESET."""
+    count = len(network.rules)
+    table, matches = np.empty((len(codes), count), np.float32), np.empty((FIELDS, count + 2)).T
+    choices = np.empty(count)
+    for at in range(len(codes)):
+        search(
+            codes[at], network.templates, network.sizes, FIELD_ENDS, network.vigilance,
+            network.eligible[0], CHOICE_GAIN, matches, choices,
+        )  # fmt: skip
+        for row in range(count):
+            table[at, row] = choices[row]
+    return table
+
+
+@inline
+def _count_gains(
+    choices: Any, classes: Any, kept: Ints, wanted: int, sign: int, gains: Any, worth: Any
+) -> float:
+    """Counts one example in or out of what adding each template gains, and dropping it loses.
+
+    Returns the choice of the runner-up among those kept, which a change must reach to matter.
+    """
+    winner = runner_up = NO_CATEGORY
+    best = second = RESET
+    for row in kept:
+        if choices[row] > best:
+            runner_up, second, winner, best = winner, best, row, choices[row]
+        elif choices[row] > second:
+            runner_up, second = row, choices[row]
+    right = np.int32(classes[winner] == wanted)
+    worth[winner] += sign * (right - np.int32(classes[runner_up] == wanted))
+    for row in range(len(choices)):
+        gains[row] += sign * (choices[row] > best) * (np.int32(classes[row] == wanted) - right)
+    return second
+
+
+@kernel
+def _select(choices: Any, classes: Any, patterns: Ints, kept: Flags, least: int) -> None:
+    """Adds and drops single templates until no change puts `least` examples right.
+
+    `classes` ends with NO_CATEGORY, which is the class of no template.
+    """
+    gains, worth = np.zeros(len(kept), np.int32), np.zeros(len(classes), np.int32)
+    to_reach, rows, untried = np.empty(len(patterns)), np.flatnonzero(kept), ~kept
+    for at in range(len(patterns)):
+        to_reach[at] = _count_gains(choices[at], classes, rows, patterns[at], 1, gains, worth)
+    while True:
+        change = rows[worth[rows].argmin()] if len(rows) else NO_CATEGORY
+        if change == NO_CATEGORY or worth[change] >= least:
+            change = (gains * untried).argmax()
+            if gains[change] * untried[change] <= least:
+                return
+            untried[change] = False  # ties between choices could otherwise make it come and go
+        kept[change] = not kept[change]
+        before, rows = rows, np.flatnonzero(kept)
+        for at in range(len(patterns)):
+            if choices[at, change] != RESET and choices[at, change] >= to_reach[at]:
+                _count_gains(choices[at], classes, before, patterns[at], -1, gains, worth)
+                to_reach[at] = _count_gains(
+                    choices[at], classes, rows, patterns[at], 1, gains, worth
+                )
+
+
+def train(examples: Examples, rounds: int = ROUNDS) -> tuple[Row, ...]:
+    """The built-in templates, by pattern and then by falling use."""
+    random, kept = np.random.default_rng(SEED), list[Row]()
+    least = max(round(LEAST_GAIN * len(examples.patterns)), 2)
+    for number in range(rounds):
+        rows = kept + [_redrawn(random, row, number % 2) for row in kept]
+        rows += _learn_templates(random, examples, VIGILANCES[number % len(VIGILANCES)])
+        classes = np.array([*(row.pattern for row in rows), NO_CATEGORY], np.int32)
+        chosen = np.arange(len(rows)) < len(kept)
+        choices = _choices(classifier.network_of(rows), examples.bits)
+        _select(choices, classes, examples.patterns, chosen, least)
+        kept = [rows[at] for at in np.flatnonzero(chosen)]
+    choices = _choices(classifier.network_of(kept), examples.bits)
+    uses = np.bincount(choices[choices.max(1) != RESET].argmax(1), minlength=len(kept))
+    return tuple(kept[at] for at in np.lexsort((-uses, np.array([row.pattern for row in kept]))))
 
 
 if __name__ == "__main__":
-    classifier.FILE.write_text(train(), "utf-8")
+    classifier.FILE.write_text(classifier.to_json(train(simulate())), "utf-8")

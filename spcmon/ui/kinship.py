@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from spcmon.patterns.encoding import box_of
+from spcmon.patterns.encoding import site_box_of
 from spcmon.patterns.model import Model, SiteCategory, Template
 from spcmon.patterns.review import families
 from spcmon.records import Category
@@ -50,8 +50,8 @@ class Kinship:
 
 
 def _entry(category: Category) -> SiteCategory:
-    box = box_of(np.frombuffer(category.template, np.uint64))
-    template = Template(box=box, vigilance=(0, 0, 0, 0))
+    box = site_box_of(np.frombuffer(category.template, np.uint64))
+    template = Template(box=box, vigilance=0)
     return SiteCategory(
         id=category.id,
         name=category.name,

@@ -62,17 +62,15 @@ def write_model(path, count):
     random = np.random.default_rng(0)
 
     def entry(at):
-        lows = random.integers(0, encoding.STEPS - 2, len(encoding.FEATURES)).tolist()
-        box = {
-            feature: (low, low + 2) for feature, low in zip(encoding.FEATURES, lows, strict=True)
-        }
+        lows = random.integers(0, encoding.STEPS - 2, len(encoding.SHAPE)).tolist()
+        box = {feature: (low, low + 2) for feature, low in zip(encoding.SHAPE, lows, strict=True)}
         return SiteCategory(
             id=f"{at:08x}",
             name=None if at % 10 else f"pattern {at}",
             origin="formed",
             count=1 + at % 7,
             shape=tuple(random.normal(size=64).round(2).tolist()),
-            templates=(Template(box=box, vigilance=(0.9, 0.9, 0.9, 0.9)),),
+            templates=(Template(box=box, vigilance=0.9),),
         )
 
     Model(categories=tuple(map(entry, range(count)))).write(path)

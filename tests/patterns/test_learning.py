@@ -185,7 +185,7 @@ def test_a_model_reads_back_as_it_was_written():
         ("", "not JSON"),
         ("[" * 100_000, "not JSON"),
         ("[]", "no version"),
-        ('{"version": 2}', "upgrade spcmon"),
+        ('{"version": 3}', "upgrade spcmon"),
         ('{"version": 1, "categories": [{"id": "a"}]}', "categories.0.origin"),
     ],
     ids=range(5),

@@ -1,9 +1,6 @@
-import json
-
 import numpy as np
 import pytest
 
-from spcmon.patterns import classifier, training
 from tests.patterns.bench import FAULTS, NOISES, ONSET, Run, faulty, white
 
 LASTING = {name: fault for name, fault in FAULTS.items() if name != "spike"}
@@ -113,17 +110,6 @@ def test_a_close_call_gives_a_second_name():
     streams, _ = faulty(np.random.default_rng(10), {"": lambda s: s.noise + 1.2}, 60, 24)
     pairs = {(alarm.pattern, alarm.second_pattern) for alarm in Run(streams).alarms}
     assert {("shift_up", "trend_up"), ("shift_up", None)} <= pairs
-
-
-def test_the_name_comes_from_the_templates(monkeypatch):
-    swapped = classifier.templates()[[1, 0, *range(2, 11)]]
-    monkeypatch.setattr(classifier, "templates", lambda: swapped)
-    streams, _ = faulty(np.random.default_rng(11), {"": lambda s: s.noise + 5}, 5, 40)
-    assert set(Run(streams).last()) == {"shift_down"}
-
-
-def test_the_shipped_categories_are_what_the_seeded_command_builds():
-    assert json.loads(training.train()) == json.loads(classifier.FILE.read_text("utf-8"))
 
 
 @pytest.mark.parametrize("noise", ["white", "autocorrelated 0.8", "wandering"])

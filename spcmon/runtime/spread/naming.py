@@ -20,7 +20,9 @@ from spcmon.runtime.spread.watcher import Totals
 class Namer:
     def __init__(self, settings: Settings, model: Model | None, shards: int) -> None:
         self._settings = settings
-        self._recogniser = Recogniser(model, ZoneInfo(settings.timezone))
+        self._recogniser = Recogniser(
+            model, ZoneInfo(settings.timezone), vigilance=settings.vigilance
+        )
         self._labels: list[list[tuple[str, str]]] = [[] for _ in range(shards)]  # of their tracks
         self._tracks: dict[tuple[str, str], int] = {}  # those here, which have had a look
 

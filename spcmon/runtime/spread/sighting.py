@@ -7,7 +7,6 @@ import numpy as np
 
 from spcmon.art.search import NO_CATEGORY
 from spcmon.engine.step import Status
-from spcmon.patterns import classifier
 from spcmon.patterns.recogniser import Looks, Recogniser
 from spcmon.records import Adaptation, AlarmEvent, Baseline, Flags, Ints
 
@@ -33,7 +32,7 @@ class Sighting:
         `going_on` is kept up to date with the tracks whose episode has outlasted its round.
         """
         site = recogniser.site
-        if not self.looks or site.has_names or site.harmless_channels:
+        if not self.looks or site.has_fixed:
             return
         looks, keys = joined(self.looks), np.concatenate(self.look_keys)
         familiar = _are_familiar(looks, going_on)
@@ -56,15 +55,14 @@ class Sighting:
 
 
 def _are_familiar(looks: Any, going_on: set[int]) -> Flags:
-    """Those of whole episodes in which a built-in pattern fits every look that counts."""
+    """Those of whole episodes in which a built-in pattern fits every look."""
     order = np.argsort(looks["track"], kind="stable")
-    track, ends, grown = (looks[column][order] for column in ("track", "ends", "grown"))
-    unfamiliar = (classifier.name(looks)["winner"] == NO_CATEGORY)[order]
+    track, ends, built_in = (looks[column][order] for column in ("track", "ends", "built_in"))
     first = np.diff(track, prepend=-1) != 0  # of its track
     last = np.roll(first, -1)
     begins = first | np.roll(ends, 1)
     is_shared = (first & np.isin(track, list(going_on))) | (last & ~ends)
-    is_shared |= ~ends & np.where(grown, unfamiliar, begins)
+    is_shared |= ~ends & (built_in == NO_CATEGORY)
     going_on.difference_update(track[last].tolist())
     going_on.update(track[last & ~ends].tolist())
     episode = np.cumsum(begins)
