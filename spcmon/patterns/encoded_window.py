@@ -29,6 +29,7 @@ NAMING = np.dtype(
         ("variance", "f8"),
         ("ended", "f8"),
         ("previous", "f8"),  # the reading before, in standard deviations from the centre
+        ("dropped", "?"),  # a shift or trend has fallen back abruptly, perhaps beyond the centre
         ("filtered", "?"),  # the test reads residuals
         ("alarmed", "?"),
         ("settled", "?"),  # the name is final

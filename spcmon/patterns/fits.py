@@ -51,8 +51,8 @@ def _score_changes(values: Floats, opened: int, weight: float, scores: Floats) -
 
 
 @part
-def change_point(window: Window) -> int:
-    """The likeliest onset of a change in mean or variance, whatever its pattern."""
+def change_point(window: Window) -> tuple[int, float]:
+    """The likeliest onset of a change in mean or variance, whatever its pattern; and its evidence."""
     scores, best = np.zeros(window.opened + 1), 0
     _score_changes(window.residual, window.opened, 1.0, scores)
     if window.memory:
@@ -61,7 +61,7 @@ def change_point(window: Window) -> int:
     for onset in range(len(scores)):
         if scores[onset] > scores[best]:
             best = onset
-    return best
+    return best, scores[best] / 2
 
 
 @part

@@ -11,7 +11,7 @@ import numpy as np
 from spcmon.art.search import NO_CATEGORY
 from spcmon.compiled import inline, part
 from spcmon.patterns import classifier, encoding, features, fits, gauge, noise
-from spcmon.patterns.causes import CYCLE, MIXTURE
+from spcmon.patterns.causes import CYCLE, MIXTURE, SHIFT_UP, TREND_DOWN
 from spcmon.patterns.classifier import ALWAYS, Network, Resonances
 from spcmon.patterns.encoded_window import ALARM, HARMLESS, HOLD, RELEASE, RUN, SKETCH
 from spcmon.patterns.encoding import LONGEST_PERIOD
@@ -19,6 +19,8 @@ from spcmon.patterns.features import PERIOD, REPETITION, WIDEST_SPIKE
 from spcmon.patterns.fits import Window
 from spcmon.patterns.normal_parameters import SETTLING
 from spcmon.patterns.parameters import (
+    CLEAR_CHANGE,
+    DWARFING,
     ENDED,
     FAINT,
     FAST_LOOKS,
@@ -37,6 +39,7 @@ from spcmon.records import Floats
 LONGEST_WINDOW = RECENT - MAX_ORDER
 # The period feature of a shape that cannot show itself three times before names settle.
 _SLOW_PERIOD = np.log(SETTLING_AGE / 3) / np.log(LONGEST_PERIOD) - 0.5
+_SURELY_ENDED = 4 * ENDED  # the evidence stops here, so that a fault that returns soon undoes it
 _NORMAL_REACH = 3.0  # standard deviations: a reading beyond speaks against the fault's end
 
 
@@ -48,6 +51,7 @@ def _begin(track: Track, first: int) -> None:
     state.first = max(first, track.window_from, state.opened - LOOK_BACK)
     state.next_look, state.held_until, state.harmless, state.pattern = 0, 0, 0, NO_CATEGORY
     state.ended, state.variance = 0.0, 0.0
+    state.dropped = False
     state.alarmed = state.settled = state.dormant = state.named_fault = False
 
 
@@ -64,14 +68,25 @@ def _follow(track: Track) -> None:
     state, model = track.naming, track.reference
     z = (track.last_value - model.centre) / model.sigma
     value = (z - state.memory * state.previous) / state.noise if state.filtered else z
-    state.previous = z
     if state.variance:
-        normal = max(RESIDUE**2 * (state.level**2 + state.variance), 1.0)
-        as_fault = (abs(value) - state.level) ** 2 / state.variance + np.log(
-            state.variance / normal
-        )
+        size, side = abs(state.level), np.sign(state.level)
+        normal = max(RESIDUE**2 * (size**2 + state.variance), 1.0)
+        as_fault = (abs(value) - size) ** 2 / state.variance + np.log(state.variance / normal)
         gained = (min(as_fault, _NORMAL_REACH**2) - value**2 / normal) / 2
-        state.ended = min(max(state.ended + gained, 0.0), 4 * ENDED)
+        state.ended = min(max(state.ended + gained, 0.0), _SURELY_ENDED)
+        abrupt = (state.previous - z) * side > max(size / 2, 2 * _NORMAL_REACH * state.noise)
+        is_level = SHIFT_UP <= state.pattern <= TREND_DOWN
+        state.dropped = is_level and z * side < size / 2 and (abrupt or state.dropped)
+        # So soon after an alarm no further one is raised, so this one names a far larger fault.
+        dwarfs = value**2 > DWARFING**2 * max(state.level**2 + state.variance, 1.0)
+        if dwarfs and track.count - track.began <= SETTLING:
+            state.opened, state.next_look = track.count - 1, 0
+    state.previous = z
+
+
+@inline
+def _seems_ended(state: Any) -> bool:
+    return bool(state.ended > ENDED or state.dropped)
 
 
 @inline
@@ -90,14 +105,15 @@ def is_due(track: Track, network: Network) -> bool:
     _follow(track)
     if state.onset < 0 or _has_just_stuck(track):
         return True
-    paused = state.ended > ENDED or gauge.is_stuck(track)
-    if paused and track.count - state.looked > LONGEST_PAUSE:
-        state.settled, state.dormant = True, state.excused
-    # A brief harmless pattern is over as soon as it pauses.
-    state.dormant |= paused and 0 < state.harmless < ALWAYS
+    paused = _seems_ended(state) or gauge.is_stuck(track)
+    if paused and not state.dormant:
+        state.settled |= track.count - state.looked > LONGEST_PAUSE
+        # A brief harmless pattern is over as soon as it pauses.
+        if state.excused and (state.settled or 0 < state.harmless < ALWAYS):
+            state.dormant, state.first = True, track.count - 1
     if state.dormant:
         if abnormal:
-            _begin(track, min(state.looked + HARMLESS_INTERVAL, track.count - HARMLESS_INTERVAL))
+            _begin(track, state.first)
         return bool(abnormal)
     if not state.alarmed and track.count >= state.held_until and (abnormal or not state.excused):
         return True
@@ -160,10 +176,10 @@ def _report(track: Track, recent: Recent, first: int, z: Floats, look: Any) -> N
 
 @inline
 def _may_rename(
-    state: Any, window: Window, onset: int, described: Floats, found: Resonances
+    track: Track, window: Window, onset: int, described: Floats, found: Resonances
 ) -> bool:
     """Whether this look's result replaces the episode's name."""
-    z, residual = window.z[onset:], window.residual[onset:]
+    state, z, residual = track.naming, window.z[onset:], window.residual[onset:]
     earlier_age = state.looked - state.onset
     unfamiliar = found.built_in == NO_CATEGORY and found.site == NO_CATEGORY
     if state.settled or (state.named_fault and unfamiliar and earlier_age >= MATURE):
@@ -171,7 +187,9 @@ def _may_rename(
     if earlier_age < SETTLING_AGE or found.site != NO_CATEGORY:
         return True
     slow = described[REPETITION] >= REPEATING and described[PERIOD] >= _SLOW_PERIOD
-    return bool(slow or max(noise.dot(z, z), noise.dot(residual, residual)) < FAINT * len(z))
+    faint = max(noise.dot(z, z), noise.dot(residual, residual)) < FAINT * len(z)
+    # On a channel that wanders, a faint fault is soon lost in what the channel does next.
+    return bool(slow or faint if track.steady else slow and not faint)
 
 
 @inline
@@ -186,7 +204,8 @@ def _restart_end_test(state: Any, window: Window, onset: int) -> None:
     mean, sd, _, _ = noise.moments(values)
     # The variance of a few readings is shrunk toward normal, and a spike's could be anything.
     state.variance = (len(values) * sd**2 + 1) / (len(values) + 1) + (age <= WIDEST_SPIKE) * mean**2
-    state.level, state.ended, state.previous = abs(mean), 0.0, window.z[-1]
+    state.dropped = False
+    state.level, state.ended, state.previous = mean, 0.0, window.z[-1]
 
 
 @inline
@@ -208,12 +227,13 @@ def _outcome(track: Track, found: Resonances, age: int) -> int:
         return HARMLESS
     if lasted:
         # The harmless pattern has changed or stopped. What follows is judged as a fault of its own.
-        state.dormant = True
+        state.dormant, state.first = True, track.count - HARMLESS_INTERVAL
         return HARMLESS
     if not state.alarmed and found.wait > age:
         state.held_until = track.count + min(found.wait - age, MATURE)
         state.excused |= found.fragment
-        state.dormant = age >= SETTLING_AGE  # or a long window would hide the next fault
+        if age >= SETTLING_AGE:  # a longer window would hide the next fault
+            state.dormant, state.first = True, track.count - HARMLESS_INTERVAL
         return HARMLESS if state.excused else HOLD
     state.alarmed, state.excused = True, False
     return ALARM
@@ -224,7 +244,7 @@ def classify(track: Track, recent: Recent, network: Network, look: Any) -> bool:
     """Takes a look, and tells whether `look` has something to report."""
     state, held = track.naming, gauge.is_stuck(track)
     look.ends, look.span = False, track.count - track.began
-    if state.ended > ENDED and not (held or state.alarmed or state.excused):
+    if _seems_ended(state) and not (held or state.alarmed or state.excused):
         state.alarmed, look.outcome = True, RELEASE
         return True
     is_first = state.onset < 0
@@ -232,7 +252,13 @@ def classify(track: Track, recent: Recent, network: Network, look: Any) -> bool:
         _fit_first_order(track)
     first = _start_of_window(track)
     window = _read(track, recent, first)
-    onset = max(len(window.z) - track.run, 0) if held else fits.change_point(window)
+    onset, evidence = fits.change_point(window)
+    if held:
+        onset = max(len(window.z) - track.run, 0)
+    elif state.excused and is_first and evidence < CLEAR_CHANGE:
+        # The detector is still reacting to the harmless pattern, or to its end.
+        state.dormant, state.onset = True, first + onset
+        return False
     described, bits = features.describe(window, onset, held, look.fits), look.bits[:]
     encoding.encode(described, bits)
     _report(track, recent, first, window.z[onset:], look)
@@ -241,7 +267,7 @@ def classify(track: Track, recent: Recent, network: Network, look: Any) -> bool:
     found = classifier.classify(network, bits, look.age, scope)
     look.built_in, look.second, look.named = found.built_in, found.second, found.site
     renames = not state.alarmed or _has_just_stuck(track)
-    renames = renames or _may_rename(state, window, onset, described, found)
+    renames = renames or _may_rename(track, window, onset, described, found)
     look.match, look.outcome = found.match, _outcome(track, found, look.age)
     pattern = (
         NO_CATEGORY if found.built_in == NO_CATEGORY else network.rules[found.built_in].pattern

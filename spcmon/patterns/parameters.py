@@ -26,6 +26,7 @@ FAINT = 6.0  # sigma²: a fault with a lower mean square takes longer than that 
 LOCAL_READINGS = 24  # readings: the latest ones, which stand for a fault when its end is sought
 ENDED = 3.0  # nats: evidence that a fault has ended, from which looks are suspended
 RESIDUE = 0.25  # of a fault's size: what ordinary behaviour may still show after it has ended
+DWARFING = 10.0  # times a young fault's size: a reading this far out is the onset of the real one
 LONGEST_PAUSE = 64  # readings: a fault that seems to have ended for so long keeps its name
 
 # A site's categories.
@@ -42,6 +43,7 @@ AGE_MARGIN = 1.3  # times: how much younger or older than its examples a templat
 # Harmless categories.
 HARMLESS_INTERVAL = 8  # readings between looks, while a site has any harmless category
 GRACE = 24  # readings for which a fault no larger than a harmless pattern may yet become it
+CLEAR_CHANGE = 8.0  # nats: evidence from which what follows a harmless pattern is a fault
 SIZE_SLACK = 5  # steps: how far a harmless pattern's size may lie outside that of its examples
 PEAK_SLACK = 2  # steps: how far its highest and lowest readings may exceed theirs
 RECENT_SLACK = 3  # steps: how far its level and spread may stray before its shape is clear

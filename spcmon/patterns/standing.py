@@ -251,7 +251,8 @@ def raise_further(track: Track, recent: Recent, row: int) -> None:
     episode.further_seen, track.usual_wait = track.count, 1.0
     track.window_from = max(episode.settling_from + _LAG, track.count - LOOK_BACK)
     stuck = track.run == track.stuck_run
-    noise_fit.fit_reference(track, recent, track.run if stuck else _LAG, False)
+    if not track.naming.excused:  # or a larger fault would be of a harmless pattern's size
+        noise_fit.fit_reference(track, recent, track.run if stuck else _LAG, False)
     _start_alarm(track, row)
 
 
