@@ -48,6 +48,20 @@ class _Verdict(NamedTuple):
     pattern: int | None = None  # the built-in one, whose fit gives onset and size
 
 
+def _confirms(episode: Episode, look: EncodedWindow) -> bool:
+    """Whether a look only repeats the built-in names of an alarm that is up to date."""
+    alarm = episode.alarm
+    if (
+        not alarm
+        or look.span >= episode.retell_at
+        or look.named != NO_CATEGORY
+        or look.built_in == NO_CATEGORY
+    ):
+        return False
+    name = PATTERNS[classifier.built_in_rows()[look.built_in].pattern]
+    return alarm.category == name and alarm.second_pattern == _NAMES[look.second]
+
+
 class Episodes:
     def __init__(self, site: Catalogue, zone: tzinfo) -> None:
         self.open: dict[int, Episode] = {}
@@ -56,7 +70,8 @@ class Episodes:
     def take(self, episode: Episode, look: EncodedWindow, found: Findings) -> None:
         """Acts on a look at an open episode."""
         if look.outcome == ALARM:
-            self._judge(episode, look, look, found)
+            if not _confirms(episode, look):
+                self._judge(episode, look, look, found)
         elif look.outcome == RELEASE:
             self._judge_pending(episode, look, found)
         else:

@@ -8,7 +8,7 @@
 All are read from one onset, which is found without regard to any pattern.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,7 @@ from spcmon.patterns.parameters import (
     FEWEST_FOR_MISFIT,
     FEWEST_FOR_WAVE,
     LEAST_LEVEL_VARIANCE,
+    WAVE_REACH,
 )
 from spcmon.records import Floats
 
@@ -130,17 +131,45 @@ def _describe_misfit(
     _write(described, features)
 
 
+class _Wave(NamedTuple):
+    evidence: float
+    share: float  # of the residuals
+    share_of_changes: float
+    harmonic: float  # the second wave's sum of squares beyond chance, over this one's
+    turns: float
+
+
 @part
-def _fit_wave(z: Floats, residual: Floats, changes: Floats, fit: Any) -> tuple[float, float, float]:
-    """The strongest wave's shares of the residuals and of the changes, and the next over it."""
+def _fit_wave(window: Window, onset: int, to_beat: float, fit: Any) -> _Wave:
+    """The strongest wave from an onset. It is written to `fit` if its evidence is high enough."""
+    z, residual, n = window.z[onset:], window.residual[onset:], len(window.z) - onset
     frequency, span, second = fits.strongest_wave(residual)
-    latest = residual[-span:]
-    squares, share = dot(latest, latest), fits.share_of_wave(latest, frequency)
-    fit.size = np.sqrt(2 * max(fits.fit_wave(z[-span:], frequency), 0.0) / span)
-    fit.detail = 1 / frequency
-    by_chance = (CHANCE + 0.5) * LOGS[span] * max(squares * (1 - share) / span, 1.0)
-    harmonic = (second - by_chance) / (squares * share + TINY)
-    return share, fits.share_of_wave(changes[-span:], frequency), harmonic
+    latest, squares = residual[-span:], dot(residual, residual) + TINY
+    share = fits.share_of_wave(latest, frequency)
+    variance = max(squares * (1 - share) / n, 1.0)
+    # A wave has three free parameters: amplitude, phase and frequency.
+    evidence = fits.evidence(squares, squares * share, n)
+    evidence -= 3 * np.log(max(squares * share / variance, 1.0)) / 2 + LOGS[n]
+    if evidence > to_beat:
+        fit.onset, fit.detail = onset, 1 / frequency
+        fit.size = np.sqrt(2 * max(fits.fit_wave(z[-span:], frequency), 0.0) / span)
+    by_chance = (CHANCE + 0.5) * LOGS[span] * variance
+    harmonic = (second - by_chance) / (dot(latest, latest) * share + TINY)
+    of_changes = fits.share_of_wave(_changes(z[-span:]), frequency)
+    return _Wave(evidence, share, of_changes, harmonic, n * frequency)
+
+
+@inline
+def _best_wave(window: Window, onset: int, fit: Any) -> _Wave:
+    """A faint wave's last crest can pass for the whole change, so an earlier onset is tried too."""
+    n, wave = len(window.z), _Wave(0.0, 0.0, 0.0, 0.0, 0.0)
+    for start in (onset, max(n - WAVE_REACH, 0)):
+        if start <= min(onset, n - FEWEST_FOR_WAVE):
+            found = _fit_wave(window, start, wave.evidence if wave.turns else -np.inf, fit)
+            wave = found if found.evidence > wave.evidence or not wave.turns else wave
+        if n - onset >= WAVE_REACH:
+            break
+    return wave
 
 
 @part
@@ -174,14 +203,7 @@ def _describe_fit(window: Window, onset: int, shapes: Any, features: Floats) -> 
     variance = max((wide_squares - (step + ramp) / 2) / len(wide), 1.0)
     alternation = fits.evidence(wide_squares, swing, len(wide)) + swing_bonus
 
-    wave_share = wave_share_of_changes = harmonic = turns = 0.0
-    if n >= FEWEST_FOR_WAVE:
-        wave_share, wave_share_of_changes, harmonic = _fit_wave(z, residual, changes, shapes[WAVE])
-        turns = n / shapes[WAVE].detail
-    # A wave has three free parameters: amplitude, phase and frequency.
-    clarity = max(squares * wave_share / max(squares * (1 - wave_share) / n, 1.0), 1.0)
-    wave = fits.evidence(squares, squares * wave_share, n) - 3 * np.log(clarity) / 2 - LOGS[n]
-
+    wave = _best_wave(window, onset, shapes[WAVE])
     offset = shapes[TWO_LEVELS].size = fits.mean_distance(z)
     around = max(z_squares - n * offset**2, 0.0)
     level_variance = max((around + 1) / (n + 2), LEAST_LEVEL_VARIANCE)
@@ -201,26 +223,26 @@ def _describe_fit(window: Window, onset: int, shapes: Any, features: Floats) -> 
         _compress(2 * np.log(squares / n)),
         _compress(4 * np.log(fits.mean_distance(residual) / _NORMAL_DISTANCE + TINY)),
         np.log(moments(residual)[3]) if n > WIDEST_SPIKE else 0.0,
-        np.log(1 + turns),
+        np.log(1 + wave.turns),
         dot(changes[1:], changes[:-1]) / change_squares,
         _compress((step - ramp) / (2 * variance) + step_bonus - ramp_bonus),
         np.log(max(wide_z_squares - plain_ramp, 1.0) / max(wide_z_squares - plain_step, 1.0)),
         _compress(fits.evidence(wide_squares, step, len(wide)) + step_bonus - scatter),
         _compress(fits.evidence(wide_squares, ramp, len(wide)) + ramp_bonus - scatter),
-        _compress(wave - scatter),
+        _compress(wave.evidence - scatter),
         _compress(alternation - scatter),
         _compress(two_levels - scatter),
         _compress((impulse - np.log(max(impulse, 1.0))) / 2 - scatter),
         _compress(alternation - two_levels),
         plain_step / z_squares,
         1 - around / z_squares,
-        wave_share,
-        wave_share_of_changes,
+        wave.share,
+        wave.share_of_changes,
         (jump**2 + dot(early, early)) / (jump**2 + change_squares),
     )
     _write(described, features)
     if n >= FEWEST_FOR_MISFIT:
-        _describe_misfit(z, residual, harmonic, swing, features[MISFIT_FROM:])
+        _describe_misfit(z, residual, wave.harmonic, swing, features[MISFIT_FROM:])
 
 
 @part

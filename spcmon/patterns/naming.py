@@ -11,7 +11,7 @@ import numpy as np
 from spcmon.art.search import NO_CATEGORY
 from spcmon.compiled import inline, part
 from spcmon.patterns import classifier, encoding, features, fits, gauge, noise
-from spcmon.patterns.causes import CYCLE, MIXTURE, SHIFT_UP, TREND_DOWN
+from spcmon.patterns.causes import CYCLE, MIXTURE, SHIFT_UP, SPIKE, TREND_DOWN
 from spcmon.patterns.classifier import ALWAYS, Network, Resonances
 from spcmon.patterns.encoded_window import ALARM, HARMLESS, HOLD, RELEASE, RUN, SKETCH
 from spcmon.patterns.encoding import LONGEST_PERIOD
@@ -20,6 +20,7 @@ from spcmon.patterns.fits import Window
 from spcmon.patterns.normal_parameters import SETTLING
 from spcmon.patterns.parameters import (
     CLEAR_CHANGE,
+    DOUBTFUL,
     DWARFING,
     ENDED,
     FAINT,
@@ -80,7 +81,7 @@ def _follow(track: Track) -> None:
         # So soon after an alarm no further one is raised, so this one names a far larger fault.
         dwarfs = value**2 > DWARFING**2 * max(state.level**2 + state.variance, 1.0)
         if dwarfs and track.count - track.began <= SETTLING:
-            state.opened, state.next_look = track.count - 1, 0
+            state.opened, state.next_look, state.dropped = track.count - 1, 0, False
     state.previous = z
 
 
@@ -117,6 +118,9 @@ def is_due(track: Track, network: Network) -> bool:
         return bool(abnormal)
     if not state.alarmed and track.count >= state.held_until and (abnormal or not state.excused):
         return True
+    # Where a channel wanders, only another abnormal reading can make a spike something else.
+    is_past = state.pattern == SPIKE and not track.steady and track.relapsed <= state.looked
+    paused |= is_past and state.looked - state.opened > WIDEST_SPIKE
     return bool(not paused and track.count >= state.next_look)
 
 
@@ -272,7 +276,7 @@ def classify(track: Track, recent: Recent, network: Network, look: Any) -> bool:
     pattern = (
         NO_CATEGORY if found.built_in == NO_CATEGORY else network.rules[found.built_in].pattern
     )
-    in_doubt = found.second != NO_CATEGORY or pattern != state.pattern
+    in_doubt = found.second != NO_CATEGORY or pattern != state.pattern or evidence < DOUBTFUL
     state.next_look = track.count + _wait(network, look.age, in_doubt)
     if renames or found.harmless:
         state.pattern = pattern

@@ -10,6 +10,7 @@ standard deviation.
 NORMAL_SQUARE_CAP = 12.0  # sigma²: the most that a reading which passed as normal adds to an onset
 NOISE_CHANGE_PENALTY = 2.0  # nats: paid by a fit that needs the noise to have grown as well
 FEWEST_FOR_WAVE = 6  # readings: a shorter window has no wave or shape
+WAVE_REACH = 28  # readings: a wave is sought in so many too, if the onset seems more recent
 FEWEST_FOR_MISFIT = 12  # readings: a shorter window shows no structure beyond a fit
 CHANCE = 2.0  # standard errors: structure up to this is put down to chance
 LEAST_LEVEL_VARIANCE = 0.2  # sigma²: around each of two levels, or one quiet level would do
@@ -21,6 +22,7 @@ CLOSE_CALL = 4.0  # steps: a second pattern this near the winner is reported, an
 # When an episode is looked at, and when its name settles.
 SLOW_LOOKS = 0.3  # of a window's age: the wait for the next look, when its name is clear
 FAST_LOOKS = 0.04  # of a window's age: the wait when its name is in doubt
+DOUBTFUL = 50.0  # nats: with less evidence of a change, any name is in doubt
 SETTLING_AGE = 96  # readings: an older fault is renamed only if it is faint, slow or site-named
 FAINT = 6.0  # sigma²: a fault with a lower mean square takes longer than that to show its shape
 LOCAL_READINGS = 24  # readings: the latest ones, which stand for a fault when its end is sought

@@ -52,11 +52,11 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = (
-    Scenario(0.44, True, Watch(300, budget=10_000), 360, 100, (6, 24, 40, 100)),
+    Scenario(0.55, True, Watch(300, budget=10_000), 360, 100, (6, 24, 32, 44, 100)),
     Scenario(0.04, True, Watch(300, budget=10_000), 360, 400, (100, 200, 300, 400)),
-    Scenario(0.06, True, Watch(budget=1000), 1500, 100, (6, 24, 40, 100)),
-    Scenario(0.06, False, Watch(300, budget=10_000), 360, 100, (6, 24, 60, 100)),
-    Scenario(0.40, False, Watch(budget=1000), 1500, 100, (6, 24, 60, 100)),
+    Scenario(0.04, True, Watch(budget=1000), 1200, 100, (6, 24, 40, 100)),
+    Scenario(0.05, False, Watch(300, budget=10_000), 360, 100, (6, 24, 60, 100)),
+    Scenario(0.32, False, Watch(budget=1000), 1200, 100, (6, 24, 60, 100)),
 )
 SPIKE_AGES = (1, 3, 10, 40)
 
