@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from spcmon.engine.inputs import Entry
 from spcmon.engine.settings import Settings
 from spcmon.errors import InputError
 from spcmon.patterns.episodes import DETECTOR
+from spcmon.patterns.tracks import FIRST_BASELINE
 from spcmon.records import (
     NO_TIME,
     Adaptation,
@@ -203,6 +204,26 @@ class Reader:
             query = query.where(table.c.time.is_(None) | (table.c.time <= end))
         return self._records(Baseline, query.order_by(table.c.row, table.c.version))
 
+    def learning_since(self, latest: Iterable[Baseline]) -> dict[str, int]:
+        """By channel, the row of the first version since each last began to learn."""
+        own = schema.baselines.c
+        track = own.channel == sa.bindparam("name"), own.product == sa.bindparam("made")
+        last_before = sa.case(
+            (own.frozen | own.low.is_(None), own.version),
+            (own.points <= FIRST_BASELINE, own.version - 1),
+            else_=0,
+        )
+        before = sa.select(sa.func.max(last_before)).where(*track).correlate(None)
+        query = sa.select(sa.func.min(own.row)).where(
+            *track, own.version > before.scalar_subquery()
+        )
+        with self.database.reading() as connection:
+            return {
+                each.channel: connection.scalar(query, {"name": each.channel, "made": each.product})
+                or each.row
+                for each in latest
+            }
+
     def changeovers(self, channel: str, start: int, end: int) -> list[Changeover]:
         """Those from `start` to `end`, after the last one before."""
         own = schema.changeovers.c
@@ -233,8 +254,9 @@ class Reader:
         )
         query = select(Adaptation, schema.adaptations).filter_by(**where)
         query = query.add_columns(own.id, alarm.scalar_subquery(), own.undone_by, own.undone_at)
+        query = query.order_by(own.time.desc(), own.id.desc())
         with self.database.reading() as connection:
-            rows = connection.execute(query.order_by(own.id.desc()).limit(limit).offset(skip)).all()
+            rows = connection.execute(query.limit(limit).offset(skip)).all()
         return [StoredAdaptation(row.id, Adaptation(*row[:-4]), *row[-3:]) for row in rows]
 
     def alarms(

@@ -40,7 +40,7 @@ def _table(view: View, found: Iterable[StoredAdaptation], with_channel: bool) ->
             *[channel_link(view, adaptation.channel)] * with_channel,
             sentence(adaptation.explanation),
             None if stored.alarm_id is None else alarm,
-            act_button(view, "Undo", "undo_adaptation", adaptation=stored.id)
+            w.row(act_button(view, "Undo", "undo_adaptation", adaptation=stored.id))
             if stored.undone_by is None
             else w.muted(f"Undone by {stored.undone_by}, {view.clock.short(stored.undone_at)}"),
         ]

@@ -43,6 +43,8 @@ def card(view: View, channel: Channel) -> w.Node:
         lambda: budgets.measure(view.reader, [channel]).get(channel.name),
     )
     facts = _levels(baseline, channel.settings.watch.unit) | _history(view, channel, baseline)
+    if baseline.is_learning:
+        facts["Last updated"] = view.clock.short(baseline.time)
     if stated:
         del facts["Learned from"]
     if use:

@@ -10,12 +10,12 @@ from spcmon.store.reader import Reader
 def measure(reader: Reader, channels: Sequence[Channel]) -> dict[str, BudgetUse]:
     """Leaves out the channels that have not been watched yet."""
     names = [channel.name for channel in channels]
-    kept, watched = reader.kept_rows(names), {}
-    for channel, rows in zip(channels, kept, strict=True):
+    learning = [each.baseline for each in channels if each.baseline and each.baseline.is_learning]
+    learning_since, watched = reader.learning_since(learning), {}
+    for channel, kept in zip(channels, reader.kept_rows(names), strict=True):
         if (baseline := channel.baseline) and not baseline.problem:
-            # A learning channel's versions are one baseline, as old as its history.
-            began = baseline.row + 1 - (baseline.points if baseline.is_learning else 0)
-            if rows := range(max(began, rows.start), rows.stop):
+            began = learning_since.get(channel.name, baseline.row) + 1
+            if rows := range(max(began, kept.start), kept.stop):
                 watched[channel.name] = rows
     alarms = reader.pattern_alarm_rows({name: rows.start for name, rows in watched.items()})
     return {

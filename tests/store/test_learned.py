@@ -70,3 +70,15 @@ def test_a_span_has_its_changeovers_and_the_one_before_it(desk):
     desk.commit(settings, rows(part=list("AABBAACC"), flow=[1, 2, 3, None, 5, 6, 7, 8]))
     found = desk.reader.changeovers("flow", START + 3 * SECOND, START + 5 * SECOND)
     assert found == [("B", 2, START + 2 * SECOND), ("A", 4, START + 4 * SECOND)]
+
+
+def test_learning_began_after_the_last_fixed_baseline_or_fresh_start(desk):
+    def since():
+        return desk.reader.learning_since([band(9)])["flow"]
+
+    store(desk, baselines=[band(1, points=25), band(2)])
+    assert since() == 100
+    store(desk, baselines=[band(3, frozen=True), band(4), band(5)])
+    assert since() == 400
+    store(desk, baselines=[band(6, points=25), band(7), band(8, product="B", points=25)])
+    assert since() == 600

@@ -29,6 +29,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("adaptations_by_alarm", "adaptations", ["channel", "alarm_row"])
+    op.create_index("adaptations_by_time", "adaptations", ["time"])
     op.create_table(
         "changeovers",
         sa.Column("channel", sa.Text, primary_key=True),
