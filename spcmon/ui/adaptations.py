@@ -10,14 +10,14 @@ from spcmon.ui import widgets as w
 from spcmon.ui.controls import act_button, channel_link
 from spcmon.ui.view import View
 
-PAGE = 10
+PAGE = 6  # few, as the inbox comes below them
 
 
 def card(view: View, channel: str | None = None) -> w.Node:
     """The newest first, of one channel or of all. The URL's `taken` is the page."""
     page, own = view.number("taken"), {} if channel is None else {"channel": channel}
     found = view.reader.adaptations(PAGE + 1, page * PAGE, **own)
-    if channel is not None and not (found or page):
+    if not (found or page):
         return None
     about = (
         "A new level or a recurring pattern alarms first, and a learning channel may then take it "
@@ -46,4 +46,4 @@ def _table(view: View, found: Iterable[StoredAdaptation], with_channel: bool) ->
         ]
 
     header = ["When", *["Channel"] * with_channel, "What", "", ""]
-    return w.table(header, map(cells, found), "Nothing has been taken as normal.")
+    return w.table(header, map(cells, found), "There are no older ones.")

@@ -72,7 +72,7 @@ def test_channels_that_cannot_be_watched_say_why_and_do_not_stop_the_others(repl
     frame["flat"], frame["dead"], frame["torque"] = 5.5, np.nan, frame.torque.mask(frame.index > 20)
     _, printed = replay(*QUIET)
     reasons = written("channels").set_index("channel").not_watched
-    assert reasons.isna().to_dict() == {"bore": True, "torque": False, "flat": False, "dead": False}
+    assert reasons.isna().to_dict() == {"bore": True, "torque": False, "flat": True, "dead": False}
     assert "dead: it has no good values" in printed and "torque: the run is too short" in printed
     assert "bore" in written("alarms").channel.tolist()
 

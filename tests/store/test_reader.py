@@ -6,6 +6,8 @@ from spcmon.engine.inputs import Rebaseline
 from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.patterns.settings import Given, Watch
 from spcmon.records import SECOND, Category
+from spcmon.runtime.graph import Graph
+from spcmon.runtime.live.recorder import Recorder
 from spcmon.store import compaction
 from spcmon.store.entries import Approve, Reject, Reply
 from spcmon.store.mail import Outbox
@@ -78,9 +80,17 @@ def test_an_alarm_is_one_row_through_its_life_and_a_later_episode_closes_it(desk
     assert [line.trigger for line in trail] == ["record", "clear", "raise"]
 
 
+def approve(desk, channel):
+    """Returns the refusal."""
+    [ticket] = desk.reader.inbox.submit(command := Approve((channel,), "ann", 1))
+    Recorder(Graph(desk.engine), desk.writer).obey(ticket, command, desk.reader.channels, 1)
+    desk.commit()
+    return desk.reader.inbox.outcome(ticket).refusal
+
+
 def test_a_channel_shows_its_settings_baseline_and_approval_as_they_change(desk):
     desk.commit(Settings(ChannelSettings(Watch(baseline=25))), rows(bore=noise(30)))
-    assert desk.writer.approve(Approve(("bore",), "ann", 1), desk.reader.channels(), 1) is None
+    assert approve(desk, "bore") is None
     desk.commit(Settings(ChannelSettings(Watch(baseline=25, unit="mm"))))
     [bore] = desk.reader.channels()
     assert (bore.settings.watch.unit, bore.baseline.points, bore.approved_by) == ("mm", 25, "ann")
@@ -95,8 +105,7 @@ def test_a_channel_shows_its_settings_baseline_and_approval_as_they_change(desk)
 
 def test_a_channel_without_a_baseline_cannot_be_approved(desk):
     desk.commit(rows(bore=[1]))
-    refusal = desk.writer.approve(Approve(("bore",), "ann", 1), desk.reader.channels(), 1)
-    assert refusal == "bore has no baseline to approve yet"
+    assert approve(desk, "bore") == "bore has no baseline to approve yet"
 
 
 def test_a_category_comes_back_as_it_went_in(desk):

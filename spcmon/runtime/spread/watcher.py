@@ -87,10 +87,11 @@ class Watcher:
         if work.looks is not None and len(looks := work.looks.looks):
             at, channels = looks["position"], self._channels[looks["track"]]
             seen.look_keys.append(self._keys(batch, of_points[at], channels, 2 * at + 1))
-            bare = replace(
-                work.looks, points=Work(work.step).points, fits=work.looks.fits[:0].copy()
+            fits, adaptations = work.looks.fits[:0].copy(), work.looks.adaptations[:0].copy()
+            points = Work(work.step).points
+            seen.looks.append(
+                replace(work.looks, points=points, fits=fits, adaptations=adaptations)
             )
-            seen.looks.append(bare)
             work.looks = replace(work.looks, looks=looks[:0])
         if work.events:
             self._note_events(batch, work, of_points, of_events, seen)

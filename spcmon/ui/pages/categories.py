@@ -47,10 +47,10 @@ def draw_all(view: View) -> Page:
         "Categories",
         [
             w.heading("Categories", f"{len(inbox):,} to review" if inbox else None),
+            w.stack(adaptations.card(view), id="adaptations"),
             w.stack(
                 *cards or [w.stack(w.empty("The inbox is empty", advice), look="card")], id="inbox"
             ),
-            adaptations.card(view),
             w.stack(*(_gallery(view, *entry) for entry in galleries.items()), id="galleries"),
         ],
     )

@@ -112,6 +112,21 @@ def test_threads_of_one_worker_share_the_work_too(cluster_of, tmp_path):
     assert results(spread) == results(spcmon.replay(runs).outcome)
 
 
+def test_learning_channels_take_the_same_as_normal_and_have_the_same_bands(cluster_of, plant):
+    plant.write_text("defaults: {context: part, running: state}")
+    run = plant_run()
+    plain, spread = (
+        spcmon.replay(run, config=plant, **more).outcome
+        for more in ({}, {"scheduler": cluster_of(2)})
+    )
+    assert results(spread) == results(plain)
+    assert plain.adapted and spread.adaptations.equals(plain.adaptations)
+    assert plain.changeovers and (spread.changeovers, spread.baselines) == (
+        plain.changeovers,
+        plain.baselines,
+    )
+
+
 def test_a_dataframe_is_spread_by_its_channels(same):
     same(faulty(), baseline=BASELINE)
 
