@@ -152,9 +152,9 @@ def _is_far_or_leaving(track: Track) -> bool:
     side = HIGHEST if normal.filters.means[5] > normal.centre else LOWEST
     height = height_of(level if side == HIGHEST else -level)
     away = size_of(normal, side + MIDDLE_SCALE, height)
-    if away > 1.15 * episode.farthest and height > normal.standing[side + MIDDLE_SCALE + 1]:
+    if away > 1.1 * episode.farthest and height > normal.standing[side + MIDDLE_SCALE + 1]:
         episode.farthest, episode.farthest_at = away, normal.history
-    leaving = 4 * (normal.history - episode.farthest_at) < normal.history - episode.history
+    leaving = 3 * (normal.history - episode.farthest_at) < normal.history - episode.history
 
     youth = (track.period / episode.history) ** 0.25
     ranges = min(max(FAR_OUTSIDE[0] * youth, FAR_OUTSIDE[0]), FAR_OUTSIDE[1])

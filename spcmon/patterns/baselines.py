@@ -17,7 +17,6 @@ from spcmon.patterns import (
     noise,
     noise_fit,
     operating_states,
-    statistics,
 )
 from spcmon.patterns.magnitudes import EVIDENCE_AT, FULL, IS_QUICK, RUN_AT, height_of, magnitude_of
 from spcmon.patterns.noise import MAX_ORDER
@@ -34,6 +33,7 @@ from spcmon.patterns.normal_parameters import (
     RECURRENCE_PERIODS,
     SHORTEST_CONSTANT,
     SHORTEST_STUCK_RUN,
+    STEADY_GRACE,
     WARM_UP,
 )
 from spcmon.patterns.operating_states import MOST_STATES, STATE_SUMMARY
@@ -60,7 +60,7 @@ DRIFTING = 3.5  # the t statistic of a slope
 LONG_WAIT = 50  # times the baseline's interval
 GIVEN_READINGS = 2000  # a given baseline is trusted as much as one of so many
 GIVEN_RUN_SCALE = 3.0  # nothing is known of the gauge
-STATED_SHARE = 1 / 30  # of a stated baseline's budget, which goes to the magnitudes
+LEAST_STATED_PERIOD = 30_000.0  # readings per false alarm from a stated baseline's magnitudes
 MOVED_BAND = 0.1  # of its width, by which an end of the band must move to be reported
 REACH = 2 * LOOK_BACK  # latest readings that a snapshot always keeps
 
@@ -164,7 +164,7 @@ def _update_limits(track: Track) -> None:
     """Sets the limit templates from the blocks, the budget and the other settings."""
     normal, stated = track.normal, track.origin != LEARNED
     track.period = budget.readings_per_alarm(track)
-    period = track.period / (STATED_SHARE if stated else 1.0)
+    period = max(track.period, LEAST_STATED_PERIOD) if stated else track.period
     effect, in_units = track.min_effect, track.effect_in_units
     if stated and not in_units:
         effect, in_units = effect * track.baseline.sigma, True
@@ -303,17 +303,20 @@ def _measure_interval(track: Track, recent: Recent) -> None:
 def _update_sums(track: Track, recent: Recent) -> None:
     """Uses the cumulative sums while the channel is steady, and refits them as history doubles."""
     normal, model = track.normal, track.baseline
-    if track.steady and statistics.strongest(track)[1] > budget.needed_evidence(track) / 3:
-        return  # what has just been learned may be the start of a fault
-    steady = is_steady(normal)
+    steady, allowed = is_steady(normal), True
+    track.steady_at = normal.history if steady else track.steady_at
     for past in normal.past:
         is_recent = normal.history - past.history < RECURRENCE_PERIODS * track.period
         if past.status == ACCEPTED and is_recent:
-            steady &= past.peak[EVIDENCE_AT] <= normal.limit[EVIDENCE_AT]
-    track.steady &= steady
+            allowed &= past.peak[EVIDENCE_AT] <= normal.limit[EVIDENCE_AT]
+    track.steady &= allowed and normal.history - track.steady_at <= STEADY_GRACE
     calm = min(track.count - track.window_from, FULL_BASELINE)
     enough = min(1.9 * model.readings, FULL_BASELINE) if track.steady else FIRST_BASELINE
-    if not steady or calm < enough or (track.steady and model.readings > 0.9 * FULL_BASELINE):
+    if (
+        not (steady and allowed)
+        or calm < enough
+        or (track.steady and model.readings > 0.9 * FULL_BASELINE)
+    ):
         return
     readings = noise.without_outliers(noise_fit.latest_values(recent, track.count, calm))
     if noise.moments(readings)[1] > 0 and not _drifts(readings):

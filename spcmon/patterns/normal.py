@@ -59,6 +59,7 @@ from spcmon.patterns.normal_parameters import (
     MARGIN,
     MARGIN_FOR_BOTH,
     MARGIN_FOR_VARIETY,
+    MARGIN_FOR_WANDER,
     MARGIN_FOR_YOUTH,
     QUIET_MARGIN,
     RECURRENCE_PERIODS,
@@ -402,6 +403,9 @@ def set_limits(
         (half_range / (2.5 * max(normal.mean_step, normal.resolution, 1e-30))) ** 2, history
     )
 
+    slow = HIGHEST + MIDDLE_SCALE + 1
+    wander = (size_of(normal, slow, normal.usual[slow]) / max(half_range, 1e-30)) ** 2
+
     # Features of one kind vary alike, so each borrows from the others' estimates.
     of_kind, watched = np.zeros(len(FIRST)), np.zeros(len(FIRST))
     for k in range(LEARNED):
@@ -417,6 +421,7 @@ def set_limits(
         growth = MARGIN_FOR_VARIETY * varied + youth * (MARGIN_FOR_YOUTH + MARGIN_FOR_BOTH * varied)
         margin = min(MARGIN * np.exp(growth), WIDEST_MARGIN) * (1 + FIRST_POINTS / normal.history)
         margin *= 1 + FEW_WINDOWS * (SPAN[k] + crossing * IS_LEVEL[k]) / history
+        margin *= 1 + MARGIN_FOR_WANDER * wander * varied * IS_LEVEL[k]
         margin *= QUIET_MARGIN if kind == QUIET else 1.0
         usual = max(magnitude_of(normal.usual[k]) - base, 0.0)
         if kind == RUN:

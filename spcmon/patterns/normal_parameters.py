@@ -15,6 +15,7 @@ MARGIN_FOR_BOTH = 0.09  # the weight of the product of the two
 WIDEST_MARGIN = 2.6  # from those four together
 FIRST_POINTS = 170.0  # readings of history at which the margin is still doubled
 FEW_WINDOWS = 3.5  # window lengths of history at which the margin is still doubled
+MARGIN_FOR_WANDER = 1.0  # more for a level whose range is all slow movement, and varies
 QUIET_MARGIN = 1.4  # more for less scatter than usual, which is common and seldom urgent
 MARGINAL_GROWTH = 0.8  # of the margin, by which an alarm that only just passed it extends its block
 STANDING_MARGIN = 0.25  # of the margin, which is enough to keep a standing alarm standing
@@ -24,11 +25,12 @@ LEAST_CHANGE = 0.4  # in mean steps between readings: no real sensor holds more 
 LEAST_GAUGE_STEPS = 1.2  # in steps of a coarse gauge
 SHORTEST_STUCK_RUN = 8  # equal readings
 LEAST_QUIET = 0.9  # 0.9 is a scatter of 1 / 1.9 times the usual
-LEAST_MISMATCH = 12  # bits by which a window must lie outside every operating state
+LEAST_MISMATCH = 7  # bits by which two windows in a row must lie outside every operating state
 WAVE_CLIP = 2.4  # mean steps at which the resonators' input is cut, so that spikes do not ring
 STATE_VIGILANCE = 0.82  # a state spans a third of the usual range, and 7 times in scatter
 STEADY_CHANGE = 3.0  # the most that means of a steady channel move; white noise has 1.5
 STEADY_STEP = 6.5  # its largest usual step, in mean steps; normal noise has 5
+STEADY_GRACE = 64  # readings for which the sums go on after that, as a fault may be starting
 STEADY_SHARE_OF_BUDGET = 0.5  # which the cumulative sums get on a learning channel
 
 # --- Episodes -------------------------------------------------------------------------------------

@@ -31,6 +31,7 @@ STATES = np.dtype(
         ("filled", "i8"),
         ("code", "u8", (_WORDS,)),  # of the last whole window
         ("last", "i8"),  # the state that resonated with it
+        ("outside", "i8"),  # the bits by which it lay outside the established states
         ("count", "i8"),
         ("bottom", "f8"),  # of the level's scale, in the channel's own units
         ("width", "f8"),  # of that scale, and the top of the scatter's; 0 until it is known
@@ -96,11 +97,15 @@ def add_reading(states: Any, value: float) -> bool:
 
 @inline
 def mismatch(states: Any) -> int:
-    """The bits by which the last window lies outside the nearest established state."""
+    """The bits by which the last two windows both lie outside every established state.
+
+    One window alone may hold the change from one state to another.
+    """
     nearest = 2 * _STEPS if states.established_count else 0
     for state in range(states.established_count):
         nearest = min(nearest, _bits_outside(states.established[state], states.code))
-    return nearest
+    both, states.outside = min(nearest, states.outside), nearest
+    return int(both)
 
 
 @part

@@ -66,6 +66,13 @@ def strongest_feature(normal: Any, code: Code) -> tuple[int, float]:
 
 
 @inline
+def _is_outside(normal: Any, level: float) -> bool:
+    """Whether a mean of some readings lies outside the usual range of such means."""
+    low = level_of(normal, normal.usual, LOWEST + MIDDLE_SCALE)
+    return not low <= level <= level_of(normal, normal.usual, HIGHEST + MIDDLE_SCALE)
+
+
+@inline
 def _start_alarm(track: Track, row: int) -> None:
     episode = track.episode
     track.began, episode.raised_row = track.count - 1, row
@@ -98,6 +105,10 @@ def begin(track: Track, recent: Recent, code: Code, row: int) -> None:
     else:
         lead_in = int(min(2 * SPAN[feature], 96)) if KIND[feature] != RUN else track.run
         noise_fit.fit_reference(track, recent, lead_in, KIND[feature] == QUIET and ratio > 1)
+        if IS_LEVEL[feature] and _is_outside(normal, track.reference.centre):
+            # It crept out of its range, so the readings before the alarm are no reference.
+            sigma = max(normal.sigma, track.reference.sigma)
+            noise_fit.assume_white(track.reference, normal.centre, sigma, normal.remembered)
     track.in_episode, track.relapsed, track.pending_until = True, track.count, 0
     episode.pace, episode.level_before = max(track.usual_wait, _LEAST_PACE), track.reference.centre
     episode.history, episode.first_row, episode.nested = normal.history, row, False
@@ -149,11 +160,11 @@ def _has_reversed(track: Track) -> bool:
 
 
 @inline
-def _exceeds(normal: Any, code: Code, template: Code) -> bool:
+def _exceeds(normal: Any, code: Code, template: Code, steps: int) -> bool:
     """Whether a quick feature is abnormal, and also far beyond a template of an episode."""
     found = False
     for k in range(FEATURES):
-        explained = max(template[k], template[0] + _IN_NOISE[k]) + _FURTHER_STEPS
+        explained = max(template[k], template[0] + _IN_NOISE[k]) + steps
         found |= IS_QUICK[k] & (code[k] > max(normal.limit[k], explained))
     return found
 
@@ -166,12 +177,12 @@ def _is_further_fault(track: Track, code: Code) -> bool:
         return False
     if track.run == track.stuck_run and not track.on_change:
         return True
-    if code[RUN_AT] > normal.limit[RUN_AT] or not _exceeds(normal, code, episode.template):
+    # A template of few windows falls short of what the standing fault can do.
+    steps = _FURTHER_STEPS + STEPS_A_DOUBLING * SETTLING // (track.count - episode.settling_from)
+    if code[RUN_AT] > normal.limit[RUN_AT] or not _exceeds(normal, code, episode.template, steps):
         return False
-    low = level_of(normal, normal.usual, LOWEST + MIDDLE_SCALE)
-    high = level_of(normal, normal.usual, HIGHEST + MIDDLE_SCALE)
     nearer = abs(track.last_value - normal.centre) < abs(episode.level - normal.centre)
-    if nearer and not low <= episode.level <= high:
+    if nearer and _is_outside(normal, episode.level):
         _settle(track)
         return False
     return True
@@ -197,7 +208,7 @@ def _only_first_fault_is_left(track: Track, since: Code) -> bool:
     moved = abs(episode.filters.means[3] - episode.first_level) / normal.unit
     reach = size_of(normal, HIGHEST + 1, normal.usual[HIGHEST + 1])
     reach = max(reach, FURTHER_FAULT * magnitude_of(episode.first_template[0]) / 4)
-    if moved > reach or _exceeds(normal, since, episode.first_template):
+    if moved > reach or _exceeds(normal, since, episode.first_template, _FURTHER_STEPS):
         episode.further_seen = track.count
     return bool(track.count - episode.further_seen > PATIENCE + 1.5 * _LEAST_PACE)
 

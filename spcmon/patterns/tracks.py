@@ -88,6 +88,7 @@ _BASELINE = [
     ("was_constant", "?"),  # the stated baseline was, so the channel learns instead
     ("warmed_up", "?"),  # the first readings have been forgotten
     ("timed_at", "i8"),  # the history at which `interval` was last measured
+    ("steady_at", "i8"),  # the history at which the channel was last found steady
     ("accepted_at", "i8"),  # the history at which a lasting change was last accepted
     ("reported", "f8", (3,)),  # the history and the ends of the band in the last Baseline
     ("wander", "f8"),  # slow movement that the filter misses, in normal scores

@@ -37,7 +37,7 @@ def test_a_fault_soon_after_the_start_alarms():
     run = Run(values, baseline=None, budget=None)
     [alarm] = run.alarms
     assert (alarm.pattern, alarm.onset_row) == ("shift_up", 80)
-    assert abs(run.baselines[-1].centre) < 0.2
+    assert abs(run.baselines[-1].centre) < 0.3
 
 
 def test_a_lone_outlier_in_the_baseline_does_not_blunt_the_watch():

@@ -1,5 +1,6 @@
 """The compiled filters and codes, against plain statements of the same things."""
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,8 +49,9 @@ def test_the_filters_give_exponential_means_and_resonances():
         np.zeros(1, magnitudes.FILTERS).view(np.recarray)[0],
         np.diff(values, prepend=0),
     )
+    advance = numba.njit(lambda *arguments: magnitudes.advance(*arguments))
     for normal.history, (value, step) in enumerate(zip(values, steps, strict=True)):
-        magnitudes.advance(filters, normal, value, step, shown)
+        advance(filters, normal, value, step, shown)
 
     def mean(length):
         start = pd.Series([values[:length].mean(), *values[length:]])
