@@ -12,7 +12,7 @@ from spcmon.comparison.learners import Family, Setting, Task
 from spcmon.engine.engine import Engine
 from spcmon.engine.settings import ChannelSettings, Settings
 from spcmon.patterns import encoding
-from spcmon.patterns.lookout import rehearse
+from spcmon.patterns.detector import run_offline
 from spcmon.patterns.model import NEW, NORMAL, Model
 from spcmon.patterns.settings import Earlier, Watch
 from spcmon.patterns.teaching import Example, teach
@@ -160,7 +160,7 @@ class Features:
         began = process_time()
         self._levels: dict[Case, Floats] = {}
         for case in episodes:
-            looks = rehearse(_watch(case.channel, arl0), case.lead_in, case.values)
+            looks = run_offline(_watch(case.channel, arl0), case.lead_in, case.values)
             self._levels[case] = encoding.levels(looks["bits"]).astype(np.float64)
         self.seconds = (process_time() - began) / len(episodes)
 

@@ -46,14 +46,16 @@ from spcmon.patterns.normal import (
     opposite,
     size_of,
 )
-from spcmon.patterns.normal_parameters import (
+from spcmon.patterns.parameters import (
     FAR_OUTSIDE,
+    LEAVING,
     MARGINAL_GROWTH,
     RECURRENCE_PERIODS,
     RECURRENCE_VIGILANCE,
     SETTLING,
     SHORTEST_STAND,
     START_UP,
+    STEADY_POWER,
     STEADY_SHARE,
 )
 from spcmon.patterns.standing import strongest_feature
@@ -141,7 +143,7 @@ def _steady_for(track: Track) -> float:
         template, other = normal.templates[block], opposite(lead) if IS_LEVEL[lead] else lead
         reach = max(size_of(normal, lead, template[lead]), size_of(normal, other, template[other]))
         steady += reach <= small
-    return float(longest * (steady / normal.blocks) ** 4)
+    return float(longest * (steady / normal.blocks) ** STEADY_POWER)
 
 
 @inline
@@ -152,7 +154,7 @@ def _is_far_or_leaving(track: Track) -> bool:
     side = HIGHEST if normal.filters.means[5] > normal.centre else LOWEST
     height = height_of(level if side == HIGHEST else -level)
     away = size_of(normal, side + MIDDLE_SCALE, height)
-    if away > 1.1 * episode.farthest and height > normal.standing[side + MIDDLE_SCALE + 1]:
+    if away > LEAVING * episode.farthest and height > normal.standing[side + MIDDLE_SCALE + 1]:
         episode.farthest, episode.farthest_at = away, normal.history
     leaving = 3 * (normal.history - episode.farthest_at) < normal.history - episode.history
 
@@ -165,7 +167,9 @@ def _is_far_or_leaving(track: Track) -> bool:
 
 @inline
 def is_review_due(track: Track) -> bool:
-    return bool(track.relapsed == track.count and track.normal.history >= track.episode.review_at)
+    return bool(
+        track.last_abnormal == track.count and track.normal.history >= track.episode.review_at
+    )
 
 
 @part

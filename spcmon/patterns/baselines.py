@@ -14,29 +14,32 @@ from spcmon.patterns import (
     budget,
     gauge,
     magnitudes,
-    noise,
-    noise_fit,
+    noise_model,
     operating_states,
 )
+from spcmon.patterns.descriptive import line, moments, ordered
 from spcmon.patterns.magnitudes import EVIDENCE_AT, FULL, IS_QUICK, RUN_AT, height_of, magnitude_of
-from spcmon.patterns.noise import MAX_ORDER
+from spcmon.patterns.noise_model import MAX_ORDER
 from spcmon.patterns.normal import (
     ACCEPTED,
-    FULL_HISTORY,
     band_of,
     forget,
     is_steady,
     learn_run,
     set_limits,
 )
-from spcmon.patterns.normal_parameters import (
+from spcmon.patterns.operating_states import MOST_STATES, STATE_SUMMARY
+from spcmon.patterns.parameters import (
+    DRIFTING,
+    FULL_HISTORY,
+    LEAST_STATED_PERIOD,
     RECURRENCE_PERIODS,
     SHORTEST_CONSTANT,
     SHORTEST_STUCK_RUN,
     STEADY_GRACE,
+    STUCK_MARGIN,
     WARM_UP,
 )
-from spcmon.patterns.operating_states import MOST_STATES, STATE_SUMMARY
 from spcmon.patterns.tracks import (
     FIRST_BASELINE,
     FULL_BASELINE,
@@ -51,16 +54,15 @@ from spcmon.patterns.tracks import (
     Pool,
     Recent,
     Track,
+    latest_values,
     slot,
 )
 from spcmon.records import NO_TIME, Floats
 
 FEWEST_IN_SPAN = 10  # a span with fewer points gives way to learning
-DRIFTING = 3.5  # the t statistic of a slope
 LONG_WAIT = 50  # times the baseline's interval
 GIVEN_READINGS = 2000  # a given baseline is trusted as much as one of so many
 GIVEN_RUN_SCALE = 3.0  # nothing is known of the gauge
-LEAST_STATED_PERIOD = 30_000.0  # readings per false alarm from a stated baseline's magnitudes
 MOVED_BAND = 0.1  # of its width, by which an end of the band must move to be reported
 REACH = 2 * LOOK_BACK  # latest readings that a snapshot always keeps
 
@@ -138,7 +140,7 @@ def _interval(waits: Any) -> float:
             count += 1
     if not count:
         return 0.0
-    pause = 20 * gauge.ordered(longer[:count])[(count - 1) // 2]
+    pause = 20 * ordered(longer[:count])[(count - 1) // 2]
     total = points = 0.0
     for wait in waits:
         if 0 <= wait <= pause:
@@ -150,7 +152,7 @@ def _interval(waits: Any) -> float:
 def _drifts(values: Floats) -> bool:
     """Whether values slope further than their own slow movement explains."""
     n = len(values)
-    (mean, slope), middle, spread = noise.line(values), (n - 1) / 2, n * (n * n - 1) / 12
+    (mean, slope), middle, spread = line(values), (n - 1) / 2, n * (n * n - 1) / 12
     squares = lagged = before = 0.0
     for t in range(n):
         rest = values[t] - mean - slope * (t - middle)
@@ -177,7 +179,7 @@ def _update_limits(track: Track) -> None:
             normal.limit[k] = normal.limit[k] if IS_QUICK[k] else FULL
             normal.standing[k] = normal.limit[k]
         # The longest of r runs is about ln(r) times their scale.
-        longest = 1.5 * track.run_scale * (budget.needed_evidence(track) + 3)
+        longest = STUCK_MARGIN * track.run_scale * (budget.needed_evidence(track) + 3)
         track.stuck_run = max(SHORTEST_STUCK_RUN, int(longest))
         normal.limit[RUN_AT] = FULL if track.on_change else height_of(track.stuck_run - 1)
         normal.standing[RUN_AT] = normal.limit[RUN_AT]
@@ -237,10 +239,10 @@ def _fit_stated(track: Track, recent: Recent, values: Floats) -> None:
     every = gauge.readings_of(levels, lengths, track.hold, len(values))
     track.readings_a_point = len(every) / len(values)
     track.run_scale = gauge.run_scale_of(lengths)
-    readings = noise.without_outliers(every)
+    readings = noise_model.without_outliers(every)
     track.outliers = len(every) - len(readings)
     budget.admit_baseline(
-        track, noise_fit.fit_model(track.baseline, readings, track.hold != gauge.NEVER)
+        track, noise_model.fit_model(track.baseline, readings, track.hold != gauge.NEVER)
     )
     for lag in range(1, MAX_ORDER + 1):
         recent[slot(track.count - lag)].value = readings[-min(lag, len(readings))]
@@ -259,11 +261,11 @@ def fit(track: Track, pool: Pool, recent: Recent, report: Any) -> None:
     if track.origin == GIVEN:
         if not track.watched:
             model = track.baseline
-            noise_fit.assume_white(model, model.centre, model.sigma, float(GIVEN_READINGS))
+            noise_model.assume_white(model, model.centre, model.sigma, float(GIVEN_READINGS))
             track.run_scale, track.steady, track.watched = GIVEN_RUN_SCALE, True, True
             track.outdated = NO_NORMAL
         track.outdated = max(track.outdated, RETUNED)
-    elif noise.moments(values)[1] > 0:
+    elif moments(values)[1] > 0:
         track.steady, track.watched, drifts = True, True, _drifts(values)
         _fit_stated(track, recent, values)
     else:  # it says nothing of how the channel varies when it does
@@ -318,9 +320,9 @@ def _update_sums(track: Track, recent: Recent) -> None:
         or (track.steady and model.readings > 0.9 * FULL_BASELINE)
     ):
         return
-    readings = noise.without_outliers(noise_fit.latest_values(recent, track.count, calm))
-    if noise.moments(readings)[1] > 0 and not _drifts(readings):
-        budget.admit_baseline(track, noise_fit.fit_model(model, readings, True))
+    readings = noise_model.without_outliers(latest_values(recent, track.count, calm))
+    if moments(readings)[1] > 0 and not _drifts(readings):
+        budget.admit_baseline(track, noise_model.fit_model(model, readings, True))
         track.steady = True
 
 
@@ -335,7 +337,7 @@ def review(track: Track, recent: Recent, report: Any) -> bool:
     if not track.warmed_up and normal.history >= WARM_UP + REACH:
         track.warmed_up, history = True, normal.history
         if normal.varies and track.count - track.window_from == history:  # it has all been calm
-            learn_run(normal, noise_fit.latest_values(recent, track.count, REACH), track.period)
+            learn_run(normal, latest_values(recent, track.count, REACH), track.period)
             normal.history = history
     was_watched, period = track.watched, track.period
     _update_limits(track)

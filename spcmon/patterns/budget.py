@@ -1,40 +1,52 @@
-"""Turns a false-alarm budget into the normal template, allowing for what the baseline leaves open.
+"""Turns a false-alarm budget into the limit of the cumulative sums, allowing for baseline error.
 
 A baseline's centre, spread and filter are estimates, and sensors wander. An error that is small
 beside one point adds up over a long window, so each statistic is made to ignore that much.
-The constants are calibrated on simulated noise and on public plant data, and
-tests/benchmarks/recognition.py measures the result.
 """
 
 import numpy as np
 
 from spcmon.compiled import inline, kernel, part
-from spcmon.patterns import statistics
-from spcmon.patterns.magnitudes import EVIDENCE_AT, height_of
-from spcmon.patterns.noise import moments
-from spcmon.patterns.normal_parameters import STEADY_SHARE_OF_BUDGET
-from spcmon.patterns.statistics import (
+from spcmon.patterns import cusums
+from spcmon.patterns.cusums import (
     ABSOLUTE,
     ALTERNATING,
     COST,
     DISTANCE,
-    GAIN,
-    HANDICAP,
+    LONGEST_MEMORY,
     MEMORY,
     PLAIN,
+    RESONATOR_OFFSET,
+    RESONATOR_SCALE,
+    RESONATORS,
     SQUARE,
     SUMS,
-    TONE_OFFSET,
-    TONE_SCALE,
-    TONES,
+    THRESHOLD_OFFSET,
+)
+from spcmon.patterns.descriptive import NORMAL_DISTANCE, moments
+from spcmon.patterns.magnitudes import EVIDENCE_AT, height_of
+from spcmon.patterns.parameters import (
+    CHANCE_PEAK,
+    CHANCE_VARIANCE,
+    ERROR_OFFSET,
+    ERROR_SPREAD,
+    EXTRA_EVIDENCE,
+    FITTED_PERIOD,
+    LONG_RUN,
+    LONG_RUN_OFFSET,
+    LONG_RUN_SPREAD,
+    SHORT_HISTORY_ALLOWANCE,
+    STANDING_EVIDENCE,
+    STEADY_SHARE_OF_BUDGET,
+    WALK_MARGIN,
+    WANDER_OFFSET,
+    WIDENING,
 )
 from spcmon.patterns.tracks import FULL_BASELINE, LEARNED, Track
 from spcmon.records import Floats
 
 WITHOUT_TIMES = 10_000.0  # the budget in points, where it is a time and there are no times
 LEAST_BUDGET, MOST_BUDGET = 20, 1e12
-WALK_MARGIN = 4  # for a walk that was unusually still during its baseline
-STANDING_EVIDENCE = 8.5  # a fault that is known to be there needs only this much evidence to stay
 
 
 @kernel
@@ -58,9 +70,9 @@ def _log_budget(track: Track) -> float:
 
 @inline
 def needed_evidence(track: Track) -> float:
-    """The log of the budget, and a little more beyond 1,000 points, where the handicaps fit."""
+    """The log of the budget, and a little more where it is large."""
     asked = _log_budget(track)
-    return float(asked + min(max(asked - 6.9, 0.0) / 7, 0.3))
+    return float(asked + EXTRA_EVIDENCE * max(asked - np.log(FITTED_PERIOD), 0.0))
 
 
 @part
@@ -74,7 +86,7 @@ def _wander(scores: Floats) -> float:
             means = np.zeros(blocks)
             for at in range(blocks * length):
                 means[at // length] += scores[at] / length
-            by_chance = (1 + 1.5 * np.sqrt(2 / (blocks - 1))) / length
+            by_chance = (1 + CHANCE_VARIANCE * np.sqrt(2 / (blocks - 1))) / length
             variance = max(variance, moments(means)[1] ** 2 - by_chance)
     return float(np.sqrt(variance))
 
@@ -89,25 +101,20 @@ def _persistence(track: Track) -> float:
 
 
 @inline
-def _allowances(track: Track, doubt: float, horizon: float) -> tuple[float, float]:
+def _allowances(track: Track, error: float) -> tuple[float, float]:
     """The offset, and the factor on the spread, that an in-control process may well show."""
-    persistence, fitted = _persistence(track), np.sqrt(track.baseline.order)
-    slow = min(np.log(persistence) / 2.2, 2.0)
-
-    # The baseline is an estimate, and so is each term of its filter.
-    offset = doubt * (0.8 + 0.9 * slow + 0.4 * fitted + 0.5 * horizon)
-    wider = 1 + doubt * (0.45 + 0.3 * slow + 0.2 * fitted)
-    # Wander that shows in the baseline reaches further in a longer run. A little may be chance.
-    offset += track.wander * (0.6 + 10 * min(track.wander, 0.2) + 2 * horizon)
-    # No real sensor keeps its level and spread exactly for as long as a large budget lasts.
-    offset += horizon * (0.15 / persistence**0.3 + 0.04 * slow**2)
-    wider += horizon * (0.05 + 0.02 * slow**2)
+    # The baseline is an estimate, and more so for a slow signal and for each term of its filter.
+    error *= 1 + min(np.log(_persistence(track)) / 2, 2.0) + np.sqrt(track.baseline.order) / 2
+    offset, wider = ERROR_OFFSET * error, 1 + ERROR_SPREAD * error
+    # No real sensor keeps its level and spread for as long as a large budget lasts, and wander
+    # that shows in the baseline reaches further in a longer run.
+    longer = max(_log_budget(track) - np.log(LONG_RUN), 0.0)
+    offset += LONG_RUN_OFFSET * longer + WANDER_OFFSET * track.wander * (1 + longer / 2)
+    wider += LONG_RUN_SPREAD * longer
     if track.origin == LEARNED:
         # Whatever is slower than the baseline is long has not been seen yet.
-        unseen = np.log(max(FULL_BASELINE / track.baseline.readings, 1.0))
-        offset, wider = offset + 0.15 * unseen, wider + 0.12 * unseen
-        # And it has left out its abnormal stretches, which are where wander went furthest.
-        offset += 0.7 * track.wander
+        unseen = SHORT_HISTORY_ALLOWANCE * np.log(max(FULL_BASELINE / track.baseline.readings, 1.0))
+        offset, wider = offset + unseen, wider + unseen
     return offset, wider
 
 
@@ -117,33 +124,29 @@ def set_evidence_limit(track: Track) -> None:
     asked, needed = _log_budget(track), needed_evidence(track)
     track.normal.limit[EVIDENCE_AT] = height_of(needed)
     track.normal.standing[EVIDENCE_AT] = height_of(min(needed, STANDING_EVIDENCE))
-
-    doubt = asked * min(0.3 + 0.075 * asked, 1.0) / track.baseline.readings
-    beyond = max(asked - 8.5, 0.0) / 3  # 0 up to 5,000 points, and 1 at 100,000
-    horizon = min(beyond**2, beyond, 2.0)
-    offset, wider = _allowances(track, doubt, horizon)
+    error = asked / track.baseline.readings  # a larger budget leaves an error longer to add up
+    offset, wider = _allowances(track, error)
+    variance = wider**2 + offset**2
 
     # Each sum tests against the in-control process that looks most like its own fault.
     for k in range(SUMS):
         if PLAIN[k] or ALTERNATING[k]:
-            allowed = abs(PLAIN[k]) * offset + abs(ALTERNATING[k]) * doubt
+            allowed = abs(PLAIN[k]) * offset + abs(ALTERNATING[k]) * error
             track.cost[k], track.scale[k] = COST[k] * wider + allowed, 1 / wider
         elif ABSOLUTE[k]:
-            variance = wider**2 + offset**2
-            drift = SQUARE[k] * (variance - 1) + ABSOLUTE[k] * 0.8 * (np.sqrt(variance) - 1)
-            track.cost[k], track.scale[k] = COST[k] + abs(drift) + doubt, 1.0
+            further = NORMAL_DISTANCE * (np.sqrt(variance) - 1)
+            drift = SQUARE[k] * (variance - 1) + ABSOLUTE[k] * further
+            track.cost[k], track.scale[k] = COST[k] + abs(drift) + error, 1.0
         elif SQUARE[k] > 0:
-            variance = wider**2 + offset**2 + 0.02 * horizon / GAIN[k]
             track.cost[k], track.scale[k] = COST[k] + SQUARE[k] * (variance - 1), 1 / wider
         else:
-            variance = 1 / (1 + 0.3 * (doubt + wider - 1) + 4 * (wider - 1) ** 2)
-            track.cost[k], track.scale[k] = COST[k] + SQUARE[k] * (variance - 1), 1.0
-    for k in range(TONES):
-        coloured = wider + doubt * (0.3 + 0.4 * np.sqrt(track.baseline.order))
-        coloured += (0.25 * horizon + track.wander) * MEMORY[k] / 55
-        power = needed + HANDICAP[SUMS + k]
-        amplitude = np.sqrt(power) * coloured + offset * TONE_OFFSET[k]
-        track.scale[SUMS + k] = TONE_SCALE[k] * power / amplitude**2
+            track.cost[k], track.scale[k] = COST[k] + SQUARE[k] * (1 / wider - 1), 1.0
+    for k in range(RESONATORS):
+        # What the baseline leaves open may be a slow wave, which a long memory shows the most.
+        coloured = wider + offset * MEMORY[k] / LONGEST_MEMORY
+        power = needed + THRESHOLD_OFFSET[SUMS + k]
+        amplitude = np.sqrt(power) * coloured + offset * RESONATOR_OFFSET[k]
+        track.scale[SUMS + k] = RESONATOR_SCALE[k] * power / amplitude**2
     for k in range(DISTANCE):
         track.scale[k] /= 1 + track.widening[k]
 
@@ -165,24 +168,24 @@ def admit_baseline(track: Track, scores: Floats) -> None:
 
     That covers what the noise model lacks, such as a season or bursts of noise.
     """
-    peaks, totals = np.zeros(DISTANCE, np.float32), np.zeros(TONES, np.float32)
+    peaks, totals = np.zeros(DISTANCE, np.float32), np.zeros(RESONATORS, np.float32)
     track.wander, track.widening[:] = _wander(scores), 0
     set_evidence_limit(track)
-    statistics.forget(track)
+    cusums.reset(track)
     for at, score in enumerate(scores):
-        statistics.advance(track, score, 1 - 2 * (at & 1))
+        cusums.advance(track, score, 1 - 2 * (at & 1))
         for k in range(SUMS):
             peaks[k] = track.sums[k] if track.sums[k] > peaks[k] else peaks[k]
-        for k in range(TONES):
-            power, peak = statistics.power(track, k), peaks[SUMS + k]
+        for k in range(RESONATORS):
+            power, peak = cusums.power(track, k), peaks[SUMS + k]
             peaks[SUMS + k] = power if power > peak else peak
             totals[k] += power
     n = len(scores) + 1
     for k in range(DISTANCE):
-        by_chance = np.log(n) + 1.3 + HANDICAP[k]
-        track.widening[k] = 3 * max(peaks[k] * track.scale[k] / by_chance - 1, 0.0)
-    for k in range(TONES):
-        excess = totals[k] * TONE_SCALE[k] / n - 1 - 1.5 * np.sqrt(MEMORY[k] / n)
+        by_chance = np.log(n) + CHANCE_PEAK + THRESHOLD_OFFSET[k]
+        track.widening[k] = WIDENING * max(peaks[k] * track.scale[k] / by_chance - 1, 0.0)
+    for k in range(RESONATORS):
+        excess = totals[k] * RESONATOR_SCALE[k] / n - 1 - CHANCE_VARIANCE * np.sqrt(MEMORY[k] / n)
         track.widening[SUMS + k] = max(track.widening[SUMS + k], excess)
     set_evidence_limit(track)
-    statistics.forget(track)
+    cusums.reset(track)

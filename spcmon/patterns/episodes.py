@@ -36,7 +36,7 @@ class Episode:
     pending: EncodedWindow | None = None  # the last look, if it is held or found no category
     category: str | None = None  # the site's one whose count includes the episode
     joined_at: int = 0  # the age of the last window that resonated with it
-    retell_at: int = 0  # the span at which the alarm's size and explanation are brought up to date
+    refresh_at: int = 0  # the span at which the alarm's size and explanation are brought up to date
 
 
 class _Verdict(NamedTuple):
@@ -53,7 +53,7 @@ def _confirms(episode: Episode, look: EncodedWindow) -> bool:
     alarm = episode.alarm
     if (
         not alarm
-        or look.span >= episode.retell_at
+        or look.span >= episode.refresh_at
         or look.named != NO_CATEGORY
         or look.built_in == NO_CATEGORY
     ):
@@ -119,8 +119,8 @@ class Episodes:
             None if verdict is None or verdict.category else look,
         )
         told = alarm and (alarm.pattern, alarm.category, alarm.second_pattern)
-        if verdict and (told != verdict[:3] or now.span >= episode.retell_at):
-            self._tell(episode, verdict, look, now, found)
+        if verdict and (told != verdict[:3] or now.span >= episode.refresh_at):
+            self._emit_alarm(episode, verdict, look, now, found)
 
     def _verdict(
         self, episode: Episode, look: EncodedWindow, last: bool, changed: list[Category]
@@ -167,7 +167,7 @@ class Episodes:
         if before and before in site.entries:
             changed.append(site.leave(before, episode.channel))
 
-    def _tell(
+    def _emit_alarm(
         self,
         episode: Episode,
         verdict: _Verdict,
@@ -189,7 +189,7 @@ class Episodes:
             explanation = explain_shape(look, verdict.name, since, episode.unit)
         else:
             explanation = explain(look, pattern, size, detail, since, episode.unit)
-        episode.retell_at = 2 * now.span + GRACE // 2
+        episode.refresh_at = 2 * now.span + GRACE // 2
         episode.alarm = Alarm(
             episode.channel,
             DETECTOR,

@@ -14,6 +14,7 @@ import numpy as np
 
 from spcmon.compiled import inline, part, summing, unsigned
 from spcmon.patterns import fits
+from spcmon.patterns.descriptive import NORMAL_DISTANCE, dot, extremes, line, moments
 from spcmon.patterns.encoded_window import (
     ALTERNATION,
     IMPULSE,
@@ -33,7 +34,6 @@ from spcmon.patterns.encoding import (
     WORDS,
 )
 from spcmon.patterns.fits import LOGS, TINY, Window
-from spcmon.patterns.noise import dot, extremes, line, moments
 from spcmon.patterns.parameters import (
     CHANCE,
     FEWEST_FOR_MISFIT,
@@ -45,7 +45,6 @@ from spcmon.records import Floats
 
 REPETITION, PERIOD, HELD = (FEATURES.index(name) for name in ("repetition", "period", "held"))
 WIDEST_SPIKE = 3  # readings
-_NORMAL_DISTANCE = (2 / np.pi) ** 0.5  # the mean absolute value of standard normal noise
 _MIDDLE_SHAPE = np.mean(list(SHAPE.values()), axis=1)
 _LAGS = 48  # at which dependence is sought
 _ROUND = 16  # terms that the processor sums at a time; zeros fill the last round
@@ -126,7 +125,7 @@ def _describe_misfit(
         _left(squares, dot(early, early), n),
         extremes(autocorrelations(residual, min(n // 2, _LAGS))[1:])[1] - CHANCE * error,
         (clustering[1] + clustering[2]) / 2 - CHANCE * error / np.sqrt(2),
-        _NORMAL_DISTANCE - evenness - CHANCE * error * np.sqrt(1 - 3 / np.pi),
+        NORMAL_DISTANCE - evenness - CHANCE * error * np.sqrt(1 - 3 / np.pi),
     )
     _write(described, features)
 
@@ -221,7 +220,7 @@ def _describe_fit(window: Window, onset: int, shapes: Any, features: Floats) -> 
         line(z)[0] / rms,
         (line(z[n // 2 :])[0] - line(z[: max(n // 2, 1)])[0]) / rms,
         _compress(2 * np.log(squares / n)),
-        _compress(4 * np.log(fits.mean_distance(residual) / _NORMAL_DISTANCE + TINY)),
+        _compress(4 * np.log(fits.mean_distance(residual) / NORMAL_DISTANCE + TINY)),
         np.log(moments(residual)[3]) if n > WIDEST_SPIKE else 0.0,
         np.log(1 + wave.turns),
         dot(changes[1:], changes[:-1]) / change_squares,

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spcmon.compiled import inline, part, summing, unsigned
+from spcmon.patterns.descriptive import dot
 from spcmon.patterns.encoded_window import ALTERNATION, RAMP
-from spcmon.patterns.noise import dot
 from spcmon.patterns.parameters import CHANCE, NOISE_CHANGE_PENALTY, NORMAL_SQUARE_CAP
 from spcmon.patterns.tracks import RECENT
 from spcmon.records import Floats
@@ -52,7 +52,7 @@ def _score_changes(values: Floats, opened: int, weight: float, scores: Floats) -
 
 @part
 def change_point(window: Window) -> tuple[int, float]:
-    """The likeliest onset of a change in mean or variance, whatever its pattern; and its evidence."""
+    """The likeliest onset of any change in mean or variance, and its evidence."""
     scores, best = np.zeros(window.opened + 1), 0
     _score_changes(window.residual, window.opened, 1.0, scores)
     if window.memory:

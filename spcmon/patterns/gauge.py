@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from spcmon.compiled import inline, part
+from spcmon.patterns.descriptive import ordered
+from spcmon.patterns.parameters import COARSE_SHARE, RETURNING_SHARE
 from spcmon.records import Floats
 
 NEVER = 1 << 60
@@ -67,7 +69,7 @@ def hold_of(levels: Floats, lengths: Floats) -> int:
     returns = 0
     for run in range(2, len(levels)):
         returns += levels[run] == levels[run - 2]
-    if returns < 0.12 * (len(levels) - 2):
+    if returns < RETURNING_SHARE * (len(levels) - 2):
         return NEVER
     if len(levels) < 8:
         return 1
@@ -100,7 +102,7 @@ def resolution_of(readings: Floats) -> float:
         total += share
         if share > widest:
             widest, step = share, gap
-    return step if widest > total * (0.08 + 6 / n) else 0.0
+    return step if widest > total * (COARSE_SHARE + 6 / n) else 0.0
 
 
 @part
@@ -109,17 +111,3 @@ def run_scale_of(lengths: Floats) -> float:
     rising = ordered(lengths)
     once_stuck = len(rising) >= 10 and rising[-1] > 10 * rising[-2]
     return float(rising[-2 if once_stuck else -1] / np.log(len(rising) + 1))
-
-
-@part
-def ordered(values: Floats) -> Floats:
-    """Shell's sort, because numba's own adds two seconds to the first compile."""
-    rising, gap = values.copy(), len(values)
-    while gap > 1:
-        gap = gap * 5 // 11 | 1
-        for end in range(gap, len(rising)):
-            value, at = rising[end], end
-            while at >= gap and rising[at - gap] > value:
-                rising[at], at = rising[at - gap], at - gap
-            rising[at] = value
-    return rising

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spcmon.compiled import fused, inline
-from spcmon.patterns.normal_parameters import WAVE_CLIP
+from spcmon.patterns.parameters import WAVE_CLIP
 
 Code: TypeAlias = NDArray[np.int16]  # the height of each feature's thermometer
 

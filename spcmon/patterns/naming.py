@@ -10,14 +10,15 @@ import numpy as np
 
 from spcmon.art.search import NO_CATEGORY
 from spcmon.compiled import inline, part
-from spcmon.patterns import classifier, encoding, features, fits, gauge, noise
+from spcmon.patterns import classifier, encoding, features, fits, gauge
 from spcmon.patterns.causes import CYCLE, MIXTURE, SHIFT_UP, SPIKE, TREND_DOWN
 from spcmon.patterns.classifier import ALWAYS, Network, Resonances
+from spcmon.patterns.descriptive import dot, extremes, moments
 from spcmon.patterns.encoded_window import ALARM, HARMLESS, HOLD, RELEASE, RUN, SKETCH
 from spcmon.patterns.encoding import LONGEST_PERIOD
 from spcmon.patterns.features import PERIOD, REPETITION, WIDEST_SPIKE
 from spcmon.patterns.fits import Window
-from spcmon.patterns.normal_parameters import SETTLING
+from spcmon.patterns.noise_model import MAX_ORDER, assume_white, fit_model, without_outliers
 from spcmon.patterns.parameters import (
     CLEAR_CHANGE,
     DOUBTFUL,
@@ -27,14 +28,18 @@ from spcmon.patterns.parameters import (
     FAST_LOOKS,
     HARMLESS_INTERVAL,
     LOCAL_READINGS,
+    LONGEST_LEAD_IN,
     LONGEST_PAUSE,
+    LONGEST_REFERENCE,
     MATURE,
     REPEATING,
     RESIDUE,
+    SETTLING,
     SETTLING_AGE,
+    SHORTEST_REFERENCE,
     SLOW_LOOKS,
 )
-from spcmon.patterns.tracks import LOOK_BACK, MAX_ORDER, RECENT, Recent, Track, centred, slot
+from spcmon.patterns.tracks import LOOK_BACK, RECENT, Recent, Track, centred, latest_values, slot
 from spcmon.records import Floats
 
 LONGEST_WINDOW = RECENT - MAX_ORDER
@@ -42,6 +47,31 @@ LONGEST_WINDOW = RECENT - MAX_ORDER
 _SLOW_PERIOD = np.log(SETTLING_AGE / 3) / np.log(LONGEST_PERIOD) - 0.5
 _SURELY_ENDED = 4 * ENDED  # the evidence stops here, so that a fault that returns soon undoes it
 _NORMAL_REACH = 3.0  # standard deviations: a reading beyond speaks against the fault's end
+
+
+@part
+def fit_reference(track: Track, recent: Recent, lead_in: int, is_quiet: bool) -> None:
+    """Sets the model against which a fault is named, from the readings before its `lead_in`.
+
+    `is_quiet` says that the fault is too little scatter, which those readings may share.
+    """
+    model, normal = track.reference, track.normal
+    available = min(track.count - track.window_from, LONGEST_REFERENCE + LONGEST_LEAD_IN)
+    lead_in = max(min(lead_in, available - SHORTEST_REFERENCE), 1)
+    count = min(max(available - lead_in, SHORTEST_REFERENCE), track.count - lead_in)
+    values = without_outliers(latest_values(recent, track.count - lead_in, max(count, 1)))
+    mean, sd, _, _ = moments(values)
+    usual = normal.mean_step * normal.unit
+    least = max(usual if is_quiet else usual / 20, normal.resolution * normal.unit / 4)
+    if sd <= least:
+        # A channel that never moved has no sigma. A hundredth of its first step stands in.
+        assume_white(model, mean, least or normal.unit / 100, float(len(values)))
+        return
+    fit_model(model, values, True)
+    # The slower a signal, the fewer of its latest readings say where it was.
+    latest = max(int(len(values) * min(model.noise / model.sigma, 1.0) ** 4), 8)
+    model.centre = moments(values[-latest:])[0]
+    model.noise = max(model.noise, least)
 
 
 @inline
@@ -100,7 +130,7 @@ def _has_just_stuck(track: Track) -> bool:
 @inline
 def is_due(track: Track, network: Network) -> bool:
     """Whether to call `classify`. Call it at every reading of an open episode."""
-    state, abnormal = track.naming, track.count == track.relapsed
+    state, abnormal = track.naming, track.count == track.last_abnormal
     if state.settled and state.alarmed and not network.has_harmless:
         return _has_just_stuck(track)
     _follow(track)
@@ -119,7 +149,7 @@ def is_due(track: Track, network: Network) -> bool:
     if not state.alarmed and track.count >= state.held_until and (abnormal or not state.excused):
         return True
     # Where a channel wanders, only another abnormal reading can make a spike something else.
-    is_past = state.pattern == SPIKE and not track.steady and track.relapsed <= state.looked
+    is_past = state.pattern == SPIKE and not track.steady and track.last_abnormal <= state.looked
     paused |= is_past and state.looked - state.opened > WIDEST_SPIKE
     return bool(not paused and track.count >= state.next_look)
 
@@ -173,7 +203,7 @@ def _report(track: Track, recent: Recent, first: int, z: Floats, look: Any) -> N
     look.age, look.rows_a_reading = len(z), 1 / track.readings_a_point
     look.is_local = not track.steady
     look.value, look.sigma, look.interval = track.last_value, track.reference.sigma, track.interval
-    look.lowest, look.highest = noise.extremes(z)
+    look.lowest, look.highest = extremes(z)
     for at, value in enumerate(z[-SKETCH:]):
         look.sketch[at] = value
 
@@ -191,7 +221,7 @@ def _may_rename(
     if earlier_age < SETTLING_AGE or found.site != NO_CATEGORY:
         return True
     slow = described[REPETITION] >= REPEATING and described[PERIOD] >= _SLOW_PERIOD
-    faint = max(noise.dot(z, z), noise.dot(residual, residual)) < FAINT * len(z)
+    faint = max(dot(z, z), dot(residual, residual)) < FAINT * len(z)
     # On a channel that wanders, a faint fault is soon lost in what the channel does next.
     return bool(slow or faint if track.steady else slow and not faint)
 
@@ -205,7 +235,7 @@ def _restart_end_test(state: Any, window: Window, onset: int) -> None:
     age = len(window.z) - onset
     state.filtered = CYCLE <= state.pattern <= MIXTURE and age >= LOCAL_READINGS
     values = (window.residual if state.filtered else window.z)[-min(age, LOCAL_READINGS) :]
-    mean, sd, _, _ = noise.moments(values)
+    mean, sd, _, _ = moments(values)
     # The variance of a few readings is shrunk toward normal, and a spike's could be anything.
     state.variance = (len(values) * sd**2 + 1) / (len(values) + 1) + (age <= WIDEST_SPIKE) * mean**2
     state.dropped = False

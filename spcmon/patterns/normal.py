@@ -47,10 +47,13 @@ from spcmon.patterns.magnitudes import (
     height_of,
     magnitude_of,
 )
-from spcmon.patterns.normal_parameters import (
+from spcmon.patterns.operating_states import STATES
+from spcmon.patterns.parameters import (
     BLOCK_SHARE,
+    CROSSING_SPEED,
     FEW_WINDOWS,
     FIRST_POINTS,
+    FULL_HISTORY,
     LEAD_IN,
     LEAST_CHANGE,
     LEAST_GAUGE_STEPS,
@@ -66,22 +69,22 @@ from spcmon.patterns.normal_parameters import (
     SHORTEST_CONSTANT,
     SHORTEST_STUCK_RUN,
     STANDING_MARGIN,
+    STANDING_SHARE,
     STEADY_CHANGE,
     STEADY_STEP,
     WIDEST_MARGIN,
 )
-from spcmon.patterns.operating_states import STATES
 from spcmon.records import Floats
 
 Normal: TypeAlias = Any
 
 BLOCKS = 16
 FIRST_BLOCK = 5  # readings
-FULL_HISTORY = 4  # budget periods
 REMEMBERED = 8  # past episodes
 HIGHEST, LOWEST = int(FIRST[HIGH]), int(FIRST[LOW])  # the features of single readings' levels
 MIDDLE_SCALE = 2  # of the levels: means of 16 readings
 _FEWEST_WINDOWS = 4  # of a feature's span in the history, before the feature is watched
+_ROUNDING = 1e-6  # in `unit`: more than the filters leave of a constant
 _FIRST_STATES = 20 * operating_states.WINDOW  # readings before the operating states are watched
 
 # The usual height of a feature is midway between those of two blocks, counted from the highest.
@@ -363,7 +366,7 @@ def _total_up(normal: Normal) -> None:
 def _least_limit(normal: Normal, kind: int) -> float:
     gauge_step = LEAST_GAUGE_STEPS * normal.resolution
     if kind == QUIET or kind == STATE:  # noqa: SIM109, as numba compiles no tuple for it
-        return LEAST_QUIET if kind == QUIET else float(LEAST_MISMATCH)
+        return LEAST_QUIET if kind == QUIET else LEAST_MISMATCH
     if kind == WAVE:
         return float(gauge_step / 4)
     in_steps = 2.0 if kind == STEP else 0.5 if kind == ROUGH else 1.0  # a gauge flickers both ways
@@ -399,10 +402,8 @@ def set_limits(
     youth = np.log(max(FULL_HISTORY * budget / normal.history, 1.0))
     # A slow signal takes this many readings to cross its range, and has shown little of it sooner.
     half_range = size_of(normal, HIGHEST, normal.usual[HIGHEST])
-    crossing = min(
-        (half_range / (2.5 * max(normal.mean_step, normal.resolution, 1e-30))) ** 2, history
-    )
-
+    speed = CROSSING_SPEED * max(normal.mean_step, normal.resolution, 1e-30)
+    crossing = min((half_range / speed) ** 2, history)
     slow = HIGHEST + MIDDLE_SCALE + 1
     wander = (size_of(normal, slow, normal.usual[slow]) / max(half_range, 1e-30)) ** 2
 
@@ -429,15 +430,14 @@ def set_limits(
         else:
             limit = max(usual * margin, _least_limit(normal, kind))
             standing = max(
-                usual + STANDING_MARGIN * (limit - usual), 0.0 if IS_LEVEL[k] else 0.75 * limit
+                usual + STANDING_MARGIN * (limit - usual),
+                0.0 if IS_LEVEL[k] else STANDING_SHARE * limit,
             )
             with_effect = usual + RESPONSE[k] * normal.effect
             limit = max(limit, with_effect)
-            standing = max(standing, usual + 0.8 * (with_effect - usual))
-        normal.limit[k] = height_of(
-            base + limit + 1e-6
-        )  # beyond what rounding leaves of a constant
-        normal.standing[k] = height_of(base + standing + 1e-6)
+            standing = max(standing, usual + STANDING_SHARE * (with_effect - usual))
+        normal.limit[k] = height_of(base + limit + _ROUNDING)
+        normal.standing[k] = height_of(base + standing + _ROUNDING)
 
     low, high = level_of(normal, normal.usual, LOWEST), level_of(normal, normal.usual, HIGHEST)
     least_scatter = max(normal.resolution / 2, normal.mean_step / 32) * normal.unit

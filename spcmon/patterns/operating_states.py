@@ -13,7 +13,7 @@ import numpy as np
 from spcmon.art import search as art
 from spcmon.art.bits import popcount
 from spcmon.compiled import inline, part
-from spcmon.patterns.normal_parameters import STATE_VIGILANCE
+from spcmon.patterns.parameters import STATE_VIGILANCE
 
 WINDOW = 16  # readings
 MOST_STATES = 8

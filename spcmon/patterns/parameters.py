@@ -1,10 +1,126 @@
-"""The tuned constants of pattern recognition.
+"""The tuned constants of pattern recognition. docs/method.md says how the parts work together.
 
-A step is one of the 32 levels of a feature's thermometer code. Sigma is the channel's normal
-standard deviation.
+Each section says what its constants were fitted to. A budget period is the readings per false
+alarm, sigma is a channel's normal standard deviation, and evidence is a log-likelihood ratio.
 """
 
-# Naming. These were set on simulated faults, and on faults planted in public plant records.
+# --- The learned normal ---------------------------------------------------------------------------
+# Fitted to six of the plant records in docs/recognition.md, half of NAB and simulated signals.
+
+# History.
+BLOCK_SHARE = 0.65  # of a budget period: the length that a block of history grows to
+FULL_HISTORY = 4  # budget periods: a shorter history widens the margin
+LEAD_IN = 64  # readings that are held back from learning, as they may be the start of a fault
+START_UP = 1000  # readings in which one earlier alarm makes a pattern recurring, and no level far
+WARM_UP = 120  # first readings, which are forgotten once enough others have come
+SHORTEST_CONSTANT = 100  # equal readings from which any change is an alarm
+LEAST_STATED_PERIOD = 30_000.0  # readings per false alarm from a stated baseline's magnitudes
+
+# The margin, as a factor on the most that a magnitude usually reaches.
+MARGIN = 1.3  # with a full history whose blocks all reach as far
+MARGIN_FOR_VARIETY = 0.46  # the power of the ratio between a high and a low block
+MARGIN_FOR_YOUTH = 0.072  # the power of how many times too short the history is
+MARGIN_FOR_BOTH = 0.065  # the weight of the product of the two
+WIDEST_MARGIN = 2.6  # from those four together
+FIRST_POINTS = 124.0  # readings of history at which the margin is still doubled
+FEW_WINDOWS = 2.9  # window lengths of history at which the margin is still doubled
+CROSSING_SPEED = 2.5  # mean steps that a slow signal moves, for each root of the readings
+MARGIN_FOR_WANDER = 1.0  # more for a level whose range is all slow movement, and varies
+QUIET_MARGIN = 1.7  # more for less scatter than usual, which is common and seldom urgent
+MARGINAL_GROWTH = (
+    0.75  # of the margin, by which an alarm that only just passed it extends its block
+)
+STANDING_MARGIN = 0.24  # of the margin, which is enough to keep a standing alarm standing
+STANDING_SHARE = 0.78  # of a limit or a minimum effect, which a standing alarm needs at the least
+
+# The least limits.
+LEAST_CHANGE = 0.53  # in mean steps between readings: no real sensor holds more still
+LEAST_GAUGE_STEPS = 1.28  # in steps of a coarse gauge
+SHORTEST_STUCK_RUN = 8  # equal readings
+LEAST_QUIET = 0.9  # 0.9 is a scatter of 1 / 1.9 times the usual
+LEAST_MISMATCH = 7.0  # bits by which two windows in a row must lie outside every operating state
+WAVE_CLIP = 1.9  # mean steps at which the resonators' input is cut, so that spikes do not ring
+STATE_VIGILANCE = 0.82  # a state spans a third of the usual range, and 7 times in scatter
+
+# When a learning channel is steady, and so uses the cumulative sums too.
+STEADY_CHANGE = 3.5  # the most that its means move; white noise has 1.5
+STEADY_STEP = 8.0  # its largest usual step, in mean steps; normal noise has 5
+STEADY_GRACE = 64  # readings for which the sums go on after that, as a fault may be starting
+STEADY_SHARE_OF_BUDGET = 0.5  # which the sums get
+
+# Standing alarms.
+PATIENCE = 14.0  # calm readings that end an episode, beyond PATIENCE_FOR_PACE
+PATIENCE_FOR_PACE = 1.5  # times the longest recent wait for an abnormal window
+LEAST_PACE = 16.0  # readings: the least that this wait is taken to be
+PACE_MEMORY = 150.0  # readings over which a long wait is forgotten
+CALM_EVIDENCE = 3.5  # an episode ends only while no evidence is building up beyond this
+STANDING_EVIDENCE = 8.5  # a fault that is known to be there needs only this much to stay
+SETTLING = 32  # readings after an alarm or a step back in which no further fault is raised
+FURTHER_FAULT = 2.6  # times what the standing fault shows
+REVERSAL = 12  # abnormal windows in a row on the other side, which end a long shift or trend
+
+# What is taken as normal after an alarm.
+SHORTEST_STAND = 64  # readings before a lasting change can be
+STEADY_SHARE = 0.4  # of a change: a block that stayed below it counts as steady
+STEADY_POWER = 5.0  # of the share of such blocks, which gives the share of a period to stand for
+LEAVING = 1.1  # times its farthest level so far: a change that gets there is still moving away
+FAR_OUTSIDE = (0.5, 2.0)  # usual ranges beyond the range: with a full history, and with a short one
+RECURRENCE_VIGILANCE = 0.33  # the share of failing features that two like episodes have in common
+RECURRENCE_PERIODS = 2.0  # budget periods within which like episodes make a pattern recurring
+
+# --- The cumulative sums --------------------------------------------------------------------------
+# Fitted to simulated noise and faults, Tennessee Eastman and SKAB.
+
+# The fault that each sum is for, in sigmas, and its threshold offset: the more, the less of the
+# budget it gets.
+SHIFTS = ((0.55, 0.4), (1.0, 0.2), (1.6, 0.6), (2.6, 1.6))
+ALTERNATIONS = ((0.6, 3.2), (1.1, 1.6), (2.0, 1.7))
+SPREADS = ((1.4, 0.0), (1.7, -0.2), (2.2, 0.0), (3.5, 0.1), (0.65, 1.9), (0.45, 0.6), (0.25, 1.8))
+MIXTURES = ((1.1, 0.45, 3.0), (1.5, 0.55, 0.9), (2.1, 0.6, 1.2))  # each level's offset and spread
+# Memory in readings; lowest and highest frequency in cycles a reading; number; threshold offset.
+RESONATOR_BANKS = (
+    (7.0, 0.04, 0.46, 15, 5.5),
+    (18.0, 0.02, 0.2, 16, 3.2),
+    (16.0, 0.213, 0.48, 21, 5.4),
+    (55.0, 0.005, 0.049, 12, 5.2),
+)
+FITTED_PERIOD = 1000.0  # readings: the budget at which those offsets were fitted
+EXTRA_EVIDENCE = 0.1  # for each factor of e by which a budget is larger
+
+# The offset in sigmas, and the growth in spread, that the sums put down to an imperfect baseline.
+ERROR_OFFSET, ERROR_SPREAD = 0.7, 0.35  # for each unit of its estimation error
+WANDER_OFFSET = 1.8  # times the slow movement that shows in it
+LONG_RUN = 8500.0  # readings: no real sensor holds its level and spread for longer
+LONG_RUN_OFFSET, LONG_RUN_SPREAD = 0.06, 0.025  # for each factor of e by which a budget is longer
+SHORT_HISTORY_ALLOWANCE = 0.13  # of both, for each factor of e that a learning channel's is short
+WALK_MARGIN = 4.0  # times a random walk's variance, for one that was unusually still in it
+CHANCE_PEAK = 1.3  # evidence beyond the log of its length, which a baseline may reach by chance
+WIDENING = 3.0  # of a limit, for each unit by which the baseline itself goes beyond that
+CHANCE_VARIANCE = 1.5  # standard errors: slow or periodic variance up to this is put down to chance
+
+# --- The noise model ------------------------------------------------------------------------------
+# Fitted to the simulated noises in tests/patterns/bench.py.
+
+OUTLIER_SIGMAS, OUTLIER_GAP = 5.0, 1.6  # a lone outlier's distance; and over the next value's
+CODE_SHARE, CODE_GAP = 0.06, 50.0  # how many "no value" codes there may be; and their such ratio
+ORDER_PENALTY = 5.5  # twice the evidence that each further term of the filter needs
+PERSISTENCE_BIAS = 12.0  # over the readings: how far they understate a correlation near 1
+NON_NORMAL = (4.0, 12.0)  # Jarque-Bera statistic at which quantiles begin to count, and count fully
+LEAST_TAIL_BEND = 0.03  # of the map from far residuals to scores; 0 would be a normal tail
+FEW_FOR_TAILS = 55.0  # readings: so few say nothing of the tails
+BEND_FOR_KURTOSIS, MOST_KURTOSIS = 0.28, 1.6  # for each unit of excess kurtosis, up to so many
+TAIL_WEIGHT = 0.45  # of an observed heavy tail, in its slope and in its bend
+RETURNING_SHARE = 0.12  # of runs that go back to the last value but one, if a repeat is a reading
+COARSE_SHARE = 0.08  # of the spread that one gap between values makes up, on a coarse gauge
+STUCK_MARGIN = 1.5  # times the longest run of equal values to expect in a budget period
+RESTING = 3.5  # sigmas from the centre at which a value that is reported on change is abnormal
+DRIFTING = 3.5  # the t statistic of a slope in a baseline
+SURE_EFFECT = 0.6  # of the minimum effect, which a change must surely reach
+SURELY = (4.0, 2.5)  # standard errors that make it sure: for a new alarm, and for a standing one
+
+# --- Naming ---------------------------------------------------------------------------------------
+# Fitted to simulated faults, and to faults planted in the same six plant records. A step is one of
+# the 32 levels of a feature's thermometer code.
 
 # Features. The built-in templates must be trained again after a change to one of these.
 NORMAL_SQUARE_CAP = 12.0  # sigma²: the most that a reading which passed as normal adds to an onset
@@ -14,6 +130,10 @@ WAVE_REACH = 28  # readings: a wave is sought in so many too, if the onset seems
 FEWEST_FOR_MISFIT = 12  # readings: a shorter window shows no structure beyond a fit
 CHANCE = 2.0  # standard errors: structure up to this is put down to chance
 LEAST_LEVEL_VARIANCE = 0.2  # sigma²: around each of two levels, or one quiet level would do
+
+# The readings before a fault, against which it is named on a channel that is not steady.
+SHORTEST_REFERENCE, LONGEST_REFERENCE = 12, 200
+LONGEST_LEAD_IN = 96  # readings before the alarm that are left out, as the fault may have begun
 
 # The search.
 CHOICE_GAIN = 31.0  # ART1's L: the higher, the more a narrow template is preferred to a wide one

@@ -9,16 +9,16 @@ from pydantic import ConfigDict, TypeAdapter
 from spcmon.errors import InputError
 from spcmon.patterns import snapshot_v1
 from spcmon.patterns.categories import Catalogue, built_in_records, record
+from spcmon.patterns.detect import Points
+from spcmon.patterns.detector import Detector, Looks
 from spcmon.patterns.encoded_window import read
 from spcmon.patterns.episodes import Episode, Episodes, Findings
-from spcmon.patterns.lookout import Lookout, Looks
 from spcmon.patterns.model import Model, SiteCategory
 from spcmon.patterns.normal_reports import Labels, adaptation_record, baseline_record
 from spcmon.patterns.parameters import VIGILANCE
 from spcmon.patterns.review import Review, decide, find, undo
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.teaching import Example, teach
-from spcmon.patterns.watching import Points
 from spcmon.records import Alarm, Baseline, Category, time_or_none
 
 __all__ = ["Findings", "Looks", "Points", "Recogniser"]
@@ -44,20 +44,20 @@ class Recogniser:
         shared = _SHARED.validate_json(saved) if saved else (given, given, {})
         self._given, held, self._undoing = shared
         self.site = Catalogue(held.categories, vigilance)
-        self._lookout, self._episodes = Lookout(), Episodes(self.site, zone)
+        self._detector, self._episodes = Detector(), Episodes(self.site, zone)
         self._labels: list[Labels] = []
 
     def open(self, channel: str, product: str, watch: Watch) -> int:
         """Adds a track, and returns its number."""
-        [track] = self._lookout.add(1)
+        [track] = self._detector.add(1)
         self._labels.append((channel, product, watch.unit))
-        self._lookout.start(track, watch)
+        self._detector.start(track, watch)
         return track
 
     def retune(self, track: int, watch: Watch) -> None:
         """Changes the budget and the like, and keeps the baseline."""
         self._labels[track] = (*self._labels[track][:2], watch.unit)
-        self._lookout.retune(track, watch)
+        self._detector.retune(track, watch)
         if episode := self._episodes.open.get(track):
             episode.unit = watch.unit
 
@@ -67,11 +67,11 @@ class Recogniser:
     def restart(self, track: int, watch: Watch) -> None:
         """Starts a track's next baseline. Send it a break first, to end a standing alarm."""
         self._labels[track] = (*self._labels[track][:2], watch.unit)
-        self._lookout.start(track, watch)
+        self._detector.start(track, watch)
 
     def budget(self, track: int) -> tuple[int, float] | None:
         """The version of the baseline in use, and its points per false alarm."""
-        return self._lookout.budget(track)
+        return self._detector.budget(track)
 
     def standing_alarm(self, track: int) -> Alarm | None:
         episode = self._episodes.open.get(track)
@@ -83,11 +83,11 @@ class Recogniser:
 
     def skip_versions(self, track: int, last: int) -> None:
         """The track's next baseline gets a version after `last`."""
-        self._lookout.skip_versions(track, last)
+        self._detector.skip_versions(track, last)
 
     def watch(self, points: Points) -> Looks:
         """Conditions, windows and binarises, and tests each window against the normal template."""
-        return self._lookout.watch(points, self.site.network(self._labels))
+        return self._detector.watch(points, self.site.network(self._labels))
 
     def name(self, looks: Looks) -> Findings:
         """Searches the categories for each abnormal window, and keeps one alarm an episode."""
@@ -121,16 +121,16 @@ class Recogniser:
 
     def freeze(self, track: int, row: int, time: int | None) -> Baseline | None:
         """Stops a track learning, and returns what it has learned. None if it was not learning."""
-        fit = self._lookout.freeze(track)
+        fit = self._detector.freeze(track)
         return None if fit is None else baseline_record(fit, self._labels[track], row, time)
 
     def undo_adaptation(self, track: int, alarm_row: int) -> bool:
         """Takes back what was taken as normal after an alarm. False if the track has no such."""
-        return self._lookout.undo(track, alarm_row)
+        return self._detector.undo(track, alarm_row)
 
     def mark_fault(self, track: int, alarm_row: int) -> None:
         """Keeps a track from ever learning an alarm's episode as normal."""
-        self._lookout.mark_fault(track, alarm_row)
+        self._detector.mark_fault(track, alarm_row)
 
     def use(self, model: Model) -> Findings:
         """Takes a model in place of the one before. What it does not change stays as it is."""
@@ -168,7 +168,7 @@ class Recogniser:
         self._episodes.rename(found)
         for track, episode in self._episodes.open.items():
             if episode.category:
-                self._lookout.mark_named_fault(track, self.site.is_named_fault(episode.category))
+                self._detector.mark_named_fault(track, self.site.is_named_fault(episode.category))
         return found
 
     @property
@@ -183,14 +183,14 @@ class Recogniser:
 
     def save_tracks(self, tracks: Sequence[int]) -> bytes:
         episodes = _EPISODES.dump_json([self._episodes.open.get(track) for track in tracks])
-        return b"\n".join([episodes, self._lookout.save(tracks)])
+        return b"\n".join([episodes, self._detector.save(tracks)])
 
     def restore_tracks(self, labels: Sequence[Labels], saved: bytes, version: int) -> range:
         """Adds saved tracks, each given by channel, product and unit. Returns their numbers."""
         episodes, _, state = saved.partition(b"\n")
         if version == 1:
             episodes = snapshot_v1.convert_episodes(episodes)
-        numbers = self._lookout.restore(len(labels), state, version)
+        numbers = self._detector.restore(len(labels), state, version)
         self._labels += labels
         for track, episode in zip(numbers, _EPISODES.validate_json(episodes), strict=True):
             if episode:

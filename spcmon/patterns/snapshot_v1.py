@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from spcmon.patterns.magnitudes import EMPTY
-from spcmon.patterns.noise import NOISE_MODEL
+from spcmon.patterns.noise_model import NOISE_MODEL
 from spcmon.patterns.parameters import SETTLING_AGE
 from spcmon.patterns.state import State, read_array, within_reach
 from spcmon.patterns.tracks import LEARNED, LOOK_BACK, NO_NORMAL, TRACK
@@ -19,15 +19,15 @@ from spcmon.patterns.tracks import LEARNED, LOOK_BACK, NO_NORMAL, TRACK
 # The fields of version 1, in order. A number after a type is the length of an array.
 _LAYOUT = """
     real:f4:64 imaginary:f4:64 sums:f4:24 cost:f4:24 old_scale:f4:90 distance:f4 head_start:f4
-    cut:i2 episode_cut:i2 collecting:? watched:? was_in_episode:? bent:? count:i8 pending_until:i8
-    window_from:i8 last_value:f8 last_time:i8 long_wait:i8 run:i8 run_row:i8 run_time:i8
-    stuck_run:i8 resolution:f8 centre:f8 sigma:f8 noise:f8 order:i2 long_waits:i2 knots:f4:9
-    slopes:f4:8 tail_slope:f4:2 tail_bend:f4:2 ar:f8:16 origin:i8 wanted:i8 span_start:i8
+    cut:i2 episode_cut:i2 collecting:? watched:? was_in_episode:? non_normal:? count:i8
+    pending_until:i8 window_from:i8 last_value:f8 last_time:i8 long_wait:i8 run:i8 run_row:i8
+    run_time:i8 stuck_run:i8 resolution:f8 centre:f8 sigma:f8 noise:f8 order:i2 long_waits:i2
+    knots:f4:9 slopes:f4:8 tail_slope:f4:2 tail_bend:f4:2 ar:f8:16 origin:i8 wanted:i8 span_start:i8
     span_end:i8 budget_points:f8 budget_time:f8 least_budget:f8 min_effect:f8 effect_in_units:?
     on_change:? pool_start:i8 pool_room:i8 pooled:i8 fitted:i8 version:i8 refused:? started:?
-    on_trial:? hold:i8 plain_sigma:f8 outliers:i8 readings:f8 wander:f8 run_scale:f8
-    widening:f4:88 interval:f8 long_waits_from:i8 readings_a_point:f8 began:i8 onset:i8
-    relapsed:i8 pace:f8 usual_wait:f8 spare_bytes:u1:120
+    on_trial:? hold:i8 plain_sigma:f8 outliers:i8 readings:f8 wander:f8 run_scale:f8 widening:f4:88
+    interval:f8 long_waits_from:i8 readings_a_point:f8 began:i8 onset:i8 last_abnormal:i8 pace:f8
+    usual_wait:f8 spare_bytes:u1:120
 """
 _FIELDS = (field.split(":") for field in _LAYOUT.split())
 _TRACK = np.dtype([(name, kind, tuple(map(int, n))) for name, kind, *n in _FIELDS], align=True)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from spcmon.compiled import expanded, inline, part
-from spcmon.patterns import magnitudes, naming, noise_fit, statistics
+from spcmon.patterns import cusums, magnitudes, naming, noise_model
 from spcmon.patterns.magnitudes import (
     CHANGE,
     EVIDENCE_AT,
@@ -35,15 +35,24 @@ from spcmon.patterns.magnitudes import (
     magnitude_of,
 )
 from spcmon.patterns.normal import HIGHEST, LOWEST, MIDDLE_SCALE, level_of, size_of
-from spcmon.patterns.normal_parameters import FURTHER_FAULT, PATIENCE, SETTLING, SHORTEST_STAND
+from spcmon.patterns.parameters import (
+    CALM_EVIDENCE,
+    FURTHER_FAULT,
+    LEAST_PACE,
+    LONGEST_LEAD_IN,
+    PACE_MEMORY,
+    PATIENCE,
+    PATIENCE_FOR_PACE,
+    REVERSAL,
+    SETTLING,
+    SHORTEST_STAND,
+    STANDING_SHARE,
+)
 from spcmon.patterns.tracks import LOOK_BACK, Recent, Track
 
 # What a reading does to an episode.
 GOES_ON, ENDS, FURTHER, RESUMES = range(4)
 
-_LEAST_PACE = 16.0  # readings
-_CALM_EVIDENCE = 3.5  # an episode ends only while no evidence is building up beyond this
-_REVERSAL = 12  # abnormal windows in a row on the other side, which end a long shift or trend
 _LAG = 8  # readings by which the episode's own template trails, so a fault is not its own excuse
 _FURTHER_STEPS = int(STEPS_A_DOUBLING * np.log2(FURTHER_FAULT))
 # Steps that the template sinks each _LAG readings. It soon forgets the change that began the fault.
@@ -96,21 +105,23 @@ def begin(track: Track, recent: Recent, code: Code, row: int) -> None:
     normal, episode = track.normal, track.episode
     feature, ratio = strongest_feature(normal, code)
     if code[EVIDENCE_AT] > normal.limit[EVIDENCE_AT]:
-        track.usual_wait = statistics.PACE[statistics.strongest(track)[0]]
+        track.usual_wait = cusums.PACE[cusums.strongest(track)[0]]
     else:
         track.usual_wait = 1.0 if IS_LEVEL[feature] else min(SPAN[feature], 64.0) / 2
-    statistics.forget(track)
+    cusums.reset(track)
     if track.steady:
         track.reference = track.baseline
     else:
-        lead_in = int(min(2 * SPAN[feature], 96)) if KIND[feature] != RUN else track.run
-        noise_fit.fit_reference(track, recent, lead_in, KIND[feature] == QUIET and ratio > 1)
+        lead_in = (
+            int(min(2 * SPAN[feature], LONGEST_LEAD_IN)) if KIND[feature] != RUN else track.run
+        )
+        naming.fit_reference(track, recent, lead_in, KIND[feature] == QUIET and ratio > 1)
         if IS_LEVEL[feature] and _is_outside(normal, track.reference.centre):
             # It crept out of its range, so the readings before the alarm are no reference.
             sigma = max(normal.sigma, track.reference.sigma)
-            noise_fit.assume_white(track.reference, normal.centre, sigma, normal.remembered)
-    track.in_episode, track.relapsed, track.pending_until = True, track.count, 0
-    episode.pace, episode.level_before = max(track.usual_wait, _LEAST_PACE), track.reference.centre
+            noise_model.assume_white(track.reference, normal.centre, sigma, normal.remembered)
+    track.in_episode, track.last_abnormal, track.pending_until = True, track.count, 0
+    episode.pace, episode.level_before = max(track.usual_wait, LEAST_PACE), track.reference.centre
     episode.history, episode.first_row, episode.nested = normal.history, row, False
     episode.review_at = normal.history + SHORTEST_STAND
     episode.farthest, episode.farthest_at, episode.has_fault = 0.0, normal.history, False
@@ -129,18 +140,18 @@ def _level_is_away(track: Track, code: Code) -> bool:
         if code[k] > normal.standing[k]:
             latest = means[_RECENT_MEAN[(k - HIGHEST) % SCALES]]
             away = height_of((latest - normal.origin) / normal.unit * (1 if k < LOWEST else -1))
-            most_of_it = size_of(normal, k, away) > 0.75 * size_of(normal, k, code[k])
+            most_of_it = size_of(normal, k, away) > STANDING_SHARE * size_of(normal, k, code[k])
             if away > normal.standing[k] and most_of_it:
                 return True
     return False
 
 
 @inline
-def _relapse(track: Track) -> None:
-    episode, wait = track.episode, track.count - track.relapsed
+def _extend(track: Track) -> None:
+    episode, wait = track.episode, track.count - track.last_abnormal
     track.usual_wait += (wait - track.usual_wait) / 2
-    episode.pace = max(wait, episode.pace * (1 - min(wait, 50) / 150))
-    track.relapsed, track.pending_until = track.count, 0
+    episode.pace = max(wait, episode.pace * np.exp(-min(wait / PACE_MEMORY, 0.4)))
+    track.last_abnormal, track.pending_until = track.count, 0
 
 
 @inline
@@ -151,7 +162,7 @@ def _has_reversed(track: Track) -> bool:
         episode.side, episode.against, episode.against_from = side, 0, track.count
         return False
     episode.against += 1
-    if episode.against < _REVERSAL:
+    if episode.against < REVERSAL:
         return False
     is_long = episode.against_from - max(track.began, episode.crossed) > LOOK_BACK
     was_one_sided = episode.crossed < track.began + SETTLING
@@ -210,7 +221,7 @@ def _only_first_fault_is_left(track: Track, since: Code) -> bool:
     reach = max(reach, FURTHER_FAULT * magnitude_of(episode.first_template[0]) / 4)
     if moved > reach or _exceeds(normal, since, episode.first_template, _FURTHER_STEPS):
         episode.further_seen = track.count
-    return bool(track.count - episode.further_seen > PATIENCE + 1.5 * _LEAST_PACE)
+    return bool(track.count - episode.further_seen > PATIENCE + PATIENCE_FOR_PACE * LEAST_PACE)
 
 
 @part
@@ -232,7 +243,7 @@ def follow(track: Track, code: Code, shown: Any, since: Code) -> int:
     has_evidence = code[EVIDENCE_AT] > normal.standing[EVIDENCE_AT]
     outcome = FURTHER if _is_further_fault(track, code) else GOES_ON
     if moves or has_evidence or outcome == FURTHER or _level_is_away(track, code):
-        _relapse(track)
+        _extend(track)
         if outcome == GOES_ON and _has_reversed(track):
             track.window_from = episode.against_from
             return ENDS
@@ -240,13 +251,13 @@ def follow(track: Track, code: Code, shown: Any, since: Code) -> int:
     if moves:
         magnitudes.restart(episode.filters)
     if has_evidence:
-        statistics.forget(track)
+        cusums.reset(track)
     if outcome == GOES_ON:
         _learn_own_template(track, code)
 
-    quiet, patience = track.count - track.relapsed, PATIENCE + 1.5 * episode.pace
-    if quiet > patience and (quiet > 1.5 * patience or evidence < _CALM_EVIDENCE):
-        track.window_from = (track.relapsed + track.count) // 2
+    quiet, patience = track.count - track.last_abnormal, PATIENCE + PATIENCE_FOR_PACE * episode.pace
+    if quiet > patience and (quiet > 1.5 * patience or evidence < CALM_EVIDENCE):
+        track.window_from = (track.last_abnormal + track.count) // 2
         return ENDS
     return outcome
 
@@ -263,7 +274,7 @@ def raise_further(track: Track, recent: Recent, row: int) -> None:
     track.window_from = max(episode.settling_from + _LAG, track.count - LOOK_BACK)
     stuck = track.run == track.stuck_run
     if not track.naming.excused:  # or a larger fault would be of a harmless pattern's size
-        noise_fit.fit_reference(track, recent, track.run if stuck else _LAG, False)
+        naming.fit_reference(track, recent, track.run if stuck else _LAG, False)
     _start_alarm(track, row)
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from spcmon.patterns.noise_model import MAX_ORDER
 from spcmon.patterns.tracks import (
     FULL_BASELINE,
     LEARNED,
     LINE,
     LOOK_BACK,
-    MAX_ORDER,
     READING,
     RECENT,
     TRACK,

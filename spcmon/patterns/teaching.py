@@ -13,9 +13,9 @@ from spcmon.errors import InputError
 from spcmon.patterns import classifier, encoding
 from spcmon.patterns.categories import Catalogue
 from spcmon.patterns.causes import PATTERNS
+from spcmon.patterns.detector import run_offline
 from spcmon.patterns.encoded_window import EncodedWindow, read
 from spcmon.patterns.encoding import SHAPE_FIELD, SHAPE_WORDS
-from spcmon.patterns.lookout import rehearse
 from spcmon.patterns.model import (
     EVERYWHERE,
     MOST_TEMPLATES,
@@ -50,7 +50,7 @@ class Example:
 def _looks(example: Example, skip: int = 0) -> Any:
     """The looks that the monitor takes when the span begins `skip` points in."""
     watch = Watch(Earlier(tuple(example.baseline.tolist())), BUDGET)
-    return rehearse(watch, example.lead_in[-LEAD_IN:], example.values[skip:])
+    return run_offline(watch, example.lead_in[-LEAD_IN:], example.values[skip:])
 
 
 def _at_other_phases(example: Example, looks: Any) -> Iterator[Any]:

@@ -9,18 +9,17 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from spcmon.compiled import inline, unsigned
+from spcmon.compiled import inline, part, unsigned
+from spcmon.patterns.cusums import RESONATORS, STATISTICS, SUMS
 from spcmon.patterns.encoded_window import NAMING
 from spcmon.patterns.gauge import dither
 from spcmon.patterns.magnitudes import FEATURES, FILTERS
-from spcmon.patterns.noise import MAX_ORDER, NOISE_MODEL, NoiseModel
+from spcmon.patterns.noise_model import NOISE_MODEL, NoiseModel
 from spcmon.patterns.normal import NORMAL
-from spcmon.patterns.statistics import STATISTICS, SUMS, TONES
 from spcmon.records import Floats, Ints
 
 Track: TypeAlias = Any
 
-__all__ = ["MAX_ORDER"]
 RECENT = 512  # readings kept, a power of two
 LOOK_BACK = 128  # readings before an alarm in which its onset is sought
 
@@ -37,8 +36,8 @@ LINE = 64  # bytes that the processor fetches at a time
 
 # What the cumulative sums use at every point. Whole vectors come first, to start on a line.
 _SUMS = [
-    ("real", "f4", (TONES,)),
-    ("imaginary", "f4", (TONES,)),
+    ("real", "f4", (RESONATORS,)),
+    ("imaginary", "f4", (RESONATORS,)),
     ("sums", "f4", (SUMS,)),
     ("cost", "f4", (SUMS,)),
     ("scale", "f4", (STATISTICS,)),
@@ -93,7 +92,7 @@ _BASELINE = [
     ("reported", "f8", (3,)),  # the history and the ends of the band in the last Baseline
     ("wander", "f8"),  # slow movement that the filter misses, in normal scores
     ("run_scale", "f8"),  # of the lengths of runs of equal values
-    ("widening", "f4", (SUMS + TONES,)),  # of each statistic's limit, to admit the baseline
+    ("widening", "f4", (SUMS + RESONATORS,)),  # of each statistic's limit, to admit the baseline
     ("interval", "f8"),  # between points, or 0
     ("long_waits_from", "i8"),
     ("readings_a_point", "f8"),
@@ -138,7 +137,7 @@ _ALARM = [
     ("episode", EPISODE),
     ("reference", NOISE_MODEL),  # against which the fault is named
     ("began", "i8"),
-    ("relapsed", "i8"),  # the last abnormal window
+    ("last_abnormal", "i8"),  # the last abnormal window
     ("usual_wait", "f8"),  # for the next
     ("naming", NAMING),
 ]
@@ -165,6 +164,15 @@ def centred(model: NoiseModel, recent: Recent, count: int) -> float:
     reach = FURTHEST * model.sigma
     distance = min(max(recent[slot(count)].value - model.centre, -reach), reach)
     return float(distance + model.resolution * dither(count) if model.resolution else distance)
+
+
+@part
+def latest_values(recent: Recent, end: int, count: int) -> Floats:
+    """The `count` readings before the one numbered `end`."""
+    values = np.empty(count)
+    for at in range(count):
+        values[at] = recent[slot(end - count + at)].value
+    return values
 
 
 class Pool(NamedTuple):

@@ -23,13 +23,13 @@ from spcmon.compiled import inline, kernel
 from spcmon.patterns import classifier, encoding
 from spcmon.patterns.causes import PATTERNS, SPIKE, STUCK
 from spcmon.patterns.classifier import BUILT_IN, Network, Row
+from spcmon.patterns.detect import Points
+from spcmon.patterns.detector import Detector
 from spcmon.patterns.encoding import FIELD_ENDS, FIELDS, FIT_FIELD, MISFIT_FIELD, SHAPE_FROM
 from spcmon.patterns.features import HELD
-from spcmon.patterns.lookout import Lookout
 from spcmon.patterns.parameters import CHOICE_GAIN, MATURE
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.training_examples import faulty
-from spcmon.patterns.watching import Points
 from spcmon.records import NO_TIME, Flags, Ints
 
 SEED = 1987
@@ -68,14 +68,14 @@ class Examples(NamedTuple):
 
 def _looks(scenario: Scenario, values: Any) -> Any:
     """The looks at each channel's first episode after the fault began, taken with no templates."""
-    lookout, (count, length) = Lookout(), values.shape
-    for track in lookout.add(count):
-        lookout.start(track, scenario.watch)
+    detector, (count, length) = Detector(), values.shape
+    for track in detector.add(count):
+        detector.start(track, scenario.watch)
     rows = np.tile(np.arange(length) - scenario.before, count)
     tracks = np.repeat(np.arange(count, dtype=np.int32), length)
     network = classifier.network_of([])._replace(reports_all=True)
     points = Points(tracks, rows, np.full_like(rows, NO_TIME), values.ravel())
-    looks = lookout.watch(points, network).looks
+    looks = detector.watch(points, network).looks
     looks = looks[~looks["ends"]]
     opened = looks["row"] - looks["span"] + 1
     first = np.full(count, length)

@@ -9,8 +9,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from spcmon.compiled import inline, part, summing, unsigned
-from spcmon.patterns.gauge import ordered
+from spcmon.compiled import inline, part, unsigned
+from spcmon.patterns import gauge
+from spcmon.patterns.descriptive import dot, extremes, moments, ordered
+from spcmon.patterns.parameters import (
+    BEND_FOR_KURTOSIS,
+    CODE_GAP,
+    CODE_SHARE,
+    FEW_FOR_TAILS,
+    LEAST_TAIL_BEND,
+    MOST_KURTOSIS,
+    NON_NORMAL,
+    ORDER_PENALTY,
+    OUTLIER_GAP,
+    OUTLIER_SIGMAS,
+    PERSISTENCE_BIAS,
+    TAIL_WEIGHT,
+)
 from spcmon.records import Floats
 
 NoiseModel: TypeAlias = Any
@@ -24,7 +39,7 @@ NOISE_MODEL = np.dtype(
         ("noise", "f8"),  # the residuals' standard deviation, in the channel's units
         ("resolution", "f8"),  # the step of a coarse gauge, or 0
         ("order", "i2"),
-        ("bent", "?"),  # the residuals are not normal, so `knots` apply
+        ("non_normal", "?"),  # the residuals are not normal, so `knots` apply
         ("knots", "f4", (KNOTS,)),
         ("slopes", "f4", (KNOTS - 1,)),  # from each knot to the next
         ("tail_slope", "f4", (2,)),
@@ -51,66 +66,13 @@ def normal_score(model: NoiseModel, residual: float) -> float:
         beyond = max(residual - high, low - residual) / model.tail_slope[side]
         score = EDGE + np.log1p(model.tail_bend[side] * beyond) / model.tail_bend[side]
         return float(score if side else -score)
-    if not model.bent:
+    if not model.non_normal:
         return residual
     passed = np.int32(0)
     for k in range(KNOTS - 1):
         passed = np.int32(passed + (np.float32(residual) >= model.knots[k]))
     k = unsigned(passed - 1)
     return float(SCORES[k] + (residual - model.knots[k]) * model.slopes[k])
-
-
-@summing
-def moments(values: Floats) -> tuple[float, float, float, float]:
-    """Mean, standard deviation, skewness and kurtosis (3 if normal)."""
-    n, first = len(values), values[0]
-    total = second = third = fourth = 0.0
-    for at in range(n):
-        total += _less(values[at], first)
-    mean = first + total / n
-    for at in range(n):
-        second += _less(values[at], mean) ** 2
-    sd = np.sqrt(second / n)
-    if sd == 0:
-        return mean, 0.0, 0.0, 3.0
-    inverse = 1 / sd
-    for at in range(n):
-        z = _less(values[at], mean) * inverse
-        third += z * z * z
-        fourth += (z * z) ** 2
-    return mean, sd * np.sqrt(n / (n - 1)), third / n, fourth / n
-
-
-@inline
-def _less(value: float, origin: float) -> float:
-    """A difference that a sum may not take apart, which would lose a small one's digits."""
-    return value - origin
-
-
-@inline
-def extremes(values: Floats) -> tuple[float, float]:
-    lowest = highest = values[0]
-    for value in values:
-        lowest, highest = min(lowest, value), max(highest, value)
-    return lowest, highest
-
-
-@summing
-def line(values: Floats) -> tuple[float, float]:
-    """The mean, and the slope by least squares."""
-    n, total, slope = len(values), 0.0, 0.0
-    for at in range(n):
-        total += _less(values[at], values[0])
-        slope += (np.int32(at) - (n - 1) / 2) * _less(values[at], values[0])
-    return values[0] + total / n, slope * 12 / (n * (n * n - 1))
-
-
-@summing
-def dot(these: Floats, those: Floats) -> float:
-    total = 0.0
-    for at in range(len(these)):
-        total += these[at] * those[at]
-    return total
 
 
 @part
@@ -121,6 +83,7 @@ def without_outliers(values: Floats) -> Floats:
     distance = np.empty(n)
     for at in range(n):
         distance[at] = abs(values[at] - mean)
+    # Most baselines have no value far enough out to be worth the sorting.
     if n < 12 or extremes(distance)[1] < min(0.55 * np.sqrt(n), 3.9) * sd:
         return values
     middle = ordered(values)[n // 2]
@@ -130,11 +93,11 @@ def without_outliers(values: Floats) -> Floats:
     few, squares = n - 2 - n // 250, 0.0
     for kept in range(1, n):
         squares += rising[kept - 1] ** 2
-        lone = kept >= few and rising[kept] > max(
-            1.6 * rising[kept - 1], 5 * np.sqrt(squares / kept)
-        )
+        far = max(OUTLIER_GAP * rising[kept - 1], OUTLIER_SIGMAS * np.sqrt(squares / kept))
+        lone = kept >= few and rising[kept] > far
         # A code for "no value", such as -9999 or 0, may come more often but lies much further out.
-        code = kept >= 0.94 * n and rising[kept] > max(50 * rising[kept - 1], abs(middle) / 2)
+        far = max(CODE_GAP * rising[kept - 1], abs(middle) / 2)
+        code = kept >= (1 - CODE_SHARE) * n and rising[kept] > far
         if squares > 0 and (lone or code):
             inside, count = np.empty(kept), 0
             for at in range(n):
@@ -146,12 +109,12 @@ def without_outliers(values: Floats) -> Floats:
 
 
 @part
-def fit_filter(model: NoiseModel, centred: Floats) -> None:
+def _fit_filter(model: NoiseModel, centred: Floats) -> None:
     """Fits `model.ar` by Burg's method, with the order that an information criterion prefers."""
     n = len(centred)
     forward, backward = centred.copy(), centred.copy()
     reflections = np.zeros(MAX_ORDER)
-    penalty, score, best = 5.5, 0.0, 0.0
+    score = best = 0.0
     model.order = 0
     for lag in range(1, min(MAX_ORDER, 1 + n // 12) + 1):
         later, earlier = forward[lag:], backward[: n - lag]
@@ -162,17 +125,16 @@ def fit_filter(model: NoiseModel, centred: Floats) -> None:
         for at in range(len(later)):
             ahead, behind = later[at], earlier[at]
             later[at], earlier[at] = ahead - reflection * behind, behind - reflection * ahead
-        score += n * np.log(1 - reflection**2) + (
-            penalty if lag > 1 else min(np.log(n) - 1.5, penalty)
-        )
+        penalty = ORDER_PENALTY if lag > 1 else min(np.log(n) - 1.5, ORDER_PENALTY)
+        score += n * np.log(1 - reflection**2) + penalty
         if score < best:
             best, model.order = score, lag
-        elif score > best + 5 * penalty:
+        elif score > best + 5 * ORDER_PENALTY:
             break
     # A short series understates its own persistence, and cannot rule out a random walk.
     first = reflections[0]
     if first > 0:
-        reflections[0] = min(first + (1 + 12 * first**2) / n, 1 - (1 - first) / 16)
+        reflections[0] = min(first + (1 + PERSISTENCE_BIAS * first**2) / n, 1 - (1 - first) / 16)
     for lag in range(model.order):
         for k in range((lag + 1) // 2):
             near, far = model.ar[k], model.ar[lag - 1 - k]
@@ -182,7 +144,7 @@ def fit_filter(model: NoiseModel, centred: Floats) -> None:
 
 
 @part
-def whiten(model: NoiseModel, centred: Floats) -> Floats:
+def _whiten(model: NoiseModel, centred: Floats) -> Floats:
     """What the filter does not predict. The first `model.order` values serve only as its past."""
     residuals = centred[model.order :].copy()
     for lag in range(model.order):
@@ -193,31 +155,31 @@ def whiten(model: NoiseModel, centred: Floats) -> Floats:
 
 
 @part
-def assume_normal(model: NoiseModel, readings: float) -> None:
+def _assume_normal(model: NoiseModel, readings: float) -> None:
     """Leaves residuals as they are, but for tails that so few readings cannot vouch for."""
-    model.bent = False
+    model.non_normal = False
     for k in range(KNOTS):
         model.knots[k] = SCORES[k]
+    bend = LEAST_TAIL_BEND + min((FEW_FOR_TAILS / readings) ** 1.5, 1.0)
     for side in range(2):
-        model.tail_slope[side], model.tail_bend[side] = 1.0, 0.03 + min((55 / readings) ** 1.5, 1.0)
+        model.tail_slope[side], model.tail_bend[side] = 1.0, bend
 
 
 @part
-def fit_scores(model: NoiseModel, residuals: Floats) -> None:
+def _fit_scores(model: NoiseModel, residuals: Floats) -> None:
     """Bends the map to normal scores as far as the Jarque-Bera statistic calls for."""
     n = len(residuals)
-    assume_normal(model, float(n))
+    _assume_normal(model, float(n))
     _, _, skewness, kurtosis = moments(residuals)
     # Kurtosis beyond that of a gamma distribution as skewed speaks of tails that fall as a power.
-    power = min(max(kurtosis - 3 - 1.5 * skewness**2 + 0.4 * np.sqrt(24 / n), 0.0), 1.6)
+    beyond_gamma = kurtosis - 3 - 1.5 * skewness**2 + 2 / np.sqrt(n)
     for side in range(2):
-        model.tail_bend[side] += 0.28 * power
-    belief = min(
-        (n * (skewness**2 / 6 + (kurtosis - 3) ** 2 / 24 * max(3 / kurtosis, 1) ** 2) - 4) / 8, 1.0
-    )
+        model.tail_bend[side] += BEND_FOR_KURTOSIS * min(max(beyond_gamma, 0.0), MOST_KURTOSIS)
+    jarque_bera = n * (skewness**2 / 6 + (kurtosis - 3) ** 2 / 24 * max(3 / kurtosis, 1) ** 2)
+    belief = min((jarque_bera - NON_NORMAL[0]) / (NON_NORMAL[1] - NON_NORMAL[0]), 1.0)
     if belief <= 0:
         return
-    model.bent = True
+    model.non_normal = True
     rising = ordered(residuals)
     for k in range(KNOTS):
         knot = SCORES[k] + belief * (rising[int(SHARES[k] * n)] / model.noise - SCORES[k])
@@ -232,5 +194,38 @@ def fit_scores(model: NoiseModel, residuals: Floats) -> None:
             excess += abs(rising[far] - rising[near]) / model.noise / outside
         # Never steeper than normal: a bounded tail must not turn small changes into large ones.
         heavy = belief * max(excess / NORMAL_EXCESS * (1 + 0.5 / np.sqrt(outside)) - 1, 0.0)
-        model.tail_slope[side] += 0.4 * heavy
-        model.tail_bend[side] += 0.5 * min(heavy, 3.0)
+        model.tail_slope[side] += TAIL_WEIGHT * heavy
+        model.tail_bend[side] += TAIL_WEIGHT * min(heavy, 3.0)
+
+
+@part
+def fit_model(model: NoiseModel, readings: Floats, may_be_coarse: bool) -> Floats:
+    """Fits centre, gauge step, filter and scores to readings that vary. Returns their scores."""
+    centred = readings.copy()
+    model.centre, model.plain_sigma, _, _ = moments(centred)
+    model.resolution = gauge.resolution_of(centred) if may_be_coarse else 0.0
+    for at in range(len(centred)):
+        centred[at] += model.resolution * gauge.dither(-2 - at) - model.centre
+    model.sigma = np.hypot(model.plain_sigma, model.resolution / 12**0.5)
+
+    _fit_filter(model, centred)
+    scores = _whiten(model, centred)
+    if not model.resolution:  # on a coarse gauge, a rare step is no outlier
+        scores = without_outliers(scores)
+    mean, sd, _, _ = moments(scores) if len(scores) > 1 else (0.0, model.sigma, 0.0, 0.0)
+    unbiased = np.sqrt((len(centred) + model.order) / len(scores))
+    model.noise = max(np.hypot(mean, sd) * unbiased, 1e-3 * model.sigma)
+    _fit_scores(model, scores)
+    for side in range(2):
+        model.tail_slope[side] = max(model.tail_slope[side], model.resolution / model.noise / 1.5)
+    for at in range(len(scores)):
+        scores[at] = normal_score(model, scores[at] / model.noise)
+    model.readings = len(centred)
+    return scores
+
+
+@inline
+def assume_white(model: NoiseModel, centre: float, sigma: float, readings: float) -> None:
+    model.centre, model.readings, model.order, model.resolution = centre, readings, 0, 0.0
+    model.sigma = model.noise = model.plain_sigma = sigma
+    _assume_normal(model, readings)

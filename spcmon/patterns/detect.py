@@ -12,17 +12,18 @@ from spcmon.compiled import expanded, inline, loop, part, prefetch, unsigned
 from spcmon.patterns import (
     adaptation,
     baselines,
-    effect,
+    cusums,
     gauge,
     magnitudes,
+    min_effect,
     naming,
-    noise,
+    noise_model,
     normal,
     standing,
-    statistics,
 )
 from spcmon.patterns.classifier import Network
 from spcmon.patterns.magnitudes import EVIDENCE_AT, Code, height_of
+from spcmon.patterns.parameters import RESTING
 from spcmon.patterns.tracks import (
     BUSY_TO,
     FURTHEST,
@@ -36,7 +37,6 @@ from spcmon.patterns.tracks import (
 from spcmon.records import NO_TIME, Floats, Indexes, Ints
 
 PENDING = 8  # readings for which a step is weighed against `min_effect`
-RESTING = 3.5  # standard deviations from the centre
 CERTAIN = 100.0  # evidence beyond any budget
 MOST_A_POINT = 4  # records of one kind that a point can cause
 AHEAD = 3  # points
@@ -96,14 +96,18 @@ def _sum_up(track: Track, recent: Recent) -> float:
     residual = distance = centred(model, recent, track.count - 1)
     if gauge.is_resting(track):
         # A sensor that reports on change repeats its value. Only its distance then says anything.
-        statistics.forget(track)
+        cusums.reset(track)
         track.distance = 0
-        return CERTAIN if abs(distance) > max(RESTING, effect.least(track)) * model.sigma else 0.0
+        return (
+            CERTAIN
+            if abs(distance) > max(RESTING, min_effect.in_sigmas(track)) * model.sigma
+            else 0.0
+        )
     track.distance = min((distance / model.sigma) ** 2, FURTHEST)
     for lag in range(model.order):
         residual -= model.ar[lag] * centred(model, recent, track.count - 2 - lag)
-    score = noise.normal_score(model, residual / model.noise)
-    evidence = statistics.advance(track, score, 1 - 2 * (track.count & 1))
+    score = noise_model.normal_score(model, residual / model.noise)
+    evidence = cusums.advance(track, score, 1 - 2 * (track.count & 1))
     return _with_min_effect(track, recent, evidence) if track.min_effect else evidence
 
 
@@ -113,13 +117,13 @@ def _with_min_effect(track: Track, recent: Recent, evidence: float) -> float:
     template = track.normal.standing if track.in_episode else track.normal.limit
     if height_of(evidence) <= template[EVIDENCE_AT]:
         pending = track.count < track.pending_until
-        return CERTAIN if pending and effect.matters(track, recent) else evidence
-    if effect.matters(track, recent):
+        return CERTAIN if pending and min_effect.is_reached(track, recent) else evidence
+    if min_effect.is_reached(track, recent):
         return evidence
     if track.baseline.order and not track.in_episode:
         # The filter shows a step in one reading, which is too few to tell its size.
         track.pending_until = track.count + PENDING
-    statistics.forget(track)
+    cusums.reset(track)
     return 0.0
 
 
@@ -173,7 +177,7 @@ def _take_reading(
     reading.value, reading.row = track.last_value, points.row[position]
     reading.time = points.time[position]
     if track.count == 0 and not track.baseline.order:  # a filter needs readings before the first
-        for lag in range(1, noise.MAX_ORDER + 1):
+        for lag in range(1, noise_model.MAX_ORDER + 1):
             recent[slot(-lag)].value = track.last_value
     if not track.watched:
         baselines.skip_idle_start(track, track.last_value)
@@ -207,7 +211,7 @@ def _take_break(track: Track, recent: Recent, out: Output, points: Points, posit
     track.window_from = track.count
     if track.in_episode:
         _end_episode(track, recent, False, out, points, position)
-    statistics.forget(track)
+    cusums.reset(track)
     baselines.break_filters(track)
     track.last_value, track.last_time, track.pending_until = np.nan, NO_TIME, 0
     track.window_from = track.count + track.baseline.order * track.steady

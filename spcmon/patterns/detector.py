@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from spcmon.patterns import adaptation, baselines, normal, snapshot_v1, watching
+from spcmon.patterns import adaptation, baselines, detect, normal, snapshot_v1
 from spcmon.patterns.budget import LEAST_BUDGET, MOST_BUDGET, WITHOUT_TIMES, points_per_alarm
 from spcmon.patterns.classifier import Network, built_in_network
+from spcmon.patterns.detect import MOST_A_POINT, Output, Points
 from spcmon.patterns.encoded_window import ENCODED_WINDOW
 from spcmon.patterns.gauge import NEVER
 from spcmon.patterns.magnitudes import FEATURES
@@ -25,7 +26,6 @@ from spcmon.patterns.tracks import (
     TO_REPORT,
     TRACK,
 )
-from spcmon.patterns.watching import MOST_A_POINT, Output, Points
 from spcmon.records import NO_TIME, SECOND, Floats
 
 WEEK = 7 * 24 * 3600
@@ -105,7 +105,7 @@ def _first_state(watch: Watch) -> bytes:
     return bytes(track.tobytes())
 
 
-class Lookout:
+class Detector:
     def __init__(self) -> None:
         self._state = State()
         self._out = Output(
@@ -175,7 +175,7 @@ class Lookout:
         written: list[list[Any]] = [[], [], []]
         while True:
             out.used[:] = 0
-            position = watching.watch(
+            position = detect.watch(
                 state.tracks, state.recent, state.pool, points, position, network, out
             )
             used = out.used.tolist()
@@ -183,7 +183,7 @@ class Lookout:
                 written, (out.looks, out.fits, out.adaptations), used, strict=True
             ):
                 parts.append(_copy(records[:count]))
-            state.count_fits(used[watching.FITS])
+            state.count_fits(used[detect.FITS])
             if position == len(points.track):
                 return Looks(points, *map(_joined, written))
             if max(used) <= _AT_A_TIME - MOST_A_POINT:
@@ -198,12 +198,12 @@ class Lookout:
         return self._state.restore(count, saved)
 
 
-def rehearse(watch: Watch, lead_in: Floats, values: Floats) -> Any:
+def run_offline(watch: Watch, lead_in: Floats, values: Floats) -> Any:
     """Every look that a new track takes at `values`, whose rows count from 0."""
-    lookout = Lookout()
-    lookout.start(lookout.add(1)[0], watch)
+    detector = Detector()
+    detector.start(detector.add(1)[0], watch)
     rows = np.arange(-len(lead_in), len(values))
     tracks, times = np.zeros(len(rows), np.int32), np.full_like(rows, NO_TIME)
     network = built_in_network()._replace(reports_all=True)
-    looks = lookout.watch(Points(tracks, rows, times, np.concatenate([lead_in, values])), network)
+    looks = detector.watch(Points(tracks, rows, times, np.concatenate([lead_in, values])), network)
     return looks.looks[~looks.looks["ends"] & (looks.looks["row"] >= 0)]
