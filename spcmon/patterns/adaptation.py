@@ -154,13 +154,16 @@ def _is_far_or_leaving(track: Track) -> bool:
     side = HIGHEST if normal.filters.means[5] > normal.centre else LOWEST
     height = height_of(level if side == HIGHEST else -level)
     away = size_of(normal, side + MIDDLE_SCALE, height)
-    if away > LEAVING * episode.farthest and height > normal.standing[side + MIDDLE_SCALE + 1]:
+    slow, half_range = side + MIDDLE_SCALE + 1, size_of(normal, side, normal.usual[side])
+    # A short history has no limit for slow means yet, and the range of single readings stands in.
+    outside = height > normal.standing[slow] or away > 2 * half_range
+    by_chance = size_of(normal, slow, normal.usual[slow]) / 2
+    if outside and away > LEAVING * episode.farthest + by_chance:
         episode.farthest, episode.farthest_at = away, normal.history
     leaving = 3 * (normal.history - episode.farthest_at) < normal.history - episode.history
 
     youth = (track.period / episode.history) ** 0.25
     ranges = min(max(FAR_OUTSIDE[0] * youth, FAR_OUTSIDE[0]), FAR_OUTSIDE[1])
-    half_range = size_of(normal, side, normal.usual[side])
     far = size_of(normal, side, height) > half_range * (1 + 2 * ranges)
     return bool(leaving or (far and episode.history >= START_UP))
 

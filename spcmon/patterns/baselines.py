@@ -18,7 +18,15 @@ from spcmon.patterns import (
     operating_states,
 )
 from spcmon.patterns.descriptive import line, moments, ordered
-from spcmon.patterns.magnitudes import EVIDENCE_AT, FULL, IS_QUICK, RUN_AT, height_of, magnitude_of
+from spcmon.patterns.magnitudes import (
+    EVIDENCE_AT,
+    FULL,
+    IS_LEVEL,
+    IS_QUICK,
+    RUN_AT,
+    height_of,
+    magnitude_of,
+)
 from spcmon.patterns.noise_model import MAX_ORDER
 from spcmon.patterns.normal import (
     ACCEPTED,
@@ -65,6 +73,7 @@ GIVEN_READINGS = 2000  # a given baseline is trusted as much as one of so many
 GIVEN_RUN_SCALE = 3.0  # nothing is known of the gauge
 MOVED_BAND = 0.1  # of its width, by which an end of the band must move to be reported
 REACH = 2 * LOOK_BACK  # latest readings that a snapshot always keeps
+_FOR_GROSS_FAULTS = IS_QUICK | (IS_LEVEL & (magnitudes.SPAN == 1))
 
 FIT = np.dtype(
     [
@@ -174,9 +183,9 @@ def _update_limits(track: Track) -> None:
 
     track.stuck_run = SHORTEST_STUCK_RUN
     if stated:
-        # The cumulative sums judge it. The quick magnitudes only add gross and further faults.
+        # The cumulative sums judge it. The magnitudes only add gross and further faults.
         for k in range(magnitudes.LEARNED):
-            normal.limit[k] = normal.limit[k] if IS_QUICK[k] else FULL
+            normal.limit[k] = normal.limit[k] if _FOR_GROSS_FAULTS[k] else FULL
             normal.standing[k] = normal.limit[k]
         # The longest of r runs is about ln(r) times their scale.
         longest = STUCK_MARGIN * track.run_scale * (budget.needed_evidence(track) + 3)

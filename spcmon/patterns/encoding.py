@@ -57,6 +57,9 @@ MISFIT = {
     "intermittence": (0.0, 0.25),
     "held": _SHARE,
 }
+# Each is no or yes. They end the misfit field, whose vigilance forgives no template a wrong one.
+DIRECTIONS = dict.fromkeys(("above", "below", "rising", "falling", "wider", "narrower"), _SHARE)
+MISFIT |= DIRECTIONS
 SHAPE = {
     "offset": _SIGNED,
     "skew": (-2.2, 2.2),
@@ -87,6 +90,7 @@ FIELD_STEPS = np.diff(FIELD_ENDS, prepend=0) * STEPS
 FIELDS = len(FIELD_ENDS)
 FIT_FIELD, MISFIT_FIELD, SHAPE_FIELD, SIZE_FIELD = range(FIELDS)
 MISFIT_FROM, SHAPE_FROM, SIZE_FROM, _ = FIELD_ENDS.tolist()
+DIRECTIONS_FROM = SHAPE_FROM - len(DIRECTIONS)
 SHAPE_WORDS = slice(SHAPE_FROM, SIZE_FROM)
 REPEATING_STEP = round(STEPS * REPEATING / SHAPE["repetition"][1])
 HEAVY_TAILED_STEP = round(STEPS * np.log(HEAVY_TAILED) / SHAPE["peakedness"][1])

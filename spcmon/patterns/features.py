@@ -2,6 +2,7 @@
 
 - Fit: how the fixed shapes of `fits` compare with each other, and the share that each explains.
 - Misfit: the structure that each leaves. An unfamiliar pattern leaves much whichever is fitted.
+  It ends with the direction of each fit, so that no name contradicts its own explanation.
 - Shape: what the window looks like, whatever its size and phase. It tells site patterns apart.
 - Size: how far it reaches. Only harmless categories look at it.
 
@@ -25,6 +26,7 @@ from spcmon.patterns.encoded_window import (
     WAVE,
 )
 from spcmon.patterns.encoding import (
+    DIRECTIONS_FROM,
     FEATURES,
     LONGEST_PERIOD,
     MISFIT_FROM,
@@ -38,6 +40,7 @@ from spcmon.patterns.parameters import (
     CHANCE,
     FEWEST_FOR_MISFIT,
     FEWEST_FOR_WAVE,
+    LEAST_CHANGE_OF_SIZE,
     LEAST_LEVEL_VARIANCE,
     WAVE_REACH,
 )
@@ -244,6 +247,15 @@ def _describe_fit(window: Window, onset: int, shapes: Any, features: Floats) -> 
         _describe_misfit(z, residual, wave.harmonic, swing, features[MISFIT_FROM:])
 
 
+@inline
+def _describe_directions(shapes: Any, readings: int, features: Floats) -> None:
+    level, spread = shapes[STEP].size, shapes[SCATTER].size
+    rise = shapes[RAMP].size if readings - shapes[RAMP].onset > WIDEST_SPIKE else 0.0
+    for at, change in enumerate((level, rise, np.log(spread))):
+        features[2 * at] = change > LEAST_CHANGE_OF_SIZE
+        features[2 * at + 1] = change < -LEAST_CHANGE_OF_SIZE
+
+
 @part
 def _skew_and_peakedness(values: Floats, noise: float) -> tuple[float, float, float]:
     """Those of the signal under noise of this variance, and the signal's share of the variance."""
@@ -328,6 +340,7 @@ def describe(window: Window, onset: int, held: bool, shapes: Any) -> Floats:
         features[HELD] = 1.0
     else:
         _describe_fit(window, onset, shapes, features)
+        _describe_directions(shapes, len(window.z), features[DIRECTIONS_FROM:])
         _describe_shape(z, features[SHAPE_FROM:SIZE_FROM])
     _describe_size(z, features[SIZE_FROM:])
     return features

@@ -89,9 +89,9 @@ EXTRA_EVIDENCE = 0.1  # for each factor of e by which a budget is larger
 
 # The offset in sigmas, and the growth in spread, that the sums put down to an imperfect baseline.
 ERROR_OFFSET, ERROR_SPREAD = 0.7, 0.35  # for each unit of its estimation error
-WANDER_OFFSET = 1.8  # times the slow movement that shows in it
+WANDER_OFFSET = 2.0  # times the slow movement that shows in it
 LONG_RUN = 8500.0  # readings: no real sensor holds its level and spread for longer
-LONG_RUN_OFFSET, LONG_RUN_SPREAD = 0.06, 0.025  # for each factor of e by which a budget is longer
+LONG_RUN_OFFSET, LONG_RUN_SPREAD = 0.08, 0.025  # for each factor of e by which a budget is longer
 SHORT_HISTORY_ALLOWANCE = 0.13  # of both, for each factor of e that a learning channel's is short
 WALK_MARGIN = 4.0  # times a random walk's variance, for one that was unusually still in it
 CHANCE_PEAK = 1.3  # evidence beyond the log of its length, which a baseline may reach by chance
@@ -129,6 +129,7 @@ FEWEST_FOR_WAVE = 6  # readings: a shorter window has no wave or shape
 WAVE_REACH = 28  # readings: a wave is sought in so many too, if the onset seems more recent
 FEWEST_FOR_MISFIT = 12  # readings: a shorter window shows no structure beyond a fit
 CHANCE = 2.0  # standard errors: structure up to this is put down to chance
+LEAST_CHANGE_OF_SIZE = 0.2  # sigmas, or the log of a spread: a smaller fit has no direction
 LEAST_LEVEL_VARIANCE = 0.2  # sigma²: around each of two levels, or one quiet level would do
 
 # The readings before a fault, against which it is named on a channel that is not steady.

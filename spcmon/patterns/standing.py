@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from spcmon.compiled import expanded, inline, part
-from spcmon.patterns import cusums, magnitudes, naming, noise_model
+from spcmon.patterns import cusums, gauge, magnitudes, naming, noise_model
+from spcmon.patterns.causes import STUCK
 from spcmon.patterns.magnitudes import (
     CHANGE,
     EVIDENCE_AT,
@@ -125,7 +126,7 @@ def begin(track: Track, recent: Recent, code: Code, row: int) -> None:
     episode.history, episode.first_row, episode.nested = normal.history, row, False
     episode.review_at = normal.history + SHORTEST_STAND
     episode.farthest, episode.farthest_at, episode.has_fault = 0.0, normal.history, False
-    episode.filters = normal.filters
+    episode.filters, episode.first_reference = normal.filters, track.reference
     magnitudes.restart(episode.filters)
     magnitudes.copy(episode.peak, code)
     magnitudes.clear(episode.sustained)
@@ -224,6 +225,15 @@ def _only_first_fault_is_left(track: Track, since: Code) -> bool:
     return bool(track.count - episode.further_seen > PATIENCE + PATIENCE_FOR_PACE * LEAST_PACE)
 
 
+@inline
+def _has_come_unstuck(track: Track) -> bool:
+    """Whether the alarm says "stuck", though the value has been moving again for a while."""
+    episode = track.episode
+    if track.naming.pattern != STUCK or gauge.is_stuck(track):
+        episode.stuck_at = track.count
+    return bool(track.count - episode.stuck_at > SETTLING)
+
+
 @part
 def follow(track: Track, code: Code, shown: Any, since: Code) -> int:
     """Takes the next window of an open episode. `shown` holds its magnitudes, and is used up."""
@@ -238,6 +248,7 @@ def follow(track: Track, code: Code, shown: Any, since: Code) -> int:
         magnitudes.unite(episode.sustained, code)
 
     resumes = episode.nested and _only_first_fault_is_left(track, since)
+    resumes |= _has_come_unstuck(track)
     since[EVIDENCE_AT] = magnitudes.EMPTY
     moves = not magnitudes.holds(normal.standing, since)
     has_evidence = code[EVIDENCE_AT] > normal.standing[EVIDENCE_AT]
@@ -280,10 +291,11 @@ def raise_further(track: Track, recent: Recent, row: int) -> None:
 
 @part
 def resume_first(track: Track, row: int) -> None:
-    """Starts another alarm for the fault that still stands after a further one has gone."""
+    """Starts another alarm for what still stands after a further fault or a stuck value."""
     episode = track.episode
+    ended = episode.stuck_at if _has_come_unstuck(track) else episode.further_seen
     episode.nested, track.reference = False, episode.first_reference
-    track.window_from = episode.further_seen + _LAG
+    track.window_from = ended + _LAG
     _start_alarm(track, row)
 
 

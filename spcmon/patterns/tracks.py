@@ -123,6 +123,7 @@ EPISODE = np.dtype(
         ("side", "i8"),  # of the centre on which its abnormal windows lie: 1 or -1
         ("against", "i8"),  # abnormal windows in a row on the other side
         ("against_from", "i8"),
+        ("stuck_at", "i8"),  # when the value was last stuck
         ("crossed", "i8"),  # when the side last changed
         # While the alarm is that of a further fault: how the first one stood.
         ("nested", "?"),

@@ -25,7 +25,15 @@ from spcmon.patterns.causes import PATTERNS, SPIKE, STUCK
 from spcmon.patterns.classifier import BUILT_IN, Network, Row
 from spcmon.patterns.detect import Points
 from spcmon.patterns.detector import Detector
-from spcmon.patterns.encoding import FIELD_ENDS, FIELDS, FIT_FIELD, MISFIT_FIELD, SHAPE_FROM
+from spcmon.patterns.encoding import (
+    DIRECTIONS_FROM,
+    FEATURES,
+    FIELD_ENDS,
+    FIELDS,
+    FIT_FIELD,
+    MISFIT_FIELD,
+    SHAPE_FROM,
+)
 from spcmon.patterns.features import HELD
 from spcmon.patterns.parameters import CHOICE_GAIN, MATURE
 from spcmon.patterns.settings import Watch
@@ -59,6 +67,14 @@ SCENARIOS = (
     Scenario(0.32, False, Watch(budget=1000), 1200, 100, (6, 24, 60, 100)),
 )
 SPIKE_AGES = (1, 3, 10, 40)
+DIRECTION_OF = {
+    "shift_up": "above",
+    "shift_down": "below",
+    "trend_up": "rising",
+    "trend_down": "falling",
+    "instability": "wider",
+    "stratification": "narrower",
+}
 
 
 class Examples(NamedTuple):
@@ -91,6 +107,8 @@ def _codes(random: Generator, scenario: Scenario, pattern: int, count: int) -> I
     looks = _looks(scenario, np.array([faulty(random, *settings) for _ in range(count)]))
     # Until a value has been held too long, it is only a loss of spread.
     looks = looks[(encoding.levels(looks["bits"][:, HELD]) > 0) == (pattern == STUCK)]
+    if name in DIRECTION_OF:  # otherwise the look does not show the fault
+        looks = looks[encoding.levels(looks["bits"][:, FEATURES.index(DIRECTION_OF[name])]) > 0]
     ages = scenario.ages
     if pattern == SPIKE:
         ages, looks = SPIKE_AGES, looks[looks["row"] - looks["span"] < SPIKE_AGES[1]]
@@ -117,12 +135,16 @@ def _learn_templates(random: Generator, examples: Examples, vigilance: float) ->
     """The most used templates of one ARTMAP pass, each with a vigilance drawn at random."""
     sample = random.permutation(np.flatnonzero(examples.patterns != NO_CATEGORY))[:SAMPLE]
     network = ART1(vigilance, supervised=True, gain=CHOICE_GAIN)
-    network.fit(
-        unpack(examples.bits[sample, :SHAPE_FROM], SHAPE_FROM * WORD), examples.patterns[sample]
-    )
-    templates = np.zeros((network.n_categories_, encoding.WORDS), np.uint64)
-    templates[:, :SHAPE_FROM] = pack(network.templates_)
+    codes = unpack(examples.bits[sample, :DIRECTIONS_FROM], DIRECTIONS_FROM * WORD)
+    network.fit(codes, examples.patterns[sample])
     classes, uses = network.category_classes_, np.bincount(network.labels_[network.labels_ >= 0])
+    templates = np.zeros((network.n_categories_, encoding.WORDS), np.uint64)
+    templates[:, :DIRECTIONS_FROM] = pack(network.templates_)
+    # Directions are learned from all of a pattern's examples, so it keeps those that they all have.
+    directions = slice(DIRECTIONS_FROM, SHAPE_FROM)
+    for pattern in np.unique(classes):
+        shown = examples.bits[examples.patterns == pattern, directions]
+        templates[classes == pattern, directions] = np.bitwise_and.reduce(shown)
     rows = [
         Row(templates[at], np.zeros(FIELDS), BUILT_IN, int(classes[at]))
         for at in np.argsort(-uses, kind="stable")[:CANDIDATES]

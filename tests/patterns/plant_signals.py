@@ -41,7 +41,7 @@ def _on_and_off(random, shape):
 def _compressed(random, shape):
     """A historian's straight lines between the few values that it kept."""
     values, rows = _wander(random, shape), np.arange(shape[1])
-    kept = (np.unique(each) for each in _held_for(random, shape, 15))
+    kept = (np.unique([*each, rows[-1]]) for each in _held_for(random, shape, 15))
     return np.array([np.interp(rows, at, row[at]) for at, row in zip(kept, values, strict=True)])
 
 

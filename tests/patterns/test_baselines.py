@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from spcmon.patterns.gauge import ordered
+from spcmon.patterns.descriptive import ordered
 from spcmon.patterns.recogniser import Points, Recogniser
 from spcmon.patterns.settings import Earlier, Span, Watch
 from spcmon.records import SECOND
