@@ -24,6 +24,7 @@ from spcmon.patterns.magnitudes import (
     IS_LEVEL,
     IS_QUICK,
     RUN_AT,
+    STEPS_A_DOUBLING,
     height_of,
     magnitude_of,
 )
@@ -40,6 +41,7 @@ from spcmon.patterns.operating_states import MOST_STATES, STATE_SUMMARY
 from spcmon.patterns.parameters import (
     DRIFTING,
     FULL_HISTORY,
+    HEAVY_TAIL_BEND,
     LEAST_STATED_PERIOD,
     RECURRENCE_PERIODS,
     SHORTEST_CONSTANT,
@@ -73,7 +75,6 @@ GIVEN_READINGS = 2000  # a given baseline is trusted as much as one of so many
 GIVEN_RUN_SCALE = 3.0  # nothing is known of the gauge
 MOVED_BAND = 0.1  # of its width, by which an end of the band must move to be reported
 REACH = 2 * LOOK_BACK  # latest readings that a snapshot always keeps
-_FOR_GROSS_FAULTS = IS_QUICK | (IS_LEVEL & (magnitudes.SPAN == 1))
 
 FIT = np.dtype(
     [
@@ -170,6 +171,20 @@ def _drifts(values: Floats) -> bool:
     return bool(slope**2 * spread > DRIFTING**2 * squares / n * (1 + carried) / (1 - carried))
 
 
+@inline
+def _keep_gross_limits(track: Track) -> None:
+    """The cumulative sums judge a stated baseline. Its magnitudes add gross and further faults.
+
+    The sums watch a slow signal's level themselves. Heavy tails get more room.
+    """
+    normal, with_level = track.normal, not budget.is_slow(track)
+    bend = max(track.baseline.tail_bend[0], track.baseline.tail_bend[1], HEAVY_TAIL_BEND)
+    room = int(2 * STEPS_A_DOUBLING * np.log2(bend / HEAVY_TAIL_BEND))
+    for k in range(magnitudes.LEARNED):
+        kept = IS_QUICK[k] or (with_level and IS_LEVEL[k] and magnitudes.SPAN[k] == 1)
+        normal.limit[k] = normal.standing[k] = min(normal.limit[k] + room, FULL) if kept else FULL
+
+
 @expanded
 def _update_limits(track: Track) -> None:
     """Sets the limit templates from the blocks, the budget and the other settings."""
@@ -183,10 +198,7 @@ def _update_limits(track: Track) -> None:
 
     track.stuck_run = SHORTEST_STUCK_RUN
     if stated:
-        # The cumulative sums judge it. The magnitudes only add gross and further faults.
-        for k in range(magnitudes.LEARNED):
-            normal.limit[k] = normal.limit[k] if _FOR_GROSS_FAULTS[k] else FULL
-            normal.standing[k] = normal.limit[k]
+        _keep_gross_limits(track)
         # The longest of r runs is about ln(r) times their scale.
         longest = STUCK_MARGIN * track.run_scale * (budget.needed_evidence(track) + 3)
         track.stuck_run = max(SHORTEST_STUCK_RUN, int(longest))

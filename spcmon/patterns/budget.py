@@ -36,6 +36,7 @@ from spcmon.patterns.parameters import (
     LONG_RUN_OFFSET,
     LONG_RUN_SPREAD,
     SHORT_HISTORY_ALLOWANCE,
+    SLOW_PERSISTENCE,
     STANDING_EVIDENCE,
     STEADY_SHARE_OF_BUDGET,
     WALK_MARGIN,
@@ -101,6 +102,11 @@ def _persistence(track: Track) -> float:
 
 
 @inline
+def is_slow(track: Track) -> bool:
+    return _persistence(track) > SLOW_PERSISTENCE
+
+
+@inline
 def _allowances(track: Track, error: float) -> tuple[float, float]:
     """The offset, and the factor on the spread, that an in-control process may well show."""
     # The baseline is an estimate, and more so for a slow signal and for each term of its filter.
@@ -152,14 +158,13 @@ def set_evidence_limit(track: Track) -> None:
 
     # The filter hides a lasting offset on a slow signal, so the plain distance is watched too,
     # at Student's limit for the few independent readings that such a baseline holds.
-    persistence = _persistence(track)
-    independent = track.baseline.readings / persistence
+    independent = track.baseline.readings / _persistence(track)
     limit = (independent + 1) * np.expm1(min(2 * (needed + 1) / independent, 30.0))
     # Nothing steady strays further than a random walk, which shows a sixth of its variance so far.
     walk = 6 * np.exp(asked) / track.baseline.readings
     limit = min(limit, max(WALK_MARGIN * walk, 100.0))
     tails = max(track.baseline.tail_slope[0], track.baseline.tail_slope[1]) ** 2
-    track.scale[DISTANCE] = needed / limit / tails**2 if persistence > 1.5 else 0.0
+    track.scale[DISTANCE] = needed / limit / tails**2 if is_slow(track) else 0.0
 
 
 @part
