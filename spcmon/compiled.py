@@ -32,7 +32,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         if not self.said and compiling.data["dispatcher"].py_func.__module__.startswith("spcmon."):
             self.said = True
             logging.getLogger(__name__).warning(
-                "Compiling spcmon for this machine. It takes up to half a minute, once."
+                "Compiling spcmon for this machine. It takes up to a minute, once."
             )
 
     def on_end(self, compiling: Any) -> None:
@@ -43,21 +43,25 @@ event.register("numba:compile", _Announcer())
 
 
 @cache
-def _cache_folder(package: Path) -> str:
-    """A folder named after the sources that a package's kernels are built from.
+def _cache_folder(packages: frozenset[Path]) -> str:
+    """A folder named after the sources that a kernel is built from.
 
-    numba notices a change to a kernel's own file but not to a kernel that it calls, so after an
-    upgrade it could run stale code.
+    numba notices a change to a kernel's own file but not to a kernel that it calls or a class that
+    it is passed, so after an upgrade it could run stale code or fail to load it.
     """
     here = Path(__file__)
-    sources = sorted({here, *package.glob("*.py"), *here.parent.glob("art/*.py")})
+    folders = {*packages, here.with_name("art")}
+    sources = sorted({here, *(source for folder in folders for source in folder.glob("*.py"))})
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return str(Path(numba.config.CACHE_DIR or user_cache_path("spcmon"), digest.hexdigest()[:16]))
 
 
 def _compile(function: Function, **options: object) -> Function:
     usual = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _cache_folder(Path(inspect.getfile(function)).parent)
+    used = function.__annotations__.values()
+    own = (each for each in used if getattr(each, "__module__", "").startswith("spcmon."))
+    packages = frozenset(Path(inspect.getfile(each)).parent for each in (function, *own))
+    numba.config.CACHE_DIR = _cache_folder(packages)
     try:
         return cast(Function, numba.njit(function, cache=True, nogil=True, **_ALWAYS, **options))
     finally:

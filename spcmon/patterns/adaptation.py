@@ -47,6 +47,7 @@ from spcmon.patterns.normal import (
     size_of,
 )
 from spcmon.patterns.parameters import (
+    CLEAR_FAULT,
     FAR_OUTSIDE,
     LEAVING,
     MARGINAL_GROWTH,
@@ -110,7 +111,7 @@ def _remember(track: Track, status: int, row: int) -> Any:
             place, least = at, past.history + period * _KEPT_FOR[past.status]
     past = normal.past[place]
     past.status, past.last_row = status, row
-    past.history = normal.history if status == ACCEPTED else episode.history
+    past.began, past.history = episode.history, normal.history
     past.first_row = episode.raised_row if status == ACCEPTED else episode.first_row
     magnitudes.copy(past.peak, episode.peak)
     magnitudes.copy(past.before, normal.usual)
@@ -154,9 +155,10 @@ def _is_far_or_leaving(track: Track) -> bool:
     side = HIGHEST if normal.filters.means[5] > normal.centre else LOWEST
     height = height_of(level if side == HIGHEST else -level)
     away = size_of(normal, side + MIDDLE_SCALE, height)
-    slow, half_range = side + MIDDLE_SCALE + 1, size_of(normal, side, normal.usual[side])
+    slow = side + MIDDLE_SCALE + 1
     # A short history has no limit for slow means yet, and the range of single readings stands in.
-    outside = height > normal.standing[slow] or away > 2 * half_range
+    has_limit = normal.standing[slow] < magnitudes.FULL
+    outside = height > (normal.standing[slow] if has_limit else normal.usual[side])
     by_chance = size_of(normal, slow, normal.usual[slow]) / 2
     if outside and away > LEAVING * episode.farthest + by_chance:
         episode.farthest, episode.farthest_at = away, normal.history
@@ -164,6 +166,7 @@ def _is_far_or_leaving(track: Track) -> bool:
 
     youth = (track.period / episode.history) ** 0.25
     ranges = min(max(FAR_OUTSIDE[0] * youth, FAR_OUTSIDE[0]), FAR_OUTSIDE[1])
+    half_range = size_of(normal, side, normal.usual[side])
     far = size_of(normal, side, height) > half_range * (1 + 2 * ranges)
     return bool(leaving or (far and episode.history >= START_UP))
 
@@ -202,10 +205,14 @@ def accept_if_lasting(track: Track, row: int, report: Any) -> bool:
 def _extend_block(track: Track) -> None:
     """An episode that only just passed the limit is likely the channel's own tail.
 
-    Its block counts as having gone part of the way to the limit, and much less for a gross fault.
+    Its block counts as having gone part of the way to the limit. The further the episode went, the
+    less that is, so that the repeats of a clear fault still alarm.
     """
     normal, peak = track.normal, track.episode.peak
-    share = MARGINAL_GROWTH / max(strongest_feature(normal, peak[:])[1], 1.0) ** 2
+    beyond = (strongest_feature(normal, peak[:])[1] - 1) / (CLEAR_FAULT - 1)
+    if track.steady or beyond >= 1:
+        return
+    share = MARGINAL_GROWTH * (1 - max(beyond, 0.0))
     template = normal.templates[normal.blocks]
     for k in range(LEARNED):
         if normal.limit[k] < magnitudes.FULL:
@@ -235,12 +242,12 @@ def learn_from_episode(track: Track, row: int, lasted: bool, report: Any) -> boo
     earlier, continued = 0, False
     for past in normal.past:
         # What a channel does so soon it will do often, unless it was too faint for any magnitude.
-        at_start = past.history < START_UP and strongest_feature(normal, past.peak[:])[1] > 1
-        if past.status != SEEN or normal.history - past.history > horizon:
+        at_start = past.began < START_UP and strongest_feature(normal, past.peak[:])[1] > 1
+        if past.status != SEEN or episode.history - past.history > horizon:
             continue
         if not (at_start or _resonates(normal, past.peak, episode.peak)):
             continue
-        if not at_start and episode.history - past.history < normal.block_length // 2:
+        if not at_start and episode.history - past.began < normal.block_length // 2:
             # Repeats in quick succession are one upset.
             magnitudes.unite(past.peak, episode.peak)
             past.last_row, continued = row, True
@@ -268,6 +275,8 @@ def undo(track: Track, alarm_row: int) -> bool:
         if past.status != ACCEPTED or past.first_row != alarm_row:
             continue
         past.status, found = FAULT, True
+        low, high = level_of(normal, past.before, LOWEST), level_of(normal, past.before, HIGHEST)
+        operating_states.drop_outside(normal.states, low, high)
         for k in range(LEARNED):
             if past.peak[k] <= past.before[k]:
                 continue

@@ -41,7 +41,7 @@ CERTAIN = 100.0  # evidence beyond any budget
 MOST_A_POINT = 4  # records of one kind that a point can cause
 AHEAD = 3  # points
 CACHED = 200  # tracks that stay in the processor's cache
-LARGEST = 1e100  # values are clipped, to keep squares finite
+SMALLEST, LARGEST = 1e-100, 1e100  # values are kept within, so that squares are finite and not 0
 
 
 class Points(NamedTuple):
@@ -254,11 +254,11 @@ def watch(
         track, recent = tracks[unsigned(index)], recents[unsigned(index)]
         value, row, time = points.value[at], points.row[at], points.time[at]
 
-        if not abs(value) <= LARGEST:
+        if not SMALLEST <= abs(value) <= LARGEST:
             if np.isnan(value):
                 _take_break(track, recent, out, points, position)
                 continue
-            value = min(max(value, -LARGEST), LARGEST)
+            value = min(max(value, -LARGEST), LARGEST) if abs(value) > 1 else 0.0
         if track.collecting:
             if baselines.is_ready(track, time):
                 _fit(track, recent, pool, out, points, position)

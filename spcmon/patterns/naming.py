@@ -105,6 +105,8 @@ def _follow(track: Track) -> None:
         as_fault = (abs(value) - size) ** 2 / state.variance + np.log(state.variance / normal)
         gained = (min(as_fault, _NORMAL_REACH**2) - value**2 / normal) / 2
         state.ended = min(max(state.ended + gained, 0.0), _SURELY_ENDED)
+        if not state.alarmed and abs(value) > max(size / 2, _NORMAL_REACH):
+            state.ended = 0.0  # the next event of a pattern that may yet prove harmless
         abrupt = (state.previous - z) * side > max(size / 2, 2 * _NORMAL_REACH * state.noise)
         is_level = SHIFT_UP <= state.pattern <= TREND_DOWN
         state.dropped = is_level and z * side < size / 2 and (abrupt or state.dropped)

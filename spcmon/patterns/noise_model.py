@@ -38,6 +38,7 @@ NOISE_MODEL = np.dtype(
         ("sigma", "f8"),  # with the spread of a coarse gauge's step in it
         ("noise", "f8"),  # the residuals' standard deviation, in the channel's units
         ("resolution", "f8"),  # the step of a coarse gauge, or 0
+        ("dither_from", "i8"),  # differs between channels, or coarse ones would all alarm at once
         ("order", "i2"),
         ("non_normal", "?"),  # the residuals are not normal, so `knots` apply
         ("knots", "f4", (KNOTS,)),
@@ -204,8 +205,11 @@ def fit_model(model: NoiseModel, readings: Floats, may_be_coarse: bool) -> Float
     centred = readings.copy()
     model.centre, model.plain_sigma, _, _ = moments(centred)
     model.resolution = gauge.resolution_of(centred) if may_be_coarse else 0.0
+    model.dither_from = 0
+    for at in range(1, len(readings)):
+        model.dither_from += at << 32 if readings[at] != readings[at - 1] else 0
     for at in range(len(centred)):
-        centred[at] += model.resolution * gauge.dither(-2 - at) - model.centre
+        centred[at] += model.resolution * gauge.dither(model.dither_from - 2 - at) - model.centre
     model.sigma = np.hypot(model.plain_sigma, model.resolution / 12**0.5)
 
     _fit_filter(model, centred)

@@ -100,7 +100,8 @@ UNUSED, SEEN, ACCEPTED, FAULT = range(4)
 PAST_EPISODE = np.dtype(
     [
         ("status", "i8"),
-        ("history", "i8"),  # of the channel when the episode began, or was accepted
+        ("began", "i8"),  # the channel's history then
+        ("history", "i8"),  # and when the episode ended, or was accepted
         ("first_row", "i8"),
         ("last_row", "i8"),
         ("peak", "i2", (FEATURES,)),  # the union of its codes

@@ -165,17 +165,35 @@ def fit_scale(states: Any, low: float, high: float, least_scatter: float) -> Non
     moved = abs(middle - states.bottom - states.width / 2) > width / 8
     if width == 0 or not (moved or not 0.75 < states.width / width < 1.33):
         return
-    corners = np.empty((states.count, 2, 3))
+    corners, weights = np.empty((states.count, 2, 2)), states.weights.copy()
     for state in range(states.count):
         for end in range(2):
             level, scatter = _corner(states, states.templates[state], end == 1)
             corners[state, end, 0], corners[state, end, 1] = level, scatter
-            corners[state, end, 2] = states.weights[state] / 2
     states.bottom, states.width, states.count = middle - width / 2, width, 0
-    for state in range(len(corners)):
-        for end in range(2):
-            _encode(states, corners[state, end, 0], corners[state, end, 1], states.code)
-            learn(states, corners[state, end, 2])
+    upper = np.empty(_WORDS, np.uint64)
+    for state in range(len(corners)):  # each box is shown whole, as the intersection of its corners
+        _encode(states, corners[state, 0, 0], corners[state, 0, 1], states.code)
+        _encode(states, corners[state, 1, 0], corners[state, 1, 1], upper)
+        for word in range(_WORDS):
+            states.code[word] &= upper[word]
+        learn(states, weights[state])
+
+
+@inline
+def drop_outside(states: Any, low: float, high: float) -> None:
+    """Forgets the states whose middle level lies outside a range."""
+    count, states.count, states.last = states.count, 0, 0
+    for state in range(count):
+        template = states.templates[state]
+        middle = (_corner(states, template, False)[0] + _corner(states, template, True)[0]) / 2
+        if low <= middle <= high:
+            for word in range(_WORDS):
+                states.templates[states.count, word] = template[word]
+            states.sizes[states.count] = states.sizes[state]
+            states.weights[states.count] = states.weights[state]
+            states.count += 1
+    establish(states)
 
 
 @inline

@@ -30,6 +30,7 @@ QUIET_MARGIN = 1.7  # more for less scatter than usual, which is common and seld
 MARGINAL_GROWTH = (
     0.75  # of the margin, by which an alarm that only just passed it extends its block
 )
+CLEAR_FAULT = 1.8  # times the limit: an alarm that went so far extends nothing
 STANDING_MARGIN = 0.24  # of the margin, which is enough to keep a standing alarm standing
 STANDING_SHARE = 0.78  # of a limit or a minimum effect, which a standing alarm needs at the least
 
@@ -171,5 +172,5 @@ GRACE = 24  # readings for which a fault no larger than a harmless pattern may y
 CLEAR_CHANGE = 8.0  # nats: evidence from which what follows a harmless pattern is a fault
 SIZE_SLACK = 5  # steps: how far a harmless pattern's size may lie outside that of its examples
 PEAK_SLACK = 2  # steps: how far its highest and lowest readings may exceed theirs
-RECENT_SLACK = 3  # steps: how far its level and spread may stray before its shape is clear
+RECENT_SLACK = 5  # steps: how far its level and spread may stray before its shape is clear
 HEAVY_TAILED = 4.5  # kurtosis, from which scatter may be part of an irregular pattern

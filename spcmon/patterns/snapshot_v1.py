@@ -54,7 +54,7 @@ def restore(state: State, count: int, saved: bytes, blank: bytes) -> range:
     tracks = state.tracks[numbers.start : numbers.stop]
     for name in set(_TRACK.names or ()) & set(TRACK.names or ()):
         tracks[name] = old[name]
-    for name in NOISE_MODEL.names or ():
+    for name in set(_TRACK.names or ()) & set(NOISE_MODEL.names or ()):
         tracks["baseline"][name] = old[name]
     reach = np.where(old["was_in_episode"] | (old["min_effect"] != 0), _FAR, _NEAR)
     state.read_readings(source, numbers, within_reach(old, reach * old["watched"]))

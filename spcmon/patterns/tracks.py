@@ -164,7 +164,9 @@ def centred(model: NoiseModel, recent: Recent, count: int) -> float:
     """A reading's distance from a model's centre. A coarse gauge's is spread over its step."""
     reach = FURTHEST * model.sigma
     distance = min(max(recent[slot(count)].value - model.centre, -reach), reach)
-    return float(distance + model.resolution * dither(count) if model.resolution else distance)
+    if model.resolution:
+        distance += model.resolution * dither(model.dither_from + count)
+    return float(distance)
 
 
 @part
