@@ -60,9 +60,7 @@ from spcmon.patterns.parameters import (
     LEAST_MISMATCH,
     LEAST_QUIET,
     MARGIN,
-    MARGIN_FOR_BOTH,
     MARGIN_FOR_VARIETY,
-    MARGIN_FOR_WANDER,
     MARGIN_FOR_YOUTH,
     QUIET_MARGIN,
     RECURRENCE_PERIODS,
@@ -405,8 +403,6 @@ def set_limits(
     half_range = size_of(normal, HIGHEST, normal.usual[HIGHEST])
     speed = CROSSING_SPEED * max(normal.mean_step, normal.resolution, 1e-30)
     crossing = min((half_range / speed) ** 2, history)
-    slow = HIGHEST + MIDDLE_SCALE + 1
-    wander = (size_of(normal, slow, normal.usual[slow]) / max(half_range, 1e-30)) ** 2
 
     # Features of one kind vary alike, so each borrows from the others' estimates.
     of_kind, watched = np.zeros(len(FIRST)), np.zeros(len(FIRST))
@@ -420,10 +416,9 @@ def set_limits(
             normal.limit[k] = normal.standing[k] = FULL
             continue
         varied = (variety[k] + of_kind[kind] / watched[kind]) / 2
-        growth = MARGIN_FOR_VARIETY * varied + youth * (MARGIN_FOR_YOUTH + MARGIN_FOR_BOTH * varied)
+        growth = MARGIN_FOR_VARIETY * varied + MARGIN_FOR_YOUTH * youth
         margin = min(MARGIN * np.exp(growth), WIDEST_MARGIN) * (1 + FIRST_POINTS / normal.history)
         margin *= 1 + FEW_WINDOWS * (SPAN[k] + crossing * IS_LEVEL[k]) / history
-        margin *= 1 + MARGIN_FOR_WANDER * wander * varied * IS_LEVEL[k]
         margin *= QUIET_MARGIN if kind == QUIET else 1.0
         usual = max(magnitude_of(normal.usual[k]) - base, 0.0)
         if kind == RUN:

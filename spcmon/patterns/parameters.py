@@ -19,13 +19,11 @@ LEAST_STATED_PERIOD = 30_000.0  # readings per false alarm from a stated baselin
 # The margin, as a factor on the most that a magnitude usually reaches.
 MARGIN = 1.3  # with a full history whose blocks all reach as far
 MARGIN_FOR_VARIETY = 0.46  # the power of the ratio between a high and a low block
-MARGIN_FOR_YOUTH = 0.072  # the power of how many times too short the history is
-MARGIN_FOR_BOTH = 0.065  # the weight of the product of the two
-WIDEST_MARGIN = 2.6  # from those four together
+MARGIN_FOR_YOUTH = 0.085  # the power of how many times too short the history is
+WIDEST_MARGIN = 2.6  # from those three together
 FIRST_POINTS = 124.0  # readings of history at which the margin is still doubled
 FEW_WINDOWS = 2.9  # window lengths of history at which the margin is still doubled
-CROSSING_SPEED = 2.5  # mean steps that a slow signal moves, for each root of the readings
-MARGIN_FOR_WANDER = 1.0  # more for a level whose range is all slow movement, and varies
+CROSSING_SPEED = 4.0  # mean steps that a slow signal moves, for each root of the readings
 QUIET_MARGIN = 1.7  # more for less scatter than usual, which is common and seldom urgent
 MARGINAL_GROWTH = (
     0.75  # of the margin, by which an alarm that only just passed it extends its block
@@ -40,11 +38,11 @@ LEAST_GAUGE_STEPS = 1.28  # in steps of a coarse gauge
 SHORTEST_STUCK_RUN = 8  # equal readings
 LEAST_QUIET = 0.9  # 0.9 is a scatter of 1 / 1.9 times the usual
 LEAST_MISMATCH = 7.0  # bits by which two windows in a row must lie outside every operating state
-WAVE_CLIP = 1.9  # mean steps at which the resonators' input is cut, so that spikes do not ring
+WAVE_CLIP = 1.4  # mean steps at which the resonators' input is cut, so that spikes do not ring
 STATE_VIGILANCE = 0.82  # a state spans a third of the usual range, and 7 times in scatter
 
 # When a learning channel is steady, and so uses the cumulative sums too.
-STEADY_CHANGE = 3.5  # the most that its means move; white noise has 1.5
+STEADY_CHANGE = 3.0  # the most that its means move; white noise has 1.5
 STEADY_STEP = 8.0  # its largest usual step, in mean steps; normal noise has 5
 STEADY_GRACE = 64  # readings for which the sums go on after that, as a fault may be starting
 STEADY_SHARE_OF_BUDGET = 0.5  # which the sums get
@@ -63,7 +61,7 @@ REVERSAL = 12  # abnormal windows in a row on the other side, which end a long s
 # What is taken as normal after an alarm.
 SHORTEST_STAND = 64  # readings before a lasting change can be
 STEADY_SHARE = 0.4  # of a change: a block that stayed below it counts as steady
-STEADY_POWER = 5.0  # of the share of such blocks, which gives the share of a period to stand for
+STEADY_POWER = 10.0  # of the share of such blocks, which gives the share of a period to stand for
 LEAVING = 1.1  # times its farthest level so far: a change that gets there is still moving away
 FAR_OUTSIDE = (0.5, 2.0)  # usual ranges beyond the range: with a full history, and with a short one
 RECURRENCE_VIGILANCE = 0.33  # the share of failing features that two like episodes have in common
