@@ -194,7 +194,7 @@ def _update_limits(track: Track) -> None:
     effect, in_units = track.min_effect, track.effect_in_units
     if stated and not in_units:
         effect, in_units = effect * track.baseline.sigma, True
-    set_limits(normal, period, effect, in_units, track.on_change)
+    set_limits(normal, period, effect, in_units, track.on_change, stated)
 
     track.stuck_run = SHORTEST_STUCK_RUN
     if stated:

@@ -62,10 +62,13 @@ from spcmon.patterns.parameters import (
     MARGIN,
     MARGIN_FOR_VARIETY,
     MARGIN_FOR_YOUTH,
+    QUICK_POWER,
     QUIET_MARGIN,
+    READING_POWER,
     RECURRENCE_PERIODS,
     SHORTEST_CONSTANT,
     SHORTEST_STUCK_RUN,
+    SLOW_LEVEL_POWER,
     STANDING_MARGIN,
     STANDING_SHARE,
     STEADY_CHANGE,
@@ -82,6 +85,7 @@ REMEMBERED = 8  # past episodes
 HIGHEST, LOWEST = int(FIRST[HIGH]), int(FIRST[LOW])  # the features of single readings' levels
 MIDDLE_SCALE = 2  # of the levels: means of 16 readings
 _FEWEST_WINDOWS = 4  # of a feature's span in the history, before the feature is watched
+_SLOW = 64  # readings in a mean
 _ROUNDING = 1e-6  # in `unit`: more than the filters leave of a constant
 _FIRST_STATES = 20 * operating_states.WINDOW  # readings before the operating states are watched
 
@@ -90,7 +94,7 @@ _FIRST_STATES = 20 * operating_states.WINDOW  # readings before the operating st
 _RANKS = np.array([(0, 1)] * FEATURES)
 _RANKS[KIND == QUIET] = 0, 0
 _RANKS[IS_LEVEL] = 1, 1
-_RANKS[IS_LEVEL & (SPAN >= 64)] = 2, 2
+_RANKS[IS_LEVEL & (SPAN >= _SLOW)] = 2, 2
 
 # What is remembered of a past episode: nothing; that it came; that the like is now normal; or
 # that people call it a fault.
@@ -387,9 +391,21 @@ def _is_watched(normal: Normal, k: int, on_change: bool) -> bool:
     return bool(kind != STATE or not (on_change or normal.effect))
 
 
+@inline
+def _power_of_margin(k: int, stated: bool) -> float:
+    """A single reading that is out of range is nearly always worth an alarm, so it gets the least.
+
+    A stated baseline never learns how far its readings can go, so there it keeps the whole margin.
+    """
+    if IS_LEVEL[k]:
+        of_reading = 1.0 if stated else READING_POWER
+        return of_reading if SPAN[k] == 1 else SLOW_LEVEL_POWER if SPAN[k] >= _SLOW else 1.0
+    return QUICK_POWER if magnitudes.IS_QUICK[k] and KIND[k] != RUN else 1.0
+
+
 @part
 def set_limits(
-    normal: Normal, budget: float, min_effect: float, in_units: bool, on_change: bool
+    normal: Normal, budget: float, min_effect: float, in_units: bool, on_change: bool, stated: bool
 ) -> None:
     """Makes the usual, limit and standing templates from the blocks. `budget` is in readings."""
     variety = np.empty(FEATURES)
@@ -419,7 +435,7 @@ def set_limits(
         growth = MARGIN_FOR_VARIETY * varied + MARGIN_FOR_YOUTH * youth
         margin = min(MARGIN * np.exp(growth), WIDEST_MARGIN) * (1 + FIRST_POINTS / normal.history)
         margin *= 1 + FEW_WINDOWS * (SPAN[k] + crossing * IS_LEVEL[k]) / history
-        margin *= QUIET_MARGIN if kind == QUIET else 1.0
+        margin = margin ** _power_of_margin(k, stated) * (QUIET_MARGIN if kind == QUIET else 1.0)
         usual = max(magnitude_of(normal.usual[k]) - base, 0.0)
         if kind == RUN:
             limit = standing = usual * margin + SHORTEST_STUCK_RUN - 2

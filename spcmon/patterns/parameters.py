@@ -17,13 +17,16 @@ SHORTEST_CONSTANT = 100  # equal readings from which any change is an alarm
 LEAST_STATED_PERIOD = 30_000.0  # readings per false alarm from a stated baseline's magnitudes
 
 # The margin, as a factor on the most that a magnitude usually reaches.
-MARGIN = 1.3  # with a full history whose blocks all reach as far
+MARGIN = 1.33  # with a full history whose blocks all reach as far
 MARGIN_FOR_VARIETY = 0.46  # the power of the ratio between a high and a low block
 MARGIN_FOR_YOUTH = 0.085  # the power of how many times too short the history is
-WIDEST_MARGIN = 2.6  # from those three together
-FIRST_POINTS = 124.0  # readings of history at which the margin is still doubled
-FEW_WINDOWS = 2.9  # window lengths of history at which the margin is still doubled
-CROSSING_SPEED = 4.0  # mean steps that a slow signal moves, for each root of the readings
+WIDEST_MARGIN = 2.9  # from those three together
+FIRST_POINTS = 110.0  # readings of history at which the margin is still doubled
+FEW_WINDOWS = 2.5  # window lengths of history at which the margin is still doubled
+CROSSING_SPEED = 3.0  # mean steps that a slow signal moves, for each root of the readings
+READING_POWER = 0.6  # of the whole margin, for the level of a single reading
+SLOW_LEVEL_POWER = 1.15  # for that of a long mean
+QUICK_POWER = 1.2  # for steps, quick changes, roughness and waves
 QUIET_MARGIN = 1.7  # more for less scatter than usual, which is common and seldom urgent
 MARGINAL_GROWTH = (
     0.75  # of the margin, by which an alarm that only just passed it extends its block
