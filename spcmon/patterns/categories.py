@@ -43,6 +43,7 @@ from spcmon.patterns.parameters import (
 from spcmon.records import Category, time_or_none
 
 MOST_FORMED = 256  # unnamed categories
+_OF_STEPS = ("step skew", "step peakedness")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,11 @@ def _row(template: Template) -> Row:
     vigilance[SHAPE_FIELD] = template.vigilance
     pattern = PATTERNS.index(template.refines) if template.refines else UNFAMILIAR
     bits = _bits(tuple(template.box.items()))
-    return Row(bits, vigilance, SITE, refines=1 << pattern, from_age=template.from_age)
+    least, most = template.box.get("repetition", (0, STEPS))
+    irregular = least == 0 and most <= encoding.REGULAR_STEP
+    return Row(
+        bits, vigilance, SITE, NO_CATEGORY, 1 << pattern, template.from_age, ALWAYS, irregular
+    )
 
 
 def _exactly(box: Box, role: int) -> Row:
@@ -103,7 +108,8 @@ def _harmless_rows(template: Template) -> Iterator[Row]:
     yield _exactly(peaks, OPENING)._replace(to_age=min(young, GRACE))
     yield _exactly(peaks, OPENING)._replace(to_age=young, refines=row.refines)
     yield _exactly(peaks | recent, OPENING)._replace(to_age=young)
-    if lasts and not repeats and not template.refines:
+    may_not_repeat = template.box.get("repetition", (0, 0))[0] < encoding.REPEATING_STEP
+    if lasts and may_not_repeat and not template.refines:
         # Any stretch of an irregular pattern may hold one event, or a run of them.
         low, high = recent["recent level"]
         normal = STEPS // 2 - RECENT_SLACK, STEPS // 2 + RECENT_SLACK
@@ -221,9 +227,15 @@ class Catalogue:
 
     def _forming(self, box: Box, from_age: int, longest: int) -> Template:
         """A formed template. Its vigilance starts high, so one example does not reach far."""
+        reach = widest = (1 - self.vigilance) * FIELD_STEPS
+        if not encoding.repeats(box):
+            # It may repeat to any degree short of that, and its steps are a matter of chance.
+            most = max(box.get("repetition", (0, 0))[1], encoding.REPEATING_STEP + 1)
+            box = {name: span for name, span in box.items() if name not in _OF_STEPS}
+            box["repetition"], reach = (0, most), IRREGULAR * reach
+            widest = reach + len(_OF_STEPS) * STEPS + encoding.REPEATING_STEP
         widths = encoding.widths(encoding.bits_of(box))
-        widest = (1 - self.vigilance) * FIELD_STEPS * (1 if encoding.repeats(box) else IRREGULAR)
-        allowed = np.maximum(np.minimum(widths + GROWTH * widest, widest), widths)
+        allowed = np.maximum(np.minimum(widths + GROWTH * reach, widest), widths)
         vigilance = encoding.vigilance_for(allowed)[SHAPE_FIELD]
         return Template(box=dict(box), vigilance=vigilance, from_age=from_age, longest=longest)
 

@@ -19,7 +19,7 @@ from spcmon.compiled import kernel
 from spcmon.patterns import encoding
 from spcmon.patterns.causes import KINDS, PATTERNS
 from spcmon.patterns.encoding import FIELD_ENDS, FIELDS, SHAPE_FROM, STEPS
-from spcmon.patterns.parameters import CHOICE_GAIN, CLOSE_CALL
+from spcmon.patterns.parameters import CHOICE_GAIN, CLOSE_CALL, MATURE
 from spcmon.records import Flags, Floats, Ints
 
 FILE = Path(__file__).with_name("built_in.json")
@@ -42,6 +42,7 @@ RULE = np.dtype(
         ("refines", "i8"),  # bit p: a site's template applies to windows of built-in pattern p
         ("from_age", "i8"),
         ("to_age", "i8"),
+        ("irregular", "?"),  # it is wide, so it does not apply to a window that clearly repeats
     ]
 )
 
@@ -56,6 +57,7 @@ class Row(NamedTuple):
     refines: int = ANY_PATTERN
     from_age: int = 0
     to_age: int = ALWAYS
+    irregular: bool = False
 
 
 class Network(NamedTuple):
@@ -121,11 +123,12 @@ def classify(network: Network, bits: Words, age: int, scope: int) -> Resonances:
 
     # One step of distance costs a template about this much of its choice.
     second, rival = NO_CATEGORY, best - CLOSE_CALL * CHOICE_GAIN / (SHAPE_FROM * STEPS)
+    regular = age >= MATURE and encoding.is_regular(bits)  # or it may be by chance
     site, best, harmless, wait, fragment = NO_CATEGORY, RESET, 0, 0, False
     for row in range(count):
         rule, choice = rules[row], choices[row]
         applies = rule.refines >> pattern & 1 and rule.from_age <= age <= rule.to_age
-        if choice == RESET or not applies:
+        if choice == RESET or not applies or (rule.irregular and regular):
             continue
         if rule.role == BUILT_IN:
             if rule.pattern != pattern and choice > rival:

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from spcmon.art.bits import Words
-from spcmon.compiled import part
+from spcmon.art.bits import Words, popcount
+from spcmon.compiled import inline, part
 from spcmon.patterns.causes import PATTERNS
-from spcmon.patterns.parameters import HEAVY_TAILED, REPEATING
+from spcmon.patterns.parameters import HEAVY_TAILED, REGULAR, REPEATING
 from spcmon.records import Floats
 
 STEPS = 32
@@ -84,7 +84,7 @@ _RANGES = FIT | MISFIT | SHAPE | SIZE
 _LOW, _HIGH = np.array(list(_RANGES.values())).T.copy()
 
 FEATURES = tuple(_RANGES)
-WORDS = len(FEATURES)
+WORDS, REPETITION = len(FEATURES), FEATURES.index("repetition")
 FIELD_ENDS = np.cumsum([len(FIT), len(MISFIT), len(SHAPE), len(SIZE)])
 FIELD_STEPS = np.diff(FIELD_ENDS, prepend=0) * STEPS
 FIELDS = len(FIELD_ENDS)
@@ -93,6 +93,7 @@ MISFIT_FROM, SHAPE_FROM, SIZE_FROM, _ = FIELD_ENDS.tolist()
 DIRECTIONS_FROM = SHAPE_FROM - len(DIRECTIONS)
 SHAPE_WORDS = slice(SHAPE_FROM, SIZE_FROM)
 REPEATING_STEP = round(STEPS * REPEATING / SHAPE["repetition"][1])
+REGULAR_STEP = round(STEPS * REGULAR / SHAPE["repetition"][1])
 HEAVY_TAILED_STEP = round(STEPS * np.log(HEAVY_TAILED) / SHAPE["peakedness"][1])
 
 # Alarms and categories that version 1 stored keep their bits, in this order. Its built-in
@@ -115,6 +116,12 @@ def encode(features: Floats, bits: Words) -> None:
         steps = np.uint64(int(np.ceil(within * STEPS - _ROUNDING)))
         thermometer = (np.uint64(1) << steps) - np.uint64(1)
         bits[at] = thermometer | (_FULL ^ thermometer) << _HALF
+
+
+@inline
+def is_regular(bits: Words) -> bool:
+    """Whether a window's code shows a shape that clearly repeats."""
+    return bool(popcount(bits[REPETITION] & _FULL) > REGULAR_STEP)
 
 
 def levels(bits: Words) -> Any:

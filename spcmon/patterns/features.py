@@ -46,7 +46,7 @@ from spcmon.patterns.parameters import (
 )
 from spcmon.records import Floats
 
-REPETITION, PERIOD, HELD = (FEATURES.index(name) for name in ("repetition", "period", "held"))
+PERIOD, HELD = FEATURES.index("period"), FEATURES.index("held")
 WIDEST_SPIKE = 3  # readings
 _MIDDLE_SHAPE = np.mean(list(SHAPE.values()), axis=1)
 _LAGS = 48  # at which dependence is sought

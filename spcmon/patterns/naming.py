@@ -15,8 +15,8 @@ from spcmon.patterns.causes import CYCLE, MIXTURE, SHIFT_UP, SPIKE, TREND_DOWN
 from spcmon.patterns.classifier import ALWAYS, Network, Resonances
 from spcmon.patterns.descriptive import dot, extremes, moments
 from spcmon.patterns.encoded_window import ALARM, HARMLESS, HOLD, RELEASE, RUN, SKETCH
-from spcmon.patterns.encoding import LONGEST_PERIOD
-from spcmon.patterns.features import PERIOD, REPETITION, WIDEST_SPIKE
+from spcmon.patterns.encoding import LONGEST_PERIOD, REPETITION
+from spcmon.patterns.features import PERIOD, WIDEST_SPIKE
 from spcmon.patterns.fits import Window
 from spcmon.patterns.noise_model import MAX_ORDER, assume_white, fit_model, without_outliers
 from spcmon.patterns.parameters import (
@@ -105,11 +105,11 @@ def _follow(track: Track) -> None:
         as_fault = (abs(value) - size) ** 2 / state.variance + np.log(state.variance / normal)
         gained = (min(as_fault, _NORMAL_REACH**2) - value**2 / normal) / 2
         state.ended = min(max(state.ended + gained, 0.0), _SURELY_ENDED)
-        if not state.alarmed and abs(value) > max(size / 2, _NORMAL_REACH):
-            state.ended = 0.0  # the next event of a pattern that may yet prove harmless
         abrupt = (state.previous - z) * side > max(size / 2, 2 * _NORMAL_REACH * state.noise)
         is_level = SHIFT_UP <= state.pattern <= TREND_DOWN
         state.dropped = is_level and z * side < size / 2 and (abrupt or state.dropped)
+        if not state.alarmed and abs(value) > max(size / 2, _NORMAL_REACH):
+            state.ended, state.dropped = 0.0, False  # it goes on, and may yet prove harmless
         # So soon after an alarm no further one is raised, so this one names a far larger fault.
         dwarfs = value**2 > DWARFING**2 * max(state.level**2 + state.variance, 1.0)
         if dwarfs and track.count - track.began <= SETTLING:

@@ -106,6 +106,11 @@ class Stretch:
     def turns(self, shortest, longest):
         return (self.age / self.between(shortest, longest) + self.between(0, 1)) % 1
 
+    def at_random(self, chance, points):
+        """True during events of so many points. One begins at once, and others by this chance."""
+        starts = (self.random.random(self.noise.shape) < chance) | (self.age == 1)
+        return lfilter(np.ones(points), 1, starts) > 0
+
     def sides(self):
         return self.random.choice([-1, 1], self.noise.shape)
 
@@ -128,6 +133,12 @@ SITE = {
     "fill and dump": lambda s: s.noise + s.between(8, 12) * (0.5 - s.turns(18, 24)),
     "on-off control": lambda s: s.noise + s.between(6, 10) * (s.turns(10, 14).round() - 0.5),
     "recovery": lambda s: s.noise - s.between(7, 10) * np.exp(-5 * s.turns(22, 30)),
+}
+IRREGULAR = {
+    "dropouts": lambda s: s.noise - s.between(7, 10) * s.at_random(0.08, 1),
+    "long dropouts": lambda s: s.noise - s.between(7, 10) * s.at_random(0.04, 4),
+    "bursts": lambda s: s.noise * np.where(s.at_random(0.04, 6), s.between(5, 8), 1),
+    "chatter": lambda s: s.noise + s.between(6, 9) * (s.at_random(0.1, 1).cumsum(1) % 2),
 }
 
 
