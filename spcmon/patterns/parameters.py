@@ -8,7 +8,7 @@ alarm, sigma is a channel's normal standard deviation, and evidence is a log-lik
 # Fitted to six of the plant records in docs/recognition.md, half of NAB and simulated signals.
 
 # History.
-BLOCK_SHARE = 0.65  # of a budget period: the length that a block of history grows to
+BLOCK_SHARE = 0.63  # of a budget period: the length that a block of history grows to
 FULL_HISTORY = 4  # budget periods: a shorter history widens the margin
 LEAD_IN = 64  # readings that are held back from learning, as they may be the start of a fault
 START_UP = 1000  # readings in which one earlier alarm makes a pattern recurring, and no level far
@@ -17,20 +17,18 @@ SHORTEST_CONSTANT = 100  # equal readings from which any change is an alarm
 LEAST_STATED_PERIOD = 30_000.0  # readings per false alarm from a stated baseline's magnitudes
 
 # The margin, as a factor on the most that a magnitude usually reaches.
-MARGIN = 1.33  # with a full history whose blocks all reach as far
-MARGIN_FOR_VARIETY = 0.46  # the power of the ratio between a high and a low block
+MARGIN = 1.32  # with a full history whose blocks all reach as far
+MARGIN_FOR_VARIETY = 0.5  # the power of the ratio between a high and a low block
 MARGIN_FOR_YOUTH = 0.085  # the power of how many times too short the history is
-WIDEST_MARGIN = 2.9  # from those three together
+WIDEST_MARGIN = 2.8  # from those three together
 FIRST_POINTS = 110.0  # readings of history at which the margin is still doubled
 FEW_WINDOWS = 2.5  # window lengths of history at which the margin is still doubled
-CROSSING_SPEED = 3.0  # mean steps that a slow signal moves, for each root of the readings
+CROSSING_SPEED = 2.5  # mean steps that a slow signal moves, for each root of the readings
 READING_POWER = 0.6  # of the whole margin, for the level of a single reading
-SLOW_LEVEL_POWER = 1.15  # for that of a long mean
-QUICK_POWER = 1.2  # for steps, quick changes, roughness and waves
+SLOW_LEVEL_POWER = 1.1  # for that of a long mean
+QUICK_POWER = 1.12  # for steps, quick changes, roughness and waves
 QUIET_MARGIN = 1.7  # more for less scatter than usual, which is common and seldom urgent
-MARGINAL_GROWTH = (
-    0.75  # of the margin, by which an alarm that only just passed it extends its block
-)
+MARGINAL_GROWTH = 0.7  # of the margin, by which an alarm that just passed it extends its block
 CLEAR_FAULT = 1.8  # times the limit: an alarm that went so far extends nothing
 STANDING_MARGIN = 0.24  # of the margin, which is enough to keep a standing alarm standing
 STANDING_SHARE = 0.78  # of a limit or a minimum effect, which a standing alarm needs at the least
@@ -41,12 +39,12 @@ LEAST_GAUGE_STEPS = 1.28  # in steps of a coarse gauge
 SHORTEST_STUCK_RUN = 8  # equal readings
 LEAST_QUIET = 0.9  # 0.9 is a scatter of 1 / 1.9 times the usual
 LEAST_MISMATCH = 7.0  # bits by which two windows in a row must lie outside every operating state
-WAVE_CLIP = 1.4  # mean steps at which the resonators' input is cut, so that spikes do not ring
+WAVE_CLIP = 1.25  # mean steps at which the resonators' input is cut, so that spikes do not ring
 STATE_VIGILANCE = 0.82  # a state spans a third of the usual range, and 7 times in scatter
 
 # When a learning channel is steady, and so uses the cumulative sums too.
 STEADY_CHANGE = 3.0  # the most that its means move; white noise has 1.5
-STEADY_STEP = 8.0  # its largest usual step, in mean steps; normal noise has 5
+STEADY_STEP = 6.5  # its largest usual step, in mean steps; normal noise has 5
 STEADY_GRACE = 64  # readings for which the sums go on after that, as a fault may be starting
 STEADY_SHARE_OF_BUDGET = 0.5  # which the sums get
 

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
+from spcmon.patterns.parameters import VIGILANCE
 from spcmon.patterns.recogniser import Points, Recogniser
 from spcmon.patterns.settings import Watch
 from spcmon.patterns.teaching import Example
@@ -20,10 +21,10 @@ def points(streams, first_row=0):
 
 
 class Run:
-    def __init__(self, streams, watch=None, model=None, **settings):
+    def __init__(self, streams, watch=None, model=None, vigilance=VIGILANCE, **settings):
         streams = np.atleast_2d(streams)
         watch = watch or Watch(**{"baseline": BASELINE, "budget": 10_000} | settings)
-        self.recogniser, self.rows = Recogniser(model), 0
+        self.recogniser, self.rows = Recogniser(model, vigilance=vigilance), 0
         self.events, self.baselines, self.categories, self.adaptations = [], [], [], []
         self.channels = [f"c{n}" for n in range(len(streams))]
         for channel in self.channels:

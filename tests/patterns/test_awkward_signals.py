@@ -23,6 +23,11 @@ def test_a_nearly_constant_signal_keeps_the_budget(signal):
     assert run_length(run.first_rows() - BASELINE, 2000) > 700
 
 
+def test_coarse_gauges_do_not_raise_their_false_alarms_together():
+    rows = Run(np.round(0.2 * noise(200, BASELINE + 2000)), budget=1000).first_rows()
+    assert np.unique(rows[np.isfinite(rows)], return_counts=True)[1].max() <= 4
+
+
 @pytest.mark.parametrize("start", [np.linspace(-4, 0, 30) + noise(30), np.zeros(24)])
 def test_a_warm_up_or_an_idle_start_does_not_blind_the_default_baseline(start):
     values = noise(30, 2100)

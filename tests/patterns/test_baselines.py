@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -91,6 +91,7 @@ def test_a_change_of_units_changes_no_alarm(offset, exponent):
     assert [(a.key, a.pattern) for a in scaled.alarms] == [(a.key, a.pattern) for a in plain.alarms]
 
 
+@example(np.eye(30)[0] * 5e-324, None)
 @given(
     arrays(float, st.integers(30, 200), elements=st.floats(allow_infinity=False)),
     st.sampled_from([None, 5, 25]),

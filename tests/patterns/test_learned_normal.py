@@ -32,8 +32,11 @@ def standing(run):
 
 
 def time_in_alarm(run):
-    rows = sum((alarm.end_row or run.rows) - alarm.row + 1 for alarm in run.alarms)
-    return rows / run.rows / len(run.channels)
+    """That of the median channel. A random walk may rightly stand far away for good."""
+    rows = dict.fromkeys(run.channels, 0)
+    for alarm in run.alarms:
+        rows[alarm.channel] += (alarm.end_row or run.rows) - alarm.row + 1
+    return np.median(list(rows.values())) / run.rows
 
 
 @pytest.mark.parametrize("signal", SIGNALS)
@@ -160,6 +163,34 @@ def test_after_a_spike_within_a_shift_the_shift_stands_again(baseline):
     assert [alarm.end_row for alarm in alarms] == [CALM + 600, alarms[2].row, None]
 
 
+def test_a_value_that_comes_unstuck_at_a_wrong_level_alarms_as_a_shift():
+    values = noise(CALM + 400)
+    values[CALM : CALM + 20] = values[CALM]
+    values[CALM + 20 :] += 6
+    stuck, shift = learning(values).alarms
+    assert (stuck.pattern, shift.pattern, shift.end_row) == ("stuck", "shift_up", None)
+    assert stuck.end_row == shift.row < CALM + 60
+
+
+def test_levels_that_are_first_met_late_and_held_long_are_learned_by_their_third_time():
+    values = noise(20_000) + 40 * (np.arange(20_000) % 3000 >= 1500)
+    run = learning(values, budget=2000)
+    assert run.adaptations[0].row < 9100
+    assert max(alarm.end_row or run.rows for alarm in run.alarms if alarm.size > 10) < 9100
+
+
+@pytest.mark.parametrize("signal", SIGNALS)
+def test_no_name_contradicts_its_own_explanation(signal):
+    words = {"shift_up": " above ", "shift_down": " below "}
+    words |= {"trend_up": "Rising", "trend_down": "Falling"}
+    alarms = learning(SIGNALS[signal](np.random.default_rng(6), (20, 5000)), budget=100).alarms
+    assert alarms
+    for alarm in alarms:
+        assert words.get(alarm.pattern, "") in alarm.explanation
+        assert alarm.pattern != "instability" or alarm.size > 1
+        assert alarm.pattern != "stratification" or alarm.size < 1
+
+
 def bumps(count, size=5.0):
     """A fault of 50 points every CALM points."""
     values = noise((count + 1) * CALM)
@@ -191,6 +222,7 @@ def test_undoing_a_recurring_pattern_makes_it_alarm_for_good():
     run.feed(values[6 * CALM :])
     assert [alarm.row // CALM for alarm in run.alarms] == [1, 2, 3, 6, 7, 8, 9]
     assert len(run.adaptations) == 1
+    assert all(state.high < 2 for state in run.baselines[-1].states)
 
 
 def test_undoing_a_new_level_raises_the_alarm_again_and_it_stands():

@@ -9,7 +9,7 @@ from spcmon.patterns.model import Model
 from spcmon.patterns.recogniser import Recogniser
 from spcmon.patterns.review import Review, families
 from spcmon.patterns.teaching import teach
-from tests.patterns.bench import FAULTS, ONSET, SITE, Run, examples, faulty
+from tests.patterns.bench import FAULTS, IRREGULAR, ONSET, SITE, Run, examples, faulty
 
 
 def shown(faults, each, length=96, seed=1, after=0):
@@ -17,7 +17,7 @@ def shown(faults, each, length=96, seed=1, after=0):
 
 
 def only(name):
-    return {name: (SITE | FAULTS)[name]}
+    return {name: (SITE | IRREGULAR | FAULTS)[name]}
 
 
 def taught(faults, name=None, model=None, length=96):
@@ -37,6 +37,44 @@ def test_unknown_patterns_are_new_and_form_a_few_pure_categories():
     assert {e.id: e.count for e in formed} == Counter(
         c for c in categories if c and c not in FAULTS
     )
+
+
+def test_a_higher_vigilance_forms_more_categories():
+    streams, _ = shown(SITE, 30)
+    runs = (Run(streams, vigilance=vigilance) for vigilance in (0.7, 0.84, 0.95))
+    few, usual, many = (len(run.recogniser.model.categories) for run in runs)
+    assert few < usual < many
+
+
+def test_naming_a_category_loses_none_of_its_matches():
+    streams, _ = shown(SITE | IRREGULAR, 25, 150, after=100)
+    run = Run(streams)
+    for entry in run.recogniser.model.categories:
+        run.recogniser.review(Review("name", entry.id, name=f"name of {entry.id}"))
+    joined = [alarm.key for alarm in run.alarms if alarm.pattern == "new"]
+    named = {alarm.key: alarm.pattern for alarm in Run(streams, model=run.recogniser.model).alarms}
+    assert len(joined) > 100
+    assert all(named[key].startswith("name of") for key in joined)
+
+
+@pytest.mark.parametrize("name", IRREGULAR)
+def test_an_irregular_pattern_forms_few_categories_and_marked_harmless_seldom_alarms(name):
+    recogniser = Run(shown(only(name), 100, after=100)[0], budget=10**6).recogniser
+    assert 1 <= len(recogniser.model.categories) <= 4
+    for entry in recogniser.model.categories:
+        recogniser.review(Review("harmless", entry.id, channels=("*",)))
+    later, _ = shown(only(name), 100, seed=5, after=100)
+    for model in (recogniser.model, taught(only(name), "normal")):
+        assert np.mean(Run(later, model=model, budget=10**6).last() != "normal") < 0.1
+
+
+def test_the_wide_categories_of_irregular_patterns_take_no_repeating_one():
+    streams, kinds = shown(IRREGULAR | SITE, 20, 120)
+    irregular = np.isin(kinds, list(IRREGULAR))
+    run = Run(streams[irregular], budget=10**6)
+    formed = [entry.id for entry in run.recogniser.model.categories]
+    later = Run(streams[~irregular], model=run.recogniser.model, budget=10**6)
+    assert np.isin(later.last("category"), formed).mean() < 0.1
 
 
 def test_five_examples_teach_a_pattern_at_any_size_and_nothing_is_forgotten():
