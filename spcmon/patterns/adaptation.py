@@ -49,7 +49,6 @@ from spcmon.patterns.normal import (
 from spcmon.patterns.parameters import (
     CLEAR_FAULT,
     FAR_OUTSIDE,
-    LEAVING,
     MARGINAL_GROWTH,
     RECURRENCE_PERIODS,
     RECURRENCE_VIGILANCE,
@@ -159,8 +158,8 @@ def _is_far_or_leaving(track: Track) -> bool:
     # A short history has no limit for slow means yet, and the range of single readings stands in.
     has_limit = normal.standing[slow] < magnitudes.FULL
     outside = height > (normal.standing[slow] if has_limit else normal.usual[side])
-    by_chance = size_of(normal, slow, normal.usual[slow]) / 2
-    if outside and away > LEAVING * episode.farthest + by_chance:
+    by_chance = size_of(normal, slow, normal.usual[slow])
+    if (outside or track.steady) and away > episode.farthest + by_chance:
         episode.farthest, episode.farthest_at = away, normal.history
     leaving = 3 * (normal.history - episode.farthest_at) < normal.history - episode.history
 
@@ -232,6 +231,8 @@ def learn_from_episode(track: Track, row: int, lasted: bool, report: Any) -> boo
     moved = abs(normal.filters.means[3] - episode.level_before) / normal.unit
     for k in range(FIRST[CHANGE], HIGHEST):
         episode.peak[k] = max(episode.peak[k], height_of(moved * RESPONSE[k]))
+    for past in normal.past:  # time in alarm does not count toward the time between episodes
+        past.history += normal.history - episode.history if past.status == SEEN else 0
     if _is_fault(track):
         if episode.has_fault:
             _remember(track, FAULT, row)
@@ -243,7 +244,7 @@ def learn_from_episode(track: Track, row: int, lasted: bool, report: Any) -> boo
     for past in normal.past:
         # What a channel does so soon it will do often, unless it was too faint for any magnitude.
         at_start = past.began < START_UP and strongest_feature(normal, past.peak[:])[1] > 1
-        if past.status != SEEN or episode.history - past.history > horizon:
+        if past.status != SEEN or normal.history - past.history > horizon:
             continue
         if not (at_start or _resonates(normal, past.peak, episode.peak)):
             continue
@@ -260,7 +261,9 @@ def learn_from_episode(track: Track, row: int, lasted: bool, report: Any) -> boo
         _remember(track, SEEN, row)
     for k in range(FEATURES):
         second[k] = min(second[k], episode.peak[k])
-    if earlier < 2 or magnitudes.holds(normal.limit, second):
+    # The sums of a steady channel raise most of its false alarms, so three of those may be chance.
+    needed = 2 if strongest_feature(normal, second)[1] > 1 else 3
+    if earlier < needed or magnitudes.holds(normal.limit, second):
         return False
     magnitudes.copy(_remember(track, ACCEPTED, row).peak, second)
     _report(track, second, False, report)
@@ -275,8 +278,9 @@ def undo(track: Track, alarm_row: int) -> bool:
         if past.status != ACCEPTED or past.first_row != alarm_row:
             continue
         past.status, found = FAULT, True
-        low, high = level_of(normal, past.before, LOWEST), level_of(normal, past.before, HIGHEST)
-        operating_states.drop_outside(normal.states, low, high)
+        low = level_of(normal, past.before, LOWEST + 1)
+        high = level_of(normal, past.before, HIGHEST + 1)
+        operating_states.keep_within(normal.states, low, high)
         for k in range(LEARNED):
             if past.peak[k] <= past.before[k]:
                 continue

@@ -21,7 +21,6 @@ from spcmon.patterns.descriptive import line, moments, ordered
 from spcmon.patterns.magnitudes import (
     EVIDENCE_AT,
     FULL,
-    IS_LEVEL,
     IS_QUICK,
     RUN_AT,
     STEPS_A_DOUBLING,
@@ -41,7 +40,6 @@ from spcmon.patterns.operating_states import MOST_STATES, STATE_SUMMARY
 from spcmon.patterns.parameters import (
     DRIFTING,
     FULL_HISTORY,
-    HEAVY_TAIL_BEND,
     LEAST_STATED_PERIOD,
     RECURRENCE_PERIODS,
     SHORTEST_CONSTANT,
@@ -173,16 +171,12 @@ def _drifts(values: Floats) -> bool:
 
 @inline
 def _keep_gross_limits(track: Track) -> None:
-    """The cumulative sums judge a stated baseline. Its magnitudes add gross and further faults.
-
-    The sums watch a slow signal's level themselves. Heavy tails get more room.
-    """
-    normal, with_level = track.normal, not budget.is_slow(track)
-    bend = max(track.baseline.tail_bend[0], track.baseline.tail_bend[1], HEAVY_TAIL_BEND)
-    room = int(2 * STEPS_A_DOUBLING * np.log2(bend / HEAVY_TAIL_BEND))
+    """The cumulative sums judge a stated baseline. Its magnitudes add gross and further faults."""
+    normal = track.normal
+    room = int(STEPS_A_DOUBLING * np.log2(noise_model.room_for_tails(track.baseline)))
     for k in range(magnitudes.LEARNED):
-        kept = IS_QUICK[k] or (with_level and IS_LEVEL[k] and magnitudes.SPAN[k] == 1)
-        normal.limit[k] = normal.standing[k] = min(normal.limit[k] + room, FULL) if kept else FULL
+        limit = min(normal.limit[k] + room, FULL) if IS_QUICK[k] else FULL
+        normal.limit[k] = normal.standing[k] = limit
 
 
 @expanded
@@ -194,7 +188,7 @@ def _update_limits(track: Track) -> None:
     effect, in_units = track.min_effect, track.effect_in_units
     if stated and not in_units:
         effect, in_units = effect * track.baseline.sigma, True
-    set_limits(normal, period, effect, in_units, track.on_change, stated)
+    set_limits(normal, period, effect, in_units, track.on_change)
 
     track.stuck_run = SHORTEST_STUCK_RUN
     if stated:

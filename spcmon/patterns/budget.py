@@ -25,6 +25,7 @@ from spcmon.patterns.cusums import (
 )
 from spcmon.patterns.descriptive import NORMAL_DISTANCE, moments
 from spcmon.patterns.magnitudes import EVIDENCE_AT, height_of
+from spcmon.patterns.noise_model import room_for_tails
 from spcmon.patterns.parameters import (
     CHANCE_PEAK,
     CHANCE_VARIANCE,
@@ -32,6 +33,7 @@ from spcmon.patterns.parameters import (
     ERROR_SPREAD,
     EXTRA_EVIDENCE,
     FITTED_PERIOD,
+    GROSS,
     LONG_RUN,
     LONG_RUN_OFFSET,
     LONG_RUN_SPREAD,
@@ -102,11 +104,6 @@ def _persistence(track: Track) -> float:
 
 
 @inline
-def is_slow(track: Track) -> bool:
-    return _persistence(track) > SLOW_PERSISTENCE
-
-
-@inline
 def _allowances(track: Track, error: float) -> tuple[float, float]:
     """The offset, and the factor on the spread, that an in-control process may well show."""
     # The baseline is an estimate, and more so for a slow signal and for each term of its filter.
@@ -122,6 +119,22 @@ def _allowances(track: Track, error: float) -> tuple[float, float]:
         unseen = SHORT_HISTORY_ALLOWANCE * np.log(max(FULL_BASELINE / track.baseline.readings, 1.0))
         offset, wider = offset + unseen, wider + unseen
     return offset, wider
+
+
+@inline
+def _squared_distance_limit(track: Track, asked: float, needed: float) -> float:
+    """For a single reading's plain distance from the centre, in variances."""
+    model, persistence = track.baseline, _persistence(track)
+    if persistence <= SLOW_PERSISTENCE:
+        return (GROSS * room_for_tails(model)) ** 2
+    # The filter hides a lasting offset on a slow signal. This is Student's limit for the few
+    # independent readings that such a baseline holds.
+    independent = model.readings / persistence
+    limit = (independent + 1) * np.expm1(min(2 * (needed + 1) / independent, 30.0))
+    # Nothing steady strays further than a random walk, which shows a sixth of its variance so far.
+    walk = 6 * np.exp(asked) / model.readings
+    limit = min(limit, max(WALK_MARGIN * walk, GROSS**2))
+    return float(limit * max(model.tail_slope[0], model.tail_slope[1]) ** 2)
 
 
 @part
@@ -155,16 +168,7 @@ def set_evidence_limit(track: Track) -> None:
         track.scale[SUMS + k] = RESONATOR_SCALE[k] * power / amplitude**2
     for k in range(DISTANCE):
         track.scale[k] /= 1 + track.widening[k]
-
-    # The filter hides a lasting offset on a slow signal, so the plain distance is watched too,
-    # at Student's limit for the few independent readings that such a baseline holds.
-    independent = track.baseline.readings / _persistence(track)
-    limit = (independent + 1) * np.expm1(min(2 * (needed + 1) / independent, 30.0))
-    # Nothing steady strays further than a random walk, which shows a sixth of its variance so far.
-    walk = 6 * np.exp(asked) / track.baseline.readings
-    limit = min(limit, max(WALK_MARGIN * walk, 100.0))
-    tails = max(track.baseline.tail_slope[0], track.baseline.tail_slope[1]) ** 2
-    track.scale[DISTANCE] = needed / limit / tails**2 if is_slow(track) else 0.0
+    track.scale[DISTANCE] = needed / _squared_distance_limit(track, asked, needed)
 
 
 @part

@@ -17,6 +17,7 @@ from spcmon.patterns.parameters import (
     CODE_GAP,
     CODE_SHARE,
     FEW_FOR_TAILS,
+    HEAVY_TAIL_BEND,
     LEAST_TAIL_BEND,
     MOST_KURTOSIS,
     NON_NORMAL,
@@ -74,6 +75,12 @@ def normal_score(model: NoiseModel, residual: float) -> float:
         passed = np.int32(passed + (np.float32(residual) >= model.knots[k]))
     k = unsigned(passed - 1)
     return float(SCORES[k] + (residual - model.knots[k]) * model.slopes[k])
+
+
+@inline
+def room_for_tails(model: NoiseModel) -> float:
+    """The factor on a limit for gross faults: 1, and more where the tails are clearly heavy."""
+    return float(max(max(model.tail_bend[0], model.tail_bend[1]) / HEAVY_TAIL_BEND, 1.0) ** 3)
 
 
 @part

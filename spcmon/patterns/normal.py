@@ -392,20 +392,16 @@ def _is_watched(normal: Normal, k: int, on_change: bool) -> bool:
 
 
 @inline
-def _power_of_margin(k: int, stated: bool) -> float:
-    """A single reading that is out of range is nearly always worth an alarm, so it gets the least.
-
-    A stated baseline never learns how far its readings can go, so there it keeps the whole margin.
-    """
+def _power_of_margin(k: int) -> float:
+    """A single reading that is out of range is nearly always worth an alarm, so has the least."""
     if IS_LEVEL[k]:
-        of_reading = 1.0 if stated else READING_POWER
-        return of_reading if SPAN[k] == 1 else SLOW_LEVEL_POWER if SPAN[k] >= _SLOW else 1.0
+        return READING_POWER if SPAN[k] == 1 else SLOW_LEVEL_POWER if SPAN[k] >= _SLOW else 1.0
     return QUICK_POWER if magnitudes.IS_QUICK[k] and KIND[k] != RUN else 1.0
 
 
 @part
 def set_limits(
-    normal: Normal, budget: float, min_effect: float, in_units: bool, on_change: bool, stated: bool
+    normal: Normal, budget: float, min_effect: float, in_units: bool, on_change: bool
 ) -> None:
     """Makes the usual, limit and standing templates from the blocks. `budget` is in readings."""
     variety = np.empty(FEATURES)
@@ -435,7 +431,7 @@ def set_limits(
         growth = MARGIN_FOR_VARIETY * varied + MARGIN_FOR_YOUTH * youth
         margin = min(MARGIN * np.exp(growth), WIDEST_MARGIN) * (1 + FIRST_POINTS / normal.history)
         margin *= 1 + FEW_WINDOWS * (SPAN[k] + crossing * IS_LEVEL[k]) / history
-        margin = margin ** _power_of_margin(k, stated) * (QUIET_MARGIN if kind == QUIET else 1.0)
+        margin = margin ** _power_of_margin(k) * (QUIET_MARGIN if kind == QUIET else 1.0)
         usual = max(magnitude_of(normal.usual[k]) - base, 0.0)
         if kind == RUN:
             limit = standing = usual * margin + SHORTEST_STUCK_RUN - 2

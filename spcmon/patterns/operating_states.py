@@ -165,35 +165,32 @@ def fit_scale(states: Any, low: float, high: float, least_scatter: float) -> Non
     moved = abs(middle - states.bottom - states.width / 2) > width / 8
     if width == 0 or not (moved or not 0.75 < states.width / width < 1.33):
         return
-    corners, weights = np.empty((states.count, 2, 2)), states.weights.copy()
-    for state in range(states.count):
-        for end in range(2):
-            level, scatter = _corner(states, states.templates[state], end == 1)
-            corners[state, end, 0], corners[state, end, 1] = level, scatter
-    states.bottom, states.width, states.count = middle - width / 2, width, 0
-    upper = np.empty(_WORDS, np.uint64)
-    for state in range(len(corners)):  # each box is shown whole, as the intersection of its corners
-        _encode(states, corners[state, 0, 0], corners[state, 0, 1], states.code)
-        _encode(states, corners[state, 1, 0], corners[state, 1, 1], upper)
-        for word in range(_WORDS):
-            states.code[word] &= upper[word]
-        learn(states, weights[state])
+    _learn_again(states, middle - width / 2, width, -np.inf, np.inf)
 
 
 @inline
-def drop_outside(states: Any, low: float, high: float) -> None:
-    """Forgets the states whose middle level lies outside a range."""
-    count, states.count, states.last = states.count, 0, 0
-    for state in range(count):
-        template = states.templates[state]
-        middle = (_corner(states, template, False)[0] + _corner(states, template, True)[0]) / 2
-        if low <= middle <= high:
-            for word in range(_WORDS):
-                states.templates[states.count, word] = template[word]
-            states.sizes[states.count] = states.sizes[state]
-            states.weights[states.count] = states.weights[state]
-            states.count += 1
+def keep_within(states: Any, low: float, high: float) -> None:
+    """Cuts every state down to a range of levels, and forgets those that lie outside it."""
+    _learn_again(states, states.bottom, states.width, low, high)
     establish(states)
+
+
+@part
+def _learn_again(states: Any, bottom: float, width: float, low: float, high: float) -> None:
+    """Shows each box to an empty network on a new scale, as the intersection of its corners."""
+    corners, weights = np.empty((states.count, 4)), states.weights.copy()
+    for state, box in enumerate(corners):
+        box[0], box[1] = _corner(states, states.templates[state], False)
+        box[2], box[3] = _corner(states, states.templates[state], True)
+    states.bottom, states.width, states.count = bottom, width, 0
+    upper = np.empty(_WORDS, np.uint64)
+    for state, box in enumerate(corners):
+        if box[0] <= high and box[2] >= low:
+            _encode(states, max(box[0], low), box[1], states.code)
+            _encode(states, min(box[2], high), box[3], upper)
+            for word in range(_WORDS):
+                states.code[word] &= upper[word]
+            learn(states, weights[state])
 
 
 @inline

@@ -90,7 +90,11 @@ RESTLESS: dict[Noise, float] = {
 
 
 def _unfamiliar(random: Generator, points: int) -> Floats:
-    """What no built-in pattern should take: random events, or a random repeating outline."""
+    """What no built-in pattern should take: random switching or events, or a random outline."""
+    if random.random() < 0.12:
+        switches = random.random(points) < random.uniform(0.08, 0.25)
+        switches[random.integers([0, 5, 20, 35, 50], [1, 20, 35, 50, 60])] = True
+        return np.asarray(2.0 * (switches.cumsum() % 2))
     if random.random() < 0.3:
         starts = random.random(points) < random.uniform(0.03, 0.08)
         starts[random.integers([0, 10, 30], [1, 30, 60])] = True

@@ -8,6 +8,7 @@ import pytest
 import spcmon
 from spcmon.cli import main
 from spcmon.report import results
+from tests.patterns.bench import SITE, faulty
 
 SHIFT = 400
 QUIET = ("--baseline", 300, "--arl0", 1e7)
@@ -94,6 +95,18 @@ def test_scripts_get_json_and_an_exit_status(replay):
     [alarm] = json.loads(printed)["alarms"]
     assert (status, alarm["channel"], alarm["end_row"]) == (1, "bore", None)
     assert replay(*QUIET, "--fail-on-alarm", "--ignore", "bore")[0] == 0
+
+
+def test_a_higher_vigilance_in_the_config_forms_more_categories(tmp_path):
+    streams, _ = faulty(np.random.default_rng(1), SITE, 10, 96)
+    formed = []
+    for vigilance in (0.84, 0.95):
+        (tmp_path / "plant.yaml").write_text(f"vigilance: {vigilance}")
+        result = spcmon.replay(
+            pd.DataFrame(streams.T), baseline=500, config=tmp_path / "plant.yaml"
+        )
+        formed.append(result.alarms.category.nunique())
+    assert 4 <= formed[0] < formed[1] / 2
 
 
 def test_a_config_gives_products_limits_and_the_zone(replay, frame, tmp_path):

@@ -176,7 +176,7 @@ def test_levels_that_are_first_met_late_and_held_long_are_learned_by_their_third
     values = noise(20_000) + 40 * (np.arange(20_000) % 3000 >= 1500)
     run = learning(values, budget=2000)
     assert run.adaptations[0].row < 9100
-    assert max(alarm.end_row or run.rows for alarm in run.alarms if alarm.size > 10) < 9100
+    assert sum(alarm.end_row - alarm.row for alarm in run.alarms if alarm.row > 9100) < 300
 
 
 @pytest.mark.parametrize("signal", SIGNALS)
