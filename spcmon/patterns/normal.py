@@ -68,7 +68,6 @@ from spcmon.patterns.parameters import (
     RECURRENCE_PERIODS,
     SHORTEST_CONSTANT,
     SHORTEST_STUCK_RUN,
-    SLOW_LEVEL_POWER,
     STANDING_MARGIN,
     STANDING_SHARE,
     STEADY_CHANGE,
@@ -85,7 +84,6 @@ REMEMBERED = 8  # past episodes
 HIGHEST, LOWEST = int(FIRST[HIGH]), int(FIRST[LOW])  # the features of single readings' levels
 MIDDLE_SCALE = 2  # of the levels: means of 16 readings
 _FEWEST_WINDOWS = 4  # of a feature's span in the history, before the feature is watched
-_SLOW = 64  # readings in a mean
 _ROUNDING = 1e-6  # in `unit`: more than the filters leave of a constant
 _FIRST_STATES = 20 * operating_states.WINDOW  # readings before the operating states are watched
 
@@ -94,7 +92,7 @@ _FIRST_STATES = 20 * operating_states.WINDOW  # readings before the operating st
 _RANKS = np.array([(0, 1)] * FEATURES)
 _RANKS[KIND == QUIET] = 0, 0
 _RANKS[IS_LEVEL] = 1, 1
-_RANKS[IS_LEVEL & (SPAN >= _SLOW)] = 2, 2
+_RANKS[IS_LEVEL & (SPAN >= 64)] = 2, 2
 
 # What is remembered of a past episode: nothing; that it came; that the like is now normal; or
 # that people call it a fault.
@@ -313,8 +311,11 @@ def _find_usual(normal: Normal, budget: float, variety: Floats) -> None:
         lower = falling[min(_RANKS[k, 1], blocks // 2), k]
         normal.usual[k] = (upper + lower) // 2
     for past in normal.past:
-        if past.status == ACCEPTED and normal.history - past.history < RECURRENCE_PERIODS * budget:
-            magnitudes.unite(normal.usual, past.peak)
+        periods = (normal.history - past.history) / budget
+        for k in range(FEATURES if past.status == ACCEPTED else 0):
+            # It holds until the blocks have had time to learn it, which a slow level needs more of.
+            if periods < (FULL_HISTORY if _RANKS[k, 0] > 1 else RECURRENCE_PERIODS):
+                normal.usual[k] = max(normal.usual[k], past.peak[k])
     for k in range(LEARNED):
         high = size_of(normal, k, falling[blocks // 5, k])
         low = size_of(normal, k, falling[7 * blocks // 10, k])
@@ -395,7 +396,7 @@ def _is_watched(normal: Normal, k: int, on_change: bool) -> bool:
 def _power_of_margin(k: int) -> float:
     """A single reading that is out of range is nearly always worth an alarm, so has the least."""
     if IS_LEVEL[k]:
-        return READING_POWER if SPAN[k] == 1 else SLOW_LEVEL_POWER if SPAN[k] >= _SLOW else 1.0
+        return READING_POWER if SPAN[k] == 1 else 1.0
     return QUICK_POWER if magnitudes.IS_QUICK[k] and KIND[k] != RUN else 1.0
 
 
