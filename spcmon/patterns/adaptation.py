@@ -48,7 +48,9 @@ from spcmon.patterns.normal import (
 )
 from spcmon.patterns.parameters import (
     CLEAR_FAULT,
+    FAR_MOVEMENTS,
     FAR_OUTSIDE,
+    LEAVING,
     MARGINAL_GROWTH,
     RECURRENCE_PERIODS,
     RECURRENCE_VIGILANCE,
@@ -73,6 +75,7 @@ ADAPTATION = np.dtype(
     align=True,
 )
 
+LEVEL_MEAN = 5  # of the exponential means, the one that stands for the level: that of 32 readings
 # In a match, each kind of feature counts by the root of its number, so that the waves do not rule.
 _WEIGHTS = 1 / np.sqrt(np.bincount(KIND)[KIND])
 # What a lasting change goes on showing. The slow changes only remember how it began.
@@ -125,7 +128,9 @@ def _report(track: Track, accepted: Code, lasting: bool, report: Any) -> None:
     report.feature = feature if ratio > 1 or lasting else EVIDENCE_AT
     report.size = magnitude_of(accepted[feature]) * normal.unit
     if IS_LEVEL[feature]:
-        report.size = normal.filters.means[5] if lasting else level_of(normal, accepted, feature)
+        report.size = (
+            normal.filters.means[LEVEL_MEAN] if lasting else level_of(normal, accepted, feature)
+        )
     elif KIND[feature] >= magnitudes.RUN:
         report.size = magnitude_of(accepted[feature])
 
@@ -147,27 +152,38 @@ def _steady_for(track: Track) -> float:
 
 
 @inline
-def _is_far_or_leaving(track: Track) -> bool:
-    """Whether the level lies far outside the usual range, or has lately moved further out."""
-    normal, episode = track.normal, track.episode
-    level = (normal.filters.means[5] - normal.origin) / normal.unit
-    side = HIGHEST if normal.filters.means[5] > normal.centre else LOWEST
-    height = height_of(level if side == HIGHEST else -level)
-    away = size_of(normal, side + MIDDLE_SCALE, height)
-    slow = side + MIDDLE_SCALE + 1
+def _is_leaving(track: Track) -> bool:
+    """Whether the level has moved further out in the last third of the episode."""
+    normal, episode, level = track.normal, track.episode, track.normal.filters.means[LEVEL_MEAN]
+    side = HIGHEST if level > normal.centre else LOWEST
+    height = height_of((level - normal.origin) / normal.unit * (1 if side == HIGHEST else -1))
+    away, slow = size_of(normal, side + MIDDLE_SCALE, height), side + MIDDLE_SCALE + 1
     # A short history has no limit for slow means yet, and the range of single readings stands in.
     has_limit = normal.standing[slow] < magnitudes.FULL
-    outside = height > (normal.standing[slow] if has_limit else normal.usual[side])
-    by_chance = size_of(normal, slow, normal.usual[slow])
-    if (outside or track.steady) and away > episode.farthest + by_chance:
+    outside = track.steady or height > (normal.standing[slow] if has_limit else normal.usual[side])
+    by_chance = max(size_of(normal, slow, normal.usual[slow]), LEAVING * episode.farthest)
+    if outside and away > episode.farthest + by_chance:
         episode.farthest, episode.farthest_at = away, normal.history
-    leaving = 3 * (normal.history - episode.farthest_at) < normal.history - episode.history
+    return bool(3 * (normal.history - episode.farthest_at) < normal.history - episode.history)
 
+
+@inline
+def _is_far(track: Track) -> bool:
+    """Whether the level lies far outside all that has ever been usual.
+
+    Far is beside the usual range, or beside how the level has moved since, if that is more.
+    """
+    normal, episode, level = track.normal, track.episode, track.normal.filters.means[LEVEL_MEAN]
+    episode.reviews += 1
+    moved = abs(level - episode.mean_level) if episode.reviews > 1 else 0.0
+    episode.mean_movement += (moved - episode.mean_movement) / episode.reviews
+    episode.mean_level += (level - episode.mean_level) / episode.reviews
+    usual_range = 2 * size_of(normal, HIGHEST, normal.usual[HIGHEST]) * normal.unit
     youth = (track.period / episode.history) ** 0.25
-    ranges = min(max(FAR_OUTSIDE[0] * youth, FAR_OUTSIDE[0]), FAR_OUTSIDE[1])
-    half_range = size_of(normal, side, normal.usual[side])
-    far = size_of(normal, side, height) > half_range * (1 + 2 * ranges)
-    return bool(leaving or (far and episode.history >= START_UP))
+    ranges = min(FAR_OUTSIDE[0] * max(youth, 1.0), FAR_OUTSIDE[1])
+    far = max(ranges * usual_range, FAR_MOVEMENTS * episode.mean_movement)
+    beyond = max(level - normal.highest, normal.lowest - level)
+    return bool(beyond > far and episode.history >= START_UP)
 
 
 @inline
@@ -185,10 +201,11 @@ def accept_if_lasting(track: Track, row: int, report: Any) -> bool:
     episode.review_at = normal.history + max(SHORTEST_STAND, age // 8)
     for k in range(FEATURES):
         episode.sustained[k] = episode.sustained[k] if _LASTS[k] else EMPTY
-    if _is_far_or_leaving(track) or age < _steady_for(track) or _is_fault(track):
+    is_away = _is_far(track) | _is_leaving(track)  # both follow the episode at every review
+    if is_away or age < _steady_for(track) or _is_fault(track):
         magnitudes.clear(episode.sustained)
         return False
-    level = (normal.filters.means[5] - normal.origin) / normal.unit
+    level = (normal.filters.means[LEVEL_MEAN] - normal.origin) / normal.unit
     for k in range(HIGHEST, LOWEST + magnitudes.SCALES):  # the slow means have yet to get there
         episode.sustained[k] = max(episode.sustained[k], height_of(level if k < LOWEST else -level))
     magnitudes.copy(_remember(track, ACCEPTED, row).peak, episode.sustained)
@@ -281,6 +298,7 @@ def undo(track: Track, alarm_row: int) -> bool:
         low = level_of(normal, past.before, LOWEST + 1)
         high = level_of(normal, past.before, HIGHEST + 1)
         operating_states.keep_within(normal.states, low, high)
+        normal.lowest, normal.highest = np.inf, -np.inf
         for k in range(LEARNED):
             if past.peak[k] <= past.before[k]:
                 continue

@@ -130,6 +130,8 @@ NORMAL = np.dtype(
         ("states", STATES),
         ("varies", "?"),
         ("centre", "f8"),  # of the usual range
+        ("lowest", "f8"),  # that the usual range has ever reached
+        ("highest", "f8"),
         ("mean", "f8"),
         ("sigma", "f8"),
         ("remembered", "f8"),  # readings in the blocks
@@ -155,6 +157,7 @@ def forget(normal: Normal) -> None:
         normal.limit[k] = normal.standing[k] = normal.usual[k] = FULL
     normal.unit, normal.previous, normal.varies = 1.0, np.nan, False
     normal.mean_step = normal.resolution = normal.sigma = 0.0
+    normal.lowest, normal.highest = np.inf, -np.inf
     normal.history = normal.filled = normal.blocks = 0
     normal.block_length = FIRST_BLOCK
     _clear_totals(normal.new_totals)
@@ -449,6 +452,7 @@ def set_limits(
         normal.standing[k] = height_of(base + standing + _ROUNDING)
 
     low, high = level_of(normal, normal.usual, LOWEST), level_of(normal, normal.usual, HIGHEST)
+    normal.lowest, normal.highest = min(normal.lowest, low), max(normal.highest, high)
     least_scatter = max(normal.resolution / 2, normal.mean_step / 32) * normal.unit
     if normal.history >= 4 * operating_states.WINDOW:
         spare = normal.resolution * normal.unit / 2

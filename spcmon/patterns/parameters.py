@@ -62,7 +62,9 @@ REVERSAL = 12  # abnormal windows in a row on the other side, which end a long s
 SHORTEST_STAND = 64  # readings before a lasting change can be
 STEADY_SHARE = 0.4  # of a change: a block that stayed below it counts as steady
 STEADY_POWER = 10.0  # of the share of such blocks, which gives the share of a period to stand for
+LEAVING = 0.1  # of its distance so far, by which a change must grow to be still moving away
 FAR_OUTSIDE = (0.5, 2.0)  # usual ranges beyond the range: with a full history, and with a short one
+FAR_MOVEMENTS = 4.0  # and at least so many times the level's mean movement within the episode
 RECURRENCE_VIGILANCE = 0.33  # the share of failing features that two like episodes have in common
 RECURRENCE_PERIODS = 2.0  # budget periods within which like episodes make a pattern recurring
 

@@ -111,6 +111,9 @@ EPISODE = np.dtype(
         ("has_fault", "?"),  # people have recorded a cause or named its pattern
         ("sustained", *_CODE),  # the union of its codes since the last review
         ("review_at", "i8"),
+        ("mean_level", "f8"),  # of the reviews so far
+        ("mean_movement", "f8"),  # of the level at each review, from that mean
+        ("reviews", "i8"),
         ("farthest", "f8"),
         ("farthest_at", "i8"),
         # Whether there is a further fault.
