@@ -50,6 +50,7 @@ from spcmon.patterns.parameters import (
     CLEAR_FAULT,
     FAR_MOVEMENTS,
     FAR_OUTSIDE,
+    FAR_WHEN_YOUNG,
     LEAVING,
     MARGINAL_GROWTH,
     RECURRENCE_PERIODS,
@@ -57,8 +58,8 @@ from spcmon.patterns.parameters import (
     SETTLING,
     SHORTEST_STAND,
     START_UP,
-    STEADY_POWER,
     STEADY_SHARE,
+    WANDERING_STAND,
 )
 from spcmon.patterns.standing import strongest_feature
 from spcmon.patterns.tracks import Track
@@ -137,23 +138,27 @@ def _report(track: Track, accepted: Code, lasting: bool, report: Any) -> None:
 
 @inline
 def _steady_for(track: Track) -> float:
-    """The readings for which the channel had shown nothing like what the episode shows now."""
+    """The readings for which a change must stand: as many as the channel had been steady for.
+
+    One that had been wandering counts for less, and for nothing if it ever came near this change.
+    """
     normal, sustained = track.normal, track.episode.sustained
     longest = min(track.period, track.episode.history - track.accepted_at)
-    if track.steady:
+    if track.steady or normal.mean_step == 0:
         return float(longest)
     lead, _ = strongest_feature(normal, sustained)
-    small, steady = STEADY_SHARE * size_of(normal, lead, sustained[lead]), 0
-    for block in range(normal.blocks):
-        template, other = normal.templates[block], opposite(lead) if IS_LEVEL[lead] else lead
+    small = STEADY_SHARE * size_of(normal, lead, sustained[lead])
+    for template in normal.templates[: normal.blocks]:
+        other = opposite(lead) if IS_LEVEL[lead] else lead
         reach = max(size_of(normal, lead, template[lead]), size_of(normal, other, template[other]))
-        steady += reach <= small
-    return float(longest * (steady / normal.blocks) ** STEADY_POWER)
+        if reach > small:
+            return 0.0
+    return float(WANDERING_STAND * longest)
 
 
 @inline
 def _is_leaving(track: Track) -> bool:
-    """Whether the level has moved further out in the last third of the episode."""
+    """Whether the level has moved further out in the episode's last third, and is still there."""
     normal, episode, level = track.normal, track.episode, track.normal.filters.means[LEVEL_MEAN]
     side = HIGHEST if level > normal.centre else LOWEST
     height = height_of((level - normal.origin) / normal.unit * (1 if side == HIGHEST else -1))
@@ -164,14 +169,16 @@ def _is_leaving(track: Track) -> bool:
     by_chance = max(size_of(normal, slow, normal.usual[slow]), LEAVING * episode.farthest)
     if outside and away > episode.farthest + by_chance:
         episode.farthest, episode.farthest_at = away, normal.history
-    return bool(3 * (normal.history - episode.farthest_at) < normal.history - episode.history)
+    lately = 3 * (normal.history - episode.farthest_at) < normal.history - episode.history
+    return bool(lately and away > episode.farthest - by_chance)
 
 
 @inline
 def _is_far(track: Track) -> bool:
     """Whether the level lies far outside all that has ever been usual.
 
-    Far is beside the usual range, or beside how the level has moved since, if that is more.
+    Far is beside the usual range. After a budget period it is also beside how the level has moved
+    since, as a channel that was constant or still has no range to speak of.
     """
     normal, episode, level = track.normal, track.episode, track.normal.filters.means[LEVEL_MEAN]
     episode.reviews += 1
@@ -180,8 +187,10 @@ def _is_far(track: Track) -> bool:
     episode.mean_level += (level - episode.mean_level) / episode.reviews
     usual_range = 2 * size_of(normal, HIGHEST, normal.usual[HIGHEST]) * normal.unit
     youth = (track.period / episode.history) ** 0.25
-    ranges = min(FAR_OUTSIDE[0] * max(youth, 1.0), FAR_OUTSIDE[1])
-    far = max(ranges * usual_range, FAR_MOVEMENTS * episode.mean_movement)
+    ranges = min(FAR_OUTSIDE * max(youth, 1.0), FAR_WHEN_YOUNG)
+    far = ranges * usual_range
+    if normal.history - episode.history >= track.period:
+        far, level = max(far, FAR_MOVEMENTS * episode.mean_movement), episode.mean_level
     beyond = max(level - normal.highest, normal.lowest - level)
     return bool(beyond > far and episode.history >= START_UP)
 
@@ -198,10 +207,13 @@ def accept_if_lasting(track: Track, row: int, report: Any) -> bool:
     """Reviews a standing episode, and tells whether what it shows is now taken as normal."""
     normal, episode = track.normal, track.episode
     age = normal.history - episode.history
+    is_away = _is_far(track) | _is_leaving(track)  # both follow the episode at every review
+    if age < SHORTEST_STAND:
+        episode.review_at = episode.history + SHORTEST_STAND
+        return False
     episode.review_at = normal.history + max(SHORTEST_STAND, age // 8)
     for k in range(FEATURES):
         episode.sustained[k] = episode.sustained[k] if _LASTS[k] else EMPTY
-    is_away = _is_far(track) | _is_leaving(track)  # both follow the episode at every review
     if is_away or age < _steady_for(track) or _is_fault(track):
         magnitudes.clear(episode.sustained)
         return False

@@ -29,7 +29,7 @@ QUICK_POWER = 1.12  # for steps, quick changes, roughness and waves
 QUIET_MARGIN = 1.7  # more for less scatter than usual, which is common and seldom urgent
 MARGINAL_GROWTH = 0.7  # of the margin, by which an alarm that just passed it extends its block
 CLEAR_FAULT = 1.8  # times the limit: an alarm that went so far extends nothing
-STANDING_MARGIN = 0.24  # of the margin, which is enough to keep a standing alarm standing
+STANDING_MARGIN = 0.35  # of the margin, which is enough to keep a standing alarm standing
 STANDING_SHARE = 0.78  # of a limit or a minimum effect, which a standing alarm needs at the least
 
 # The least limits.
@@ -60,11 +60,12 @@ REVERSAL = 12  # abnormal windows in a row on the other side, which end a long s
 
 # What is taken as normal after an alarm.
 SHORTEST_STAND = 64  # readings before a lasting change can be
-STEADY_SHARE = 0.4  # of a change: a block that stayed below it counts as steady
-STEADY_POWER = 10.0  # of the share of such blocks, which gives the share of a period to stand for
-LEAVING = 0.1  # of its distance so far, by which a change must grow to be still moving away
-FAR_OUTSIDE = (0.5, 2.0)  # usual ranges beyond the range: with a full history, and with a short one
-FAR_MOVEMENTS = 4.0  # and at least so many times the level's mean movement within the episode
+STEADY_SHARE = 0.48  # of a change: a wandering channel that never went so far was steady beside it
+WANDERING_STAND = 0.25  # of the time that a steady channel's change stands, for such a one
+LEAVING = 0.2  # of its distance so far, by which a change must grow to be still moving away
+FAR_OUTSIDE = 0.5  # usual ranges beyond all that has been usual, with a full history
+FAR_WHEN_YOUNG = 2.0  # and at the most with a short one
+FAR_MOVEMENTS = 5.0  # and at least so many times the level's mean movement within the episode
 RECURRENCE_VIGILANCE = 0.33  # the share of failing features that two like episodes have in common
 RECURRENCE_PERIODS = 2.0  # budget periods within which like episodes make a pattern recurring
 

@@ -124,7 +124,7 @@ def begin(track: Track, recent: Recent, code: Code, row: int) -> None:
     track.in_episode, track.last_abnormal, track.pending_until = True, track.count, 0
     episode.pace, episode.level_before = max(track.usual_wait, LEAST_PACE), track.reference.centre
     episode.history, episode.first_row, episode.nested = normal.history, row, False
-    episode.review_at, episode.reviews = normal.history + SHORTEST_STAND, 0
+    episode.review_at, episode.reviews = normal.history + SHORTEST_STAND // 2, 0
     episode.farthest, episode.farthest_at, episode.has_fault = 0.0, normal.history, False
     episode.filters, episode.first_reference = normal.filters, track.reference
     magnitudes.restart(episode.filters)
