@@ -12,7 +12,6 @@ sources:
     topics: [hone/#, oven/#, utilities/#]
 
 defaults:
-  baseline: 500
   budget: one false alarm a month
 
 areas:

@@ -14,7 +14,7 @@ from spcmon.simulation.faults import FAULTS
 from spcmon.simulation.plant import NAMES, Episode, Plant
 
 START = np.datetime64("2026-03-02T06:00:00")
-HEALTHY_ROWS = 600  # room for the default baseline
+HEALTHY_ROWS = 600  # room for a baseline of 500
 FAULT_ROWS = 150
 FAULT_EVERY = 200  # rows from one fault to the next, each on another channel
 CHUNK_ROWS = 50_000
