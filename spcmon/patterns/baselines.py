@@ -1,8 +1,8 @@
 """Makes a track's baseline from stated points, keeps a learning track's up to date, and reports.
 
 Every watched track has a `normal`. A stated baseline learns it once, and a learning track goes on.
-A stated baseline also has a noise model, against which cumulative sums find small faults sooner.
-A learning track has one only while it is steady.
+A steady track also has a noise model, against which cumulative sums find small faults sooner. A
+stated baseline is steady, unless it is long and shows that no such model fits.
 """
 
 from typing import Any
@@ -41,9 +41,11 @@ from spcmon.patterns.parameters import (
     DRIFTING,
     FULL_HISTORY,
     LEAST_STATED_PERIOD,
+    POOR_FIT,
     RECURRENCE_PERIODS,
     SHORTEST_CONSTANT,
     SHORTEST_STUCK_RUN,
+    START_UP,
     STEADY_GRACE,
     STUCK_MARGIN,
     WARM_UP,
@@ -182,16 +184,16 @@ def _keep_gross_limits(track: Track) -> None:
 @expanded
 def _update_limits(track: Track) -> None:
     """Sets the limit templates from the blocks, the budget and the other settings."""
-    normal, stated = track.normal, track.origin != LEARNED
+    normal, by_sums = track.normal, track.origin != LEARNED and track.steady
     track.period = budget.readings_per_alarm(track)
-    period = max(track.period, LEAST_STATED_PERIOD) if stated else track.period
+    period = max(track.period, LEAST_STATED_PERIOD) if by_sums else track.period
     effect, in_units = track.min_effect, track.effect_in_units
-    if stated and not in_units:
+    if by_sums and not in_units:
         effect, in_units = effect * track.baseline.sigma, True
     set_limits(normal, period, effect, in_units, track.on_change)
 
     track.stuck_run = SHORTEST_STUCK_RUN
-    if stated:
+    if by_sums:
         _keep_gross_limits(track)
         # The longest of r runs is about ln(r) times their scale.
         longest = STUCK_MARGIN * track.run_scale * (budget.needed_evidence(track) + 3)
@@ -259,6 +261,11 @@ def _fit_stated(track: Track, recent: Recent, values: Floats) -> None:
     budget.admit_baseline(
         track, noise_model.fit_model(track.baseline, readings, track.hold != gauge.NEVER)
     )
+    track.steady = True
+    for widening in track.widening:
+        track.steady &= widening < POOR_FIT or len(readings) < START_UP
+    if not track.steady:  # holds and outliers are then part of what it does
+        track.hold, track.readings_a_point, track.outliers, readings = 1, 1.0, 0, values.copy()
     for lag in range(1, MAX_ORDER + 1):
         recent[slot(track.count - lag)].value = readings[-min(lag, len(readings))]
     learn_run(track.normal, readings, budget.readings_per_alarm(track))
@@ -281,8 +288,8 @@ def fit(track: Track, pool: Pool, recent: Recent, report: Any) -> None:
             track.outdated = NO_NORMAL
         track.outdated = max(track.outdated, RETUNED)
     elif moments(values)[1] > 0:
-        track.steady, track.watched, drifts = True, True, _drifts(values)
         _fit_stated(track, recent, values)
+        track.watched, drifts = True, track.steady and _drifts(values)
     else:  # it says nothing of how the channel varies when it does
         track.origin, track.learns, track.was_constant = LEARNED, True, True
         learn_run(track.normal, values, budget.readings_per_alarm(track))
@@ -383,18 +390,16 @@ def publish(track: Track, report: Any) -> None:
     report.version, report.arl0 = track.version, budget.points_per_alarm(track)
     report.watched, report.frozen = track.watched, not (track.learns or track.collecting)
     report.outliers, report.was_constant, report.drifts = track.outliers, track.was_constant, False
+    report.low, report.high, report.state_count = np.nan, np.nan, 0
     if track.origin == LEARNED:
         report.points, report.centre, report.sigma = normal.remembered, normal.mean, normal.sigma
-        report.low, report.high = band_of(normal)
-        report.state_count = operating_states.summarise(normal.states, report.states)
-        track.reported[0], track.reported[1], track.reported[2] = (
-            normal.history,
-            report.low,
-            report.high,
-        )
     else:
         report.points, report.centre, report.sigma = track.pooled, model.centre, model.plain_sigma
-        report.low, report.high, report.state_count = np.nan, np.nan, 0
+    if track.origin == LEARNED or not track.steady:
+        report.low, report.high = band_of(normal)
+        report.state_count = operating_states.summarise(normal.states, report.states)
+        track.reported[0], track.reported[1] = normal.history, report.low
+        track.reported[2] = report.high
 
 
 @inline

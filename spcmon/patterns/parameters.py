@@ -98,6 +98,7 @@ SLOW_PERSISTENCE = 1.5  # readings worth one independent reading, from which a s
 WALK_MARGIN = 4.0  # times a random walk's variance, for one that was unusually still in it
 CHANCE_PEAK = 1.3  # evidence beyond the log of its length, which a baseline may reach by chance
 WIDENING = 3.0  # of a limit, for each unit by which the baseline itself goes beyond that
+POOR_FIT = 2.0  # so much widening leaves a long stated baseline to the magnitudes alone
 CHANCE_VARIANCE = 1.5  # standard errors: slow or periodic variance up to this is put down to chance
 
 # --- The noise model ------------------------------------------------------------------------------

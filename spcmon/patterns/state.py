@@ -54,7 +54,7 @@ def within_reach(tracks: Any, reach: Ints) -> Flags:
 def _still_needed(tracks: Any) -> Flags:
     """Those of these tracks' recent readings that a later window or fit can reach."""
     far = tracks["in_episode"] | (tracks["min_effect"] != 0) | (tracks["origin"] == LEARNED)
-    reach = np.where(far, RECENT, 2 * LOOK_BACK + MAX_ORDER + 1)
+    reach = np.where(far | ~tracks["steady"], RECENT, 2 * LOOK_BACK + MAX_ORDER + 1)
     return within_reach(tracks, reach * ~_is_pooling(tracks))
 
 

@@ -289,6 +289,16 @@ def test_a_stated_baseline_learns_every_scale_that_its_span_shows():
         assert time_in_alarm(Run(streams, baseline=20_000, budget=5000)) < 0.03, signal
 
 
+def test_a_long_stated_span_that_no_noise_model_fits_is_frozen_as_a_learned_normal():
+    streams = SIGNALS["on and off"](np.random.default_rng(8), (8, 30_000))
+    streams[:, 29_000:] += 80
+    run = Run(streams, baseline=10_000, budget=5000)
+    assert all(baseline.frozen and baseline.band for baseline in run.baselines)
+    assert sum(alarm.row < 29_000 for alarm in run.alarms) < 8 * 19_000 / 5000
+    assert (raised(run, 29_000, 29_010), standing(run), run.adaptations) == (1, 1, [])
+    assert not Run(noise(10_000), baseline=10_000).baselines[0].band
+
+
 def test_a_tracks_saved_state_does_not_grow_with_its_history():
     run = learning(SIGNALS["bursts"](np.random.default_rng(9), (1, 200_000))[:, :2000], budget=1000)
     early = len(run.recogniser.save_tracks([0]))
@@ -296,15 +306,15 @@ def test_a_tracks_saved_state_does_not_grow_with_its_history():
     assert len(run.recogniser.save_tracks([0])) < early + 4000  # which an open episode may add
 
 
-@settings(max_examples=12)
-@given(st.sampled_from(sorted(SIGNALS)), st.integers(0, 2**32))
-def test_cuts_and_restarts_change_nothing_that_is_learned(signal, seed):
+@settings(max_examples=25)
+@given(st.sampled_from(sorted(SIGNALS)), st.sampled_from([None, 2000]), st.integers(0, 2**32))
+def test_cuts_and_restarts_change_nothing_that_is_learned(signal, baseline, seed):
     random = np.random.default_rng(seed)
     values = SIGNALS[signal](random, (1, 6000))
     for start in random.integers(0, 6000, 8):
         values[0, start : start + random.integers(1, 900)] += random.normal() * 8 * values.std()
     values[0, random.integers(0, 6000, 3)] = np.nan
-    whole, cut = learning(values, budget=500), learning(values[:, :0], budget=500)
+    whole, cut = (Run(each, baseline=baseline, budget=500) for each in (values, values[:, :0]))
     for part in np.split(values, np.sort(random.integers(0, 6000, 30)), axis=1):
         cut.feed(part)
         saved = cut.recogniser.save_tracks([0])
