@@ -50,7 +50,6 @@ from spcmon.patterns.parameters import (
     CLEAR_FAULT,
     FAR_MOVEMENTS,
     FAR_OUTSIDE,
-    FAR_WHEN_YOUNG,
     LEAVING,
     MARGINAL_GROWTH,
     RECURRENCE_PERIODS,
@@ -177,8 +176,8 @@ def _is_leaving(track: Track) -> bool:
 def _is_far(track: Track) -> bool:
     """Whether the level lies far outside all that has ever been usual.
 
-    Far is beside the usual range. After a budget period it is also beside how the level has moved
-    since, as a channel that was constant or still has no range to speak of.
+    Far is beside the usual range. But a channel that was constant or still has none to speak of,
+    so after a budget period it is also beside how much more the level has come to move about.
     """
     normal, episode, level = track.normal, track.episode, track.normal.filters.means[LEVEL_MEAN]
     episode.reviews += 1
@@ -186,11 +185,10 @@ def _is_far(track: Track) -> bool:
     episode.mean_movement += (moved - episode.mean_movement) / episode.reviews
     episode.mean_level += (level - episode.mean_level) / episode.reviews
     usual_range = 2 * size_of(normal, HIGHEST, normal.usual[HIGHEST]) * normal.unit
-    youth = (track.period / episode.history) ** 0.25
-    ranges = min(FAR_OUTSIDE * max(youth, 1.0), FAR_WHEN_YOUNG)
-    far = ranges * usual_range
+    far = FAR_OUTSIDE * usual_range
     if normal.history - episode.history >= track.period:
-        far, level = max(far, FAR_MOVEMENTS * episode.mean_movement), episode.mean_level
+        new_range = FAR_MOVEMENTS * episode.mean_movement
+        far, level = max(far, new_range - usual_range), episode.mean_level
     beyond = max(level - normal.highest, normal.lowest - level)
     return bool(beyond > far and episode.history >= START_UP)
 

@@ -11,7 +11,7 @@ alarm, sigma is a channel's normal standard deviation, and evidence is a log-lik
 BLOCK_SHARE = 0.63  # of a budget period: the length that a block of history grows to
 FULL_HISTORY = 4  # budget periods: a shorter history widens the margin
 LEAD_IN = 64  # readings that are held back from learning, as they may be the start of a fault
-START_UP = 1000  # readings in which one earlier alarm makes a pattern recurring, and no level far
+START_UP = 1200  # readings in which one earlier alarm makes a pattern recurring, and no level far
 WARM_UP = 120  # first readings, which are forgotten once enough others have come
 SHORTEST_CONSTANT = 100  # equal readings from which any change is an alarm
 LEAST_STATED_PERIOD = 30_000.0  # readings per false alarm from a stated baseline's magnitudes
@@ -27,8 +27,8 @@ CROSSING_SPEED = 3.2  # mean steps that a slow signal moves, for each root of th
 READING_POWER = 0.6  # of the whole margin, for the level of a single reading
 QUICK_POWER = 1.12  # for steps, quick changes, roughness and waves
 QUIET_MARGIN = 1.7  # more for less scatter than usual, which is common and seldom urgent
-MARGINAL_GROWTH = 0.7  # of the margin, by which an alarm that just passed it extends its block
-CLEAR_FAULT = 1.8  # times the limit: an alarm that went so far extends nothing
+MARGINAL_GROWTH = 0.6  # of the margin, by which an alarm that just passed it extends its block
+CLEAR_FAULT = 1.5  # times the limit: an alarm that went so far extends nothing
 STANDING_MARGIN = 0.35  # of the margin, which is enough to keep a standing alarm standing
 STANDING_SHARE = 0.78  # of a limit or a minimum effect, which a standing alarm needs at the least
 
@@ -63,9 +63,8 @@ SHORTEST_STAND = 64  # readings before a lasting change can be
 STEADY_SHARE = 0.48  # of a change: a wandering channel that never went so far was steady beside it
 WANDERING_STAND = 0.25  # of the time that a steady channel's change stands, for such a one
 LEAVING = 0.2  # of its distance so far, by which a change must grow to be still moving away
-FAR_OUTSIDE = 0.5  # usual ranges beyond all that has been usual, with a full history
-FAR_WHEN_YOUNG = 2.0  # and at the most with a short one
-FAR_MOVEMENTS = 5.0  # and at least so many times the level's mean movement within the episode
+FAR_OUTSIDE = 0.5  # usual ranges beyond all that has been usual
+FAR_MOVEMENTS = 7.0  # the range of a level, over its mean distance from its mean
 RECURRENCE_VIGILANCE = 0.33  # the share of failing features that two like episodes have in common
 RECURRENCE_PERIODS = 2.0  # budget periods within which like episodes make a pattern recurring
 

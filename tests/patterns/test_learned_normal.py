@@ -134,11 +134,29 @@ def test_a_drift_stands_while_it_keeps_moving_away():
 @pytest.mark.parametrize("signal", [white, carried(0.98)])
 def test_an_alarm_never_clears_far_outside_all_that_the_channel_has_shown(signal):
     streams = signal(np.random.default_rng(4), (10, 30_000))
-    streams[:, 10_000:] -= 10 * streams.std()
+    streams[:, 10_000:] -= 8 * streams.std()
     run = learning(streams, budget=1000)
     last_calm = [a.end_row for a in run.alarms if a.end_row and a.end_row > 10_000]
     assert standing(run) == 1
     assert set(last_calm) <= {alarm.row for alarm in run.alarms}  # only a further alarm ends one
+
+
+def test_a_sensor_that_comes_to_life_is_learned_after_a_budget_period():
+    alive = 11 + 0.3 * carried(0.99)(np.random.default_rng(4), (10, 6000))
+    run = learning(np.hstack([np.full((10, 2000), 10.0), alive]), budget=1000)
+    assert raised(run, 2000, 2000) == 1
+    assert all(
+        3000 <= min(a.row for a in run.adaptations if a.channel == c) < 4500 for c in run.channels
+    )
+
+
+def test_a_return_to_a_level_that_was_normal_long_ago_is_not_far_outside():
+    values = noise(40_000)
+    values[:600] += 50
+    values[35_000:] += 50
+    run = learning(values, budget=1000)
+    assert raised(run, 35_000, 35_000) == 1
+    assert 36_000 <= run.adaptations[-1].row < 36_500
 
 
 @pytest.mark.parametrize("baseline", [None, 500])
