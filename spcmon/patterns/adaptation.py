@@ -166,6 +166,8 @@ def _is_leaving(track: Track) -> bool:
     has_limit = normal.standing[slow] < magnitudes.FULL
     outside = track.steady or height > (normal.standing[slow] if has_limit else normal.usual[side])
     by_chance = max(size_of(normal, slow, normal.usual[slow]), LEAVING * episode.farthest)
+    if track.steady:  # two standard errors of the level, and never what the drift itself has added
+        by_chance = 2 * track.baseline.sigma / normal.unit / np.sqrt(2 << LEVEL_MEAN)
     if outside and away > episode.farthest + by_chance:
         episode.farthest, episode.farthest_at = away, normal.history
     lately = 3 * (normal.history - episode.farthest_at) < normal.history - episode.history

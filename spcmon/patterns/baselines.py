@@ -41,6 +41,7 @@ from spcmon.patterns.parameters import (
     DRIFTING,
     FULL_HISTORY,
     LEAST_STATED_PERIOD,
+    MOST_OUTLIERS,
     POOR_FIT,
     RECURRENCE_PERIODS,
     SHORTEST_CONSTANT,
@@ -249,6 +250,16 @@ def break_filters(track: Track) -> None:
     track.normal.previous, track.normal.states.filled = np.nan, 0
 
 
+@inline
+def _model_fits(track: Track, readings: int, scores: int) -> bool:
+    """Whether the noise model has had to leave out or allow for little of its own baseline."""
+    left_out = readings - track.baseline.order - scores
+    fits = left_out <= max(MOST_OUTLIERS, readings / budget.readings_per_alarm(track))
+    for widening in track.widening:
+        fits &= widening < POOR_FIT
+    return bool(fits)
+
+
 @expanded
 def _fit_stated(track: Track, recent: Recent, values: Floats) -> None:
     levels, lengths = gauge.runs_of(values)
@@ -258,12 +269,9 @@ def _fit_stated(track: Track, recent: Recent, values: Floats) -> None:
     track.run_scale = gauge.run_scale_of(lengths)
     readings = noise_model.without_outliers(every)
     track.outliers = len(every) - len(readings)
-    budget.admit_baseline(
-        track, noise_model.fit_model(track.baseline, readings, track.hold != gauge.NEVER)
-    )
-    track.steady = True
-    for widening in track.widening:
-        track.steady &= widening < POOR_FIT or len(readings) < START_UP
+    scores = noise_model.fit_model(track.baseline, readings, track.hold != gauge.NEVER)
+    budget.admit_baseline(track, scores)
+    track.steady = len(every) < START_UP or _model_fits(track, len(every), len(scores))
     if not track.steady:  # holds and outliers are then part of what it does
         track.hold, track.readings_a_point, track.outliers, readings = 1, 1.0, 0, values.copy()
     for lag in range(1, MAX_ORDER + 1):

@@ -44,7 +44,7 @@ STATE_VIGILANCE = 0.82  # a state spans a third of the usual range, and 7 times 
 # When a learning channel is steady, and so uses the cumulative sums too.
 STEADY_CHANGE = 3.0  # the most that its means move; white noise has 1.5
 STEADY_STEP = 6.5  # its largest usual step, in mean steps; normal noise has 5
-STEADY_GRACE = 64  # readings for which the sums go on after that, as a fault may be starting
+STEADY_GRACE = 150  # readings for which the sums go on after that, as a fault may be starting
 STEADY_SHARE_OF_BUDGET = 0.5  # which the sums get
 
 # Standing alarms.
@@ -60,9 +60,9 @@ REVERSAL = 12  # abnormal windows in a row on the other side, which end a long s
 
 # What is taken as normal after an alarm.
 SHORTEST_STAND = 64  # readings before a lasting change can be
-STEADY_SHARE = 0.48  # of a change: a wandering channel that never went so far was steady beside it
+STEADY_SHARE = 0.4  # of a change: a wandering channel that never went so far was steady beside it
 WANDERING_STAND = 0.25  # of the time that a steady channel's change stands, for such a one
-LEAVING = 0.2  # of its distance so far, by which a change must grow to be still moving away
+LEAVING = 0.35  # of its distance so far, by which a wandering level must go on to be moving away
 FAR_OUTSIDE = 0.5  # usual ranges beyond all that has been usual
 FAR_MOVEMENTS = 7.0  # the range of a level, over its mean distance from its mean
 RECURRENCE_VIGILANCE = 0.33  # the share of failing features that two like episodes have in common
@@ -98,6 +98,7 @@ WALK_MARGIN = 4.0  # times a random walk's variance, for one that was unusually 
 CHANCE_PEAK = 1.3  # evidence beyond the log of its length, which a baseline may reach by chance
 WIDENING = 3.0  # of a limit, for each unit by which the baseline itself goes beyond that
 POOR_FIT = 2.0  # so much widening leaves a long stated baseline to the magnitudes alone
+MOST_OUTLIERS = 3  # and so do more outliers than this, and than its budget allows alarms
 CHANCE_VARIANCE = 1.5  # standard errors: slow or periodic variance up to this is put down to chance
 
 # --- The noise model ------------------------------------------------------------------------------

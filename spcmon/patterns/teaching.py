@@ -77,9 +77,9 @@ def _template(looks: Any, slack: float, rivals: Words) -> Template:
     box = encoding.site_box_of(np.bitwise_and.reduce(looks["bits"]))
     bits, pattern = encoding.bits_of(box), _patterns(looks)[0]
     widths = encoding.widths(bits)
-    # Match tracking: vigilance rises until no window of another name resonates.
+    # Match tracking: vigilance rises until it reaches only halfway to a window of another name.
     distances = encoding.widths(bits & rivals)[:, SHAPE_FIELD] - widths[SHAPE_FIELD]
-    slack = max(min(slack, distances.min(initial=encoding.WORDS * encoding.STEPS) - 1), 0)
+    slack = max(min(slack, (distances.min(initial=encoding.WORDS * encoding.STEPS) - 1) / 2), 0)
     return Template(
         box=box,
         vigilance=encoding.vigilance_for(widths + slack)[SHAPE_FIELD],

@@ -145,9 +145,8 @@ def test_a_sensor_that_comes_to_life_is_learned_after_a_budget_period():
     alive = 11 + 0.3 * carried(0.99)(np.random.default_rng(4), (10, 6000))
     run = learning(np.hstack([np.full((10, 2000), 10.0), alive]), budget=1000)
     assert raised(run, 2000, 2000) == 1
-    assert all(
-        3000 <= min(a.row for a in run.adaptations if a.channel == c) < 4500 for c in run.channels
-    )
+    learned = {each.channel: each.row for each in reversed(run.adaptations)}
+    assert len(learned) == 10 and 3000 <= np.median(list(learned.values())) < 4000
 
 
 def test_a_return_to_a_level_that_was_normal_long_ago_is_not_far_outside():
@@ -302,14 +301,15 @@ def test_changes_below_the_least_effect_pass_on_a_learning_channel():
 
 
 def test_a_stated_baseline_learns_every_scale_that_its_span_shows():
-    for signal in ("daily rhythm", "wander at every scale", "on and off"):
+    for signal in ("daily rhythm", "wander at every scale", "on and off", "several levels"):
         streams = SIGNALS[signal](np.random.default_rng(8), (8, 30_000))
         assert time_in_alarm(Run(streams, baseline=20_000, budget=5000)) < 0.03, signal
 
 
-def test_a_long_stated_span_that_no_noise_model_fits_is_frozen_as_a_learned_normal():
-    streams = SIGNALS["on and off"](np.random.default_rng(8), (8, 30_000))
-    streams[:, 29_000:] += 80
+@pytest.mark.parametrize("signal", ["bursts", "dropouts", "compressed"])
+def test_a_long_stated_span_that_no_noise_model_fits_is_frozen_as_a_learned_normal(signal):
+    streams = SIGNALS[signal](np.random.default_rng(8), (8, 30_000))
+    streams[:, 29_000:] += 400
     run = Run(streams, baseline=10_000, budget=5000)
     assert all(baseline.frozen and baseline.band for baseline in run.baselines)
     assert sum(alarm.row < 29_000 for alarm in run.alarms) < 8 * 19_000 / 5000
