@@ -114,6 +114,9 @@ def _follow(track: Track) -> None:
         dwarfs = value**2 > DWARFING**2 * max(state.level**2 + state.variance, 1.0)
         if dwarfs and track.count - track.began <= SETTLING:
             state.opened, state.next_look, state.dropped = track.count - 1, 0, False
+        # Later on, what is so unlike the fault is something else, and must not rename it.
+        unlike = (abs(value) - size) ** 2 > DWARFING**2 * state.variance
+        state.settled |= unlike and state.alarmed and track.count - track.began > SETTLING
     state.previous = z
 
 

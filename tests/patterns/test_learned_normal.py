@@ -292,6 +292,15 @@ def test_less_scatter_alarms_only_where_it_is_rare():
     assert learning(rare, budget=5000).alarms[-1].pattern == "stratification"
 
 
+def test_the_restart_after_a_long_stop_does_not_rename_the_stops_alarm():
+    shifts = np.arange(12_000) % 100 < 50
+    shifts[10_000:10_300] = False
+    run = learning(shifts * (80 + 10 * noise(20, 12_000)) + 0.3 * noise(20, 12_000), budget=1000)
+    stops = [alarm for alarm in run.alarms if 10_000 < alarm.row < 10_260]
+    assert len(stops) >= 15
+    assert max(alarm.judged_row for alarm in stops) < 10_300
+
+
 def test_changes_below_the_least_effect_pass_on_a_learning_channel():
     streams = carried(0.9)(np.random.default_rng(7), (20, 9000))
     streams[:, 8000:] += 12
