@@ -24,6 +24,7 @@ from tests.patterns.bench import (
     run_length,
     white,
 )
+from tests.patterns.plant_signals import SIGNALS
 
 WATCHED = 200  # points after the onset; a fault that is missed counts as this late
 
@@ -77,19 +78,38 @@ def _first_beyond(path, limit):
 
 
 def budget(random):
-    cases = [(500, 1000), (500, 10_000), (100, 1000), (25, 1000), (None, 1000)]
+    cases = [(500, 1000), (500, 10_000), (100, 1000), (25, 1000)]
     table = {}
     for name, noise in NOISES.items():
         for baseline, asked in cases:
-            start, points = baseline or 25, min(2 * asked, 6000)
+            start, points = baseline, min(2 * asked, 6000)
             run = Run(noise(random, (300, start + points)), baseline=baseline, budget=asked)
             ratio = run_length(run.first_rows() - start, points) / asked
-            table.setdefault(name, {})[f"{baseline or 'growing'} at {asked:,}"] = round(ratio, 1)
+            table.setdefault(name, {})[f"{baseline} at {asked:,}"] = round(ratio, 1)
         streams, _ = faulty(random, {"": lambda s: s.noise + 2.5}, 200, 60, noise=noise)
         ends = Run(streams, budget=1000).last("end_row", otherwise=0)
         table[name]["caught"] = np.mean([end is None or end >= ONSET for end in ends]).round(2)
     print("Measured run length over the budget, by baseline; and 2.5 sigma shifts caught")
     print(pd.DataFrame(table).T.to_string(), end="\n\n")
+
+
+def learned(random):
+    """The default, over 15 budget periods; and its delay on a gauge that has been steady."""
+    table = {}
+    for name, signal in ({"white": white, "heavy tails": NOISES["heavy tails"]} | SIGNALS).items():
+        alarms = Run(signal(random, (100, 30_000)), baseline=None, budget=2000).alarms
+        rows = sum((alarm.end_row or 30_000) - alarm.row for alarm in alarms)
+        table[name] = {"over budget": len(alarms) / 1500, "in alarm": rows / 3e6}
+    print(pd.DataFrame(table).T.round(3).to_string(), end="\n\n")
+    streams, kinds = faulty(random, DELAYED, 200, WATCHED)
+    streams = np.hstack([white(random, (len(streams), 3000)), streams])
+    for asked in (1000, None):
+        for baseline in (None, BASELINE):
+            alarms = Run(streams, baseline=baseline, budget=asked).alarms
+            first = {a.channel: a.row - 2999 - ONSET for a in alarms[::-1] if a.row >= 3000 + ONSET}
+            waits = pd.Series([first.get(f"c{n}", WATCHED) for n in range(len(streams))])
+            mean = np.exp(np.log(waits.groupby(kinds).mean()).mean())
+            print(f"Baseline {baseline}, budget {asked}: {mean:.1f} points to an alarm")
 
 
 def delay(random):
@@ -143,5 +163,5 @@ def learning(random):
 
 if __name__ == "__main__":
     generator = np.random.default_rng(int(sys.argv[1]) if sys.argv[1:] else 0)
-    for measure in (budget, delay, short_baselines, naming, learning):
+    for measure in (budget, learned, delay, short_baselines, naming, learning):
         measure(generator)
