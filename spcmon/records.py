@@ -166,13 +166,17 @@ class Changeover(NamedTuple):
     time: int | None
 
 
+# A new level; another change that has lasted; or a pattern that keeps coming back.
+AdaptationKind: TypeAlias = Literal["level", "lasting", "recurring"]
+
+
 @dataclass(frozen=True)
 class Adaptation:
     """Something that alarmed on a learning channel, and has since been taken as normal."""
 
     channel: str
     product: str
-    kind: Literal["level", "recurring"]  # a new level, or a pattern that keeps coming back
+    kind: AdaptationKind
     alarm_row: int  # of the `art1` alarm after which it was taken
     row: int  # where it was taken
     time: int | None

@@ -3,7 +3,8 @@
 There are two ways, and each is reported for review:
 
 - A change that *lasts* is accepted once it has stood as long as the channel had been steady, up
-  to a budget period. It is not while it keeps moving away, or lies far outside the usual range.
+  to a budget period. It is not while it keeps moving away, or lies far outside the usual range,
+  or is a dead sensor.
 - A pattern *recurs* when an episode resonates with two earlier ones within two budget periods.
   The intersection of their codes, which is what all three showed, is then added to normal.
 
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from spcmon.compiled import inline, kernel, part
-from spcmon.patterns import magnitudes, operating_states
+from spcmon.patterns import gauge, magnitudes, operating_states
 from spcmon.patterns.magnitudes import (
     CHANGE,
     EMPTY,
@@ -27,6 +28,7 @@ from spcmon.patterns.magnitudes import (
     LEARNED,
     RESPONSE,
     ROUGH,
+    RUN_AT,
     SPAN,
     STATE_AT,
     Code,
@@ -42,6 +44,7 @@ from spcmon.patterns.normal import (
     SEEN,
     Normal,
     base_of,
+    clear_totals,
     level_of,
     opposite,
     size_of,
@@ -56,6 +59,7 @@ from spcmon.patterns.parameters import (
     RECURRENCE_VIGILANCE,
     SETTLING,
     SHORTEST_STAND,
+    SHORTEST_STUCK_RUN,
     START_UP,
     STEADY_SHARE,
     WANDERING_STAND,
@@ -71,17 +75,19 @@ ADAPTATION = np.dtype(
         ("lasting", "?"),  # otherwise recurring
         ("feature", "i8"),  # that had failed the most, or the evidence if no magnitude had
         ("size", "f8"),  # that is now usual for that feature, or the level, in the channel's units
+        ("step", "f8"),  # the mean one between readings, which says how many digits matter
     ],
     align=True,
 )
 
 LEVEL_MEAN = 5  # of the exponential means, the one that stands for the level: that of 32 readings
+_SLOW_SCALE = MIDDLE_SCALE + 1  # of the levels: means of 64 readings
 # In a match, each kind of feature counts by the root of its number, so that the waves do not rule.
 _WEIGHTS = 1 / np.sqrt(np.bincount(KIND)[KIND])
 # What a lasting change goes on showing. The slow changes only remember how it began.
 _LASTS = (IS_LEVEL | (SPAN <= SETTLING) | (KIND >= ROUGH)) & (np.arange(FEATURES) < STATE_AT)
 # Budget periods by which each status puts off being forgotten to make room.
-_KEPT_FOR = np.array([-np.inf, 0, RECURRENCE_PERIODS, 100.0])
+_KEPT_FOR = np.array([-np.inf, 0, RECURRENCE_PERIODS, 1e6])
 
 
 @inline
@@ -96,11 +102,17 @@ def _resonates(normal: Normal, one: Code, other: Code) -> bool:
 
 @part
 def _is_fault(track: Track) -> bool:
+    """Whether people have called this episode a fault, or one like it."""
     normal, episode = track.normal, track.episode
     for past in normal.past:
-        if past.status == FAULT and _resonates(normal, past.peak, episode.peak):
+        if past.status != FAULT:
+            continue
+        for k in (HIGHEST + _SLOW_SCALE, LOWEST + _SLOW_SCALE):  # the same level, however reached
+            if min(past.peak[k], episode.peak[k]) > normal.standing[k]:
+                return True
+        if _resonates(normal, past.peak, episode.peak):
             return True
-    return bool(episode.has_fault)
+    return bool(episode.is_known_fault)
 
 
 @part
@@ -124,6 +136,10 @@ def _remember(track: Track, status: int, row: int) -> Any:
 def _report(track: Track, accepted: Code, lasting: bool, report: Any) -> None:
     normal = track.normal
     feature, ratio = strongest_feature(normal, accepted)
+    for k in (HIGHEST + _SLOW_SCALE, LOWEST + _SLOW_SCALE):  # a new level says more than the rest
+        if lasting and accepted[k] > normal.standing[k]:
+            feature = k
+    report.step = normal.mean_step * normal.unit
     report.alarm_row, report.lasting = track.episode.raised_row, lasting
     report.feature = feature if ratio > 1 or lasting else EVIDENCE_AT
     report.size = magnitude_of(accepted[feature]) * normal.unit
@@ -161,7 +177,7 @@ def _is_leaving(track: Track) -> bool:
     normal, episode, level = track.normal, track.episode, track.normal.filters.means[LEVEL_MEAN]
     side = HIGHEST if level > normal.centre else LOWEST
     height = height_of((level - normal.origin) / normal.unit * (1 if side == HIGHEST else -1))
-    away, slow = size_of(normal, side + MIDDLE_SCALE, height), side + MIDDLE_SCALE + 1
+    away, slow = size_of(normal, side + MIDDLE_SCALE, height), side + _SLOW_SCALE
     # A short history has no limit for slow means yet, and the range of single readings stands in.
     has_limit = normal.standing[slow] < magnitudes.FULL
     outside = track.steady or height > (normal.standing[slow] if has_limit else normal.usual[side])
@@ -196,6 +212,21 @@ def _is_far(track: Track) -> bool:
 
 
 @inline
+def _is_dead(track: Track) -> bool:
+    """Whether the value is stuck where it cannot be that of an idle or saturated process.
+
+    That is on a channel that never holds a value for long, or well inside the channel's range.
+    """
+    normal = track.normal
+    if not gauge.is_stuck(track) or track.episode.history < START_UP:
+        return False
+    low = level_of(normal, normal.usual, LOWEST + 1)
+    high = level_of(normal, normal.usual, HIGHEST + 1)
+    inside = abs(track.last_value - (low + high) / 2) < (high - low) / 3
+    return bool(inside or magnitude_of(normal.usual[RUN_AT]) < SHORTEST_STUCK_RUN)
+
+
+@inline
 def is_review_due(track: Track) -> bool:
     return bool(
         track.last_abnormal == track.count and track.normal.history >= track.episode.review_at
@@ -214,7 +245,7 @@ def accept_if_lasting(track: Track, row: int, report: Any) -> bool:
     episode.review_at = normal.history + max(SHORTEST_STAND, age // 8)
     for k in range(FEATURES):
         episode.sustained[k] = episode.sustained[k] if _LASTS[k] else EMPTY
-    if is_away or age < _steady_for(track) or _is_fault(track):
+    if is_away or _is_dead(track) or age < _steady_for(track) or _is_fault(track):
         magnitudes.clear(episode.sustained)
         return False
     level = (normal.filters.means[LEVEL_MEAN] - normal.origin) / normal.unit
@@ -222,9 +253,7 @@ def accept_if_lasting(track: Track, row: int, report: Any) -> bool:
         episode.sustained[k] = max(episode.sustained[k], height_of(level if k < LOWEST else -level))
     magnitudes.copy(_remember(track, ACCEPTED, row).peak, episode.sustained)
     _report(track, episode.sustained[:], True, report)
-    if normal.states.width:
-        operating_states.learn(normal.states, 1.0)
-        operating_states.establish(normal.states)
+    normal.states.unjudged = operating_states.NEW_STATE
     track.accepted_at, track.steady, track.window_from = normal.history, False, track.count
     return True
 
@@ -263,7 +292,7 @@ def learn_from_episode(track: Track, row: int, lasted: bool, report: Any) -> boo
     for past in normal.past:  # time in alarm does not count toward the time between episodes
         past.history += normal.history - episode.history if past.status == SEEN else 0
     if _is_fault(track):
-        if episode.has_fault:
+        if episode.is_known_fault:
             _remember(track, FAULT, row)
         return False
     _extend_block(track)
@@ -275,9 +304,10 @@ def learn_from_episode(track: Track, row: int, lasted: bool, report: Any) -> boo
         at_start = past.began < START_UP and strongest_feature(normal, past.peak[:])[1] > 1
         if past.status != SEEN or normal.history - past.history > horizon:
             continue
-        if not (at_start or _resonates(normal, past.peak, episode.peak)):
+        is_same = past.began == episode.history  # a stop has cut the episode in two
+        if not (at_start or is_same or _resonates(normal, past.peak, episode.peak)):
             continue
-        if not at_start and episode.history - past.began < normal.block_length // 2:
+        if is_same or (not at_start and episode.history - past.began < normal.block_length // 2):
             # Repeats in quick succession are one upset.
             magnitudes.unite(past.peak, episode.peak)
             past.last_row, continued = row, True
@@ -311,6 +341,14 @@ def undo(track: Track, alarm_row: int) -> bool:
         high = level_of(normal, past.before, HIGHEST + 1)
         operating_states.keep_within(normal.states, low, high)
         normal.lowest, normal.highest = np.inf, -np.inf
+        for block in range(normal.blocks + 1):  # the mean and sigma leave out those at its level
+            for k in (HIGHEST + _SLOW_SCALE, LOWEST + _SLOW_SCALE):
+                halfway = (magnitude_of(past.before[k]) + magnitude_of(past.peak[k])) / 2
+                shown = magnitude_of(normal.templates[block, k]) > halfway
+                if past.peak[k] > past.before[k] and (shown or block == normal.blocks):
+                    clear_totals(
+                        normal.totals[block] if block < normal.blocks else normal.new_totals
+                    )
         for k in range(LEARNED):
             if past.peak[k] <= past.before[k]:
                 continue
@@ -330,7 +368,7 @@ def undo(track: Track, alarm_row: int) -> bool:
 def mark_fault(track: Track, alarm_row: int) -> None:
     """Keeps the episode of an alarm, and any like it, from being taken as normal."""
     if track["in_episode"] and alarm_row >= track["episode"]["first_row"]:
-        track["episode"]["has_fault"] = True
+        track["episode"]["is_known_fault"] = True
     past = track["normal"]["past"]
     during = (past["first_row"] <= alarm_row) & (alarm_row <= past["last_row"])
     past["status"][during & (past["status"] == SEEN)] = FAULT

@@ -152,7 +152,7 @@ def _follow_episode(
     track: Track, recent: Recent, out: Output, points: Points, position: int
 ) -> None:
     row, outcome = points.row[position], standing.follow(track, out.code, out.shown, out.since)
-    track.episode.has_fault |= track.naming.named_fault
+    track.episode.is_known_fault |= track.naming.named_fault
     accepted = False
     if outcome == standing.FURTHER or outcome == standing.RESUMES:
         _next_look(out, points, position)
@@ -211,6 +211,7 @@ def _take_break(track: Track, recent: Recent, out: Output, points: Points, posit
     track.window_from = track.count
     if track.in_episode:
         _end_episode(track, recent, False, out, points, position)
+        track.episode.interrupted_at = track.normal.history
     cusums.reset(track)
     baselines.break_filters(track)
     track.last_value, track.last_time, track.pending_until = np.nan, NO_TIME, 0

@@ -166,6 +166,11 @@ class Detector:
         versions = self._state.tracks["version"]
         versions[index] = max(versions[index], last)
 
+    def settle_name(self, index: int) -> None:
+        """Keeps later looks from renaming the track's standing alarm."""
+        naming = self._state.tracks["naming"]
+        naming["alarmed"][index] = naming["settled"][index] = True
+
     def mark_named_fault(self, index: int, named: bool) -> None:
         """Follows a command that gave or took the name of a standing alarm's category."""
         self._state.tracks["naming"]["named_fault"][index] = named

@@ -79,7 +79,8 @@ def _begin(track: Track, first: int) -> None:
     """Makes the latest reading the first abnormal one. Windows reach back as far as `first`."""
     state = track.naming
     state.opened, state.onset, state.looked = track.count - 1, -1, track.count - 1
-    state.first = max(first, track.window_from, state.opened - LOOK_BACK)
+    # Just after a break, `window_from` lies ahead while the filter has no past.
+    state.first = min(max(first, track.window_from, state.opened - LOOK_BACK), state.opened)
     state.next_look, state.held_until, state.harmless, state.pattern = 0, 0, 0, NO_CATEGORY
     state.ended, state.variance = 0.0, 0.0
     state.dropped = False

@@ -160,14 +160,14 @@ def forget(normal: Normal) -> None:
     normal.lowest, normal.highest = np.inf, -np.inf
     normal.history = normal.filled = normal.blocks = 0
     normal.block_length = FIRST_BLOCK
-    _clear_totals(normal.new_totals)
+    clear_totals(normal.new_totals)
     states = normal.states
-    states.count = states.established_count = states.filled = 0
+    states.count = states.established_count = states.filled = states.unjudged = 0
     states.width = 0.0
 
 
 @inline
-def _clear_totals(totals: Any) -> None:
+def clear_totals(totals: Any) -> None:
     totals.readings = totals.values = totals.squares = totals.steps = 0.0
 
 
@@ -243,9 +243,9 @@ def _add_to_block(normal: Normal) -> None:
 @part
 def _end_block(normal: Normal, budget: float) -> None:
     templates, totals = normal.templates, normal.totals
-    _clear_totals(totals[normal.blocks])
+    clear_totals(totals[normal.blocks])
     _add_totals(totals[normal.blocks], normal.new_totals)
-    _clear_totals(normal.new_totals)
+    clear_totals(normal.new_totals)
     normal.blocks, normal.filled = normal.blocks + 1, 0
     longest = max(int(BLOCK_SHARE * budget), FIRST_BLOCK)
     if normal.blocks == BLOCKS:

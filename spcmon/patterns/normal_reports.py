@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from spcmon.patterns import magnitudes
-from spcmon.records import Adaptation, Baseline, OperatingState
+from spcmon.records import Adaptation, AdaptationKind, Baseline, OperatingState
 
 Labels = tuple[str, str, str]  # a track's channel, product and unit
 
@@ -32,9 +34,11 @@ def baseline_record(fit: Any, labels: Labels, row: int, time: int | None) -> Bas
 
 def adaptation_record(report: Any, labels: Labels, row: int, time: int | None) -> Adaptation:
     """From an ADAPTATION record."""
-    (channel, product, unit), (_, _, alarm_row, lasting, feature, size) = labels, report.item()
+    channel, product, unit = labels
+    _, _, alarm_row, lasting, feature, size, step = report.item()
     is_level = lasting and magnitudes.IS_LEVEL[feature]
-    level, amount = (f"{float(f'{size:.{digits}g}'):,.10g} {unit}".rstrip() for digits in (4, 2))
+    fine = int(np.clip(np.log10(max(abs(size / step), 1)) + 2, 2, 10)) if step else 7
+    level, amount = (f"{float(f'{size:.{n}g}'):,.10g} {unit}".rstrip() for n in (fine, 2))
     span = int(magnitudes.SPAN[feature])
     match magnitudes.KIND[feature]:
         case _ if is_level:
@@ -60,6 +64,5 @@ def adaptation_record(report: Any, labels: Labels, row: int, time: int | None) -
             words = "Running with a level and scatter that it had not shown together"
         case _:
             words = "Making small changes that stay within its usual range"
-    return Adaptation(
-        channel, product, "level" if is_level else "recurring", alarm_row, row, time, words
-    )
+    kind: AdaptationKind = "level" if is_level else "lasting" if lasting else "recurring"
+    return Adaptation(channel, product, kind, alarm_row, row, time, words)

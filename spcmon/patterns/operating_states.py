@@ -17,6 +17,7 @@ from spcmon.patterns.parameters import STATE_VIGILANCE
 
 WINDOW = 16  # readings
 MOST_STATES = 8
+NEW_STATE = 16  # windows in which a state is learned after a lasting change has been accepted
 _STEPS = 64
 _WORDS = 4  # level, its complement, scatter, its complement
 _FIELD_ENDS = np.array([2, 4])
@@ -32,6 +33,7 @@ STATES = np.dtype(
         ("code", "u8", (_WORDS,)),  # of the last whole window
         ("last", "i8"),  # the state that resonated with it
         ("outside", "i8"),  # the bits by which it lay outside the established states
+        ("unjudged", "i8"),  # windows that are still to be learned without being judged
         ("count", "i8"),
         ("bottom", "f8"),  # of the level's scale, in the channel's own units
         ("width", "f8"),  # of that scale, and the top of the scatter's; 0 until it is known
@@ -101,6 +103,10 @@ def mismatch(states: Any) -> int:
 
     One window alone may hold the change from one state to another.
     """
+    if states.unjudged:
+        states.unjudged, states.outside = states.unjudged - 1, 0
+        establish(states)
+        return 0
     nearest = 2 * _STEPS if states.established_count else 0
     for state in range(states.established_count):
         nearest = min(nearest, _bits_outside(states.established[state], states.code))

@@ -80,6 +80,7 @@ class Recogniser:
     def continue_alarm(self, track: int, alarm: Alarm) -> None:
         """Puts an alarm that an older version raised in the place of the track's standing one."""
         self._episodes.open[track].alarm = alarm
+        self._detector.settle_name(track)
 
     def skip_versions(self, track: int, last: int) -> None:
         """The track's next baseline gets a version after `last`."""
@@ -195,6 +196,8 @@ class Recogniser:
         for track, episode in zip(numbers, _EPISODES.validate_json(episodes), strict=True):
             if episode:
                 self._episodes.open[track] = episode
+                if version == 1 and episode.alarm:
+                    self._detector.settle_name(track)
         return numbers
 
     def save_shared(self) -> bytes:

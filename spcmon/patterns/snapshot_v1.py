@@ -12,7 +12,6 @@ import numpy as np
 
 from spcmon.patterns.magnitudes import EMPTY
 from spcmon.patterns.noise_model import NOISE_MODEL
-from spcmon.patterns.parameters import SETTLING_AGE
 from spcmon.patterns.state import State, read_array, within_reach
 from spcmon.patterns.tracks import LEARNED, LOOK_BACK, NO_NORMAL, TRACK
 
@@ -85,4 +84,5 @@ def _complete(track: Any, recent: Any, before: Any) -> None:
             episode[name] = EMPTY
         naming, began = track["naming"], before["began"]
         naming["opened"], naming["first"] = began, max(began - LOOK_BACK, track["window_from"])
-        naming["alarmed"] = naming["settled"] = track["count"] - began >= SETTLING_AGE
+        naming["onset"] = naming["pattern"] = -1
+        episode["stuck_at"] = before["count"]

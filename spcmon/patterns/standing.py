@@ -123,9 +123,12 @@ def begin(track: Track, recent: Recent, code: Code, row: int) -> None:
             noise_model.assume_white(track.reference, normal.centre, sigma, normal.remembered)
     track.in_episode, track.last_abnormal, track.pending_until = True, track.count, 0
     episode.pace, episode.level_before = max(track.usual_wait, LEAST_PACE), track.reference.centre
-    episode.history, episode.first_row, episode.nested = normal.history, row, False
-    episode.review_at, episode.reviews = normal.history + SHORTEST_STAND // 2, 0
-    episode.farthest, episode.farthest_at, episode.has_fault = 0.0, normal.history, False
+    episode.nested, episode.review_at = False, normal.history + SHORTEST_STAND // 2
+    # What is abnormal again straight after a stop has lasted since before it.
+    if not episode.interrupted_at or normal.history - episode.interrupted_at > SHORTEST_STAND:
+        episode.history, episode.first_row, episode.is_known_fault = normal.history, row, False
+        episode.farthest, episode.farthest_at, episode.reviews = 0.0, normal.history, 0
+    episode.interrupted_at = 0
     episode.filters, episode.first_reference = normal.filters, track.reference
     magnitudes.restart(episode.filters)
     magnitudes.copy(episode.peak, code)

@@ -30,7 +30,7 @@ LEARNED, FIRST, SPAN, GIVEN = range(4)
 UP_TO_DATE, RETUNED, TO_REPORT, NO_NORMAL = range(4)
 FIRST_BASELINE = 25  # points from which a learning channel is watched
 FULL_BASELINE = 500  # points in a baseline where nobody states a number
-FURTHEST = 1e6  # standard deviations at which a reading is clipped, to keep squares finite
+FURTHEST = 1e9  # standard deviations at which a reading is clipped, to keep squares finite
 
 LINE = 64  # bytes that the processor fetches at a time
 
@@ -103,12 +103,13 @@ EPISODE = np.dtype(
         ("filters", FILTERS),  # restarted at each abnormal window
         ("pace", "f8"),  # the longest recent wait for one
         ("history", "i8"),  # of the channel when the episode opened
+        ("interrupted_at", "i8"),  # the channel's history when a break last ended it, or 0
         ("first_row", "i8"),
         ("raised_row", "i8"),  # of its present alarm, which may be that of a further fault
         ("level_before", "f8"),
         ("peak", *_CODE),  # the union of its codes
         # Whether it lasts.
-        ("has_fault", "?"),  # people have recorded a cause or named its pattern
+        ("is_known_fault", "?"),  # people have recorded a cause or named its pattern
         ("sustained", *_CODE),  # the union of its codes since the last review
         ("review_at", "i8"),
         ("mean_level", "f8"),  # of the reviews so far

@@ -23,6 +23,12 @@ def test_a_nearly_constant_signal_keeps_the_budget(signal):
     assert run_length(run.first_rows() - BASELINE, 2000) > 700
 
 
+def test_a_gross_fault_alarms_while_the_filter_is_still_refilling_after_a_break():
+    values = carried(1.2, -0.5)(np.random.default_rng(1), (1, 700))[0]
+    values[600], values[602] = np.nan, 500
+    assert [(alarm.row, alarm.pattern) for alarm in Run(values).alarms] == [(602, "spike")]
+
+
 def test_coarse_gauges_do_not_raise_their_false_alarms_together():
     rows = Run(np.round(0.2 * noise(200, BASELINE + 2000)), budget=1000).first_rows()
     assert np.unique(rows[np.isfinite(rows)], return_counts=True)[1].max() <= 4

@@ -125,6 +125,36 @@ def test_a_lasting_shift_stands_as_long_as_the_channel_was_steady_and_is_then_li
     assert level == pytest.approx(3, abs=0.4)
 
 
+@pytest.mark.parametrize("size", [5, 10, 100])
+def test_a_level_that_has_been_taken_as_normal_raises_no_further_alarm(size):
+    streams = noise(20, 3000)
+    streams[:, 300:] += size
+    run = learning(streams)
+    assert len(run.adaptations) == 20 and len(run.alarms) <= 22
+
+
+def test_a_new_level_is_told_to_as_many_digits_as_the_gauge_shows():
+    values = 25 + 0.001 * noise(3000) + 0.003 * (np.arange(3000) >= 1000)
+    [adaptation] = learning(values, unit="mm").adaptations
+    assert float(adaptation.explanation.split()[3]) == pytest.approx(25.003, abs=0.0005)
+
+
+@pytest.mark.parametrize("signal", ["wander at every scale", "daily rhythm", "bursts"])
+def test_a_dead_sensor_is_never_taken_as_normal(signal):
+    streams = SIGNALS[signal](np.random.default_rng(3), (10, 20_000))
+    streams[:, 8000:] = streams[:, 8000:8001]
+    run = learning(streams, budget=1000)
+    assert standing(run) == 1 and set(run.last()) == {"stuck"}
+
+
+def test_stops_do_not_make_one_lasting_shift_a_recurring_one():
+    values = noise(3 * CALM)
+    values[CALM:] += 3
+    values[CALM + 300 :: 600] = np.nan
+    [adaptation] = learning(values).adaptations
+    assert adaptation.kind == "level" and adaptation.row >= 2 * CALM
+
+
 def test_a_drift_stands_while_it_keeps_moving_away():
     streams = noise(10, 4 * CALM) + np.maximum(np.arange(4 * CALM) - CALM, 0) / 1000
     run = learning(streams)
@@ -249,7 +279,15 @@ def test_undoing_a_new_level_raises_the_alarm_again_and_it_stands():
     run.recogniser.undo_adaptation(0, run.adaptations[0].alarm_row)
     _, again = run.feed(values[4 * CALM :]).alarms
     assert (again.row, again.end_row, again.pattern) == (4 * CALM, None, "shift_up")
-    assert run.baselines[-1].high < 5
+    assert run.baselines[-1].high < 5 and run.baselines[-1].sigma < 1.1
+
+
+def test_an_undone_level_is_not_taken_as_normal_when_it_comes_again():
+    values = noise(9 * CALM) + np.repeat([0, 3, 3, 0, 0, 0, 3, 3, 3], CALM)
+    run = learning(values[: 4 * CALM], budget=2000)
+    run.recogniser.undo_adaptation(0, run.adaptations[0].alarm_row)
+    run.feed(values[4 * CALM :])
+    assert (run.alarms[-1].row // CALM, run.alarms[-1].end_row) == (6, None)
 
 
 @pytest.mark.parametrize("rows", [CALM + 20, CALM + 500])

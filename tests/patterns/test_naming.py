@@ -118,3 +118,11 @@ def test_a_huge_fault_keeps_its_name_when_it_has_outgrown_the_window(noise, turn
     streams = NOISES[noise](np.random.default_rng(0), (10, 3000))
     streams[:, ONSET:] += 4000 * turn ** np.arange(3000 - ONSET)
     assert set(Run(streams).last()) == {name}
+
+
+@pytest.mark.parametrize(("points", "words"), [(1, "jump of 100,000 down"), (80, "100,000 below")])
+def test_a_code_for_no_value_on_a_fine_gauge_is_told_at_its_true_size(points, words):
+    values = 20 + 0.001 * white(np.random.default_rng(1), 2080)
+    values[2000 : 2000 + points] = -99_999
+    [alarm] = Run(values + 0.001 * white(np.random.default_rng(2), 2080), baseline=None).alarms
+    assert words in alarm.explanation

@@ -111,6 +111,15 @@ def test_an_adaptation_is_listed_with_its_alarm_and_once_undone_alarms_again(pla
     assert plant.alarm("tank").id != first.id
 
 
+def test_a_late_cause_points_to_undo_and_an_undo_says_that_approval_has_lapsed(plant, client):
+    taken = new_level(plant, "late")
+    said = order(client, "record", alarms=[taken.alarm_id], cause="A leak", action="")["text"]
+    assert "undo that under Categories" in said
+    order(client, "approve", channel="late", version=channel(plant, "late").baseline.version)
+    said = order(client, "undo_adaptation", adaptation=taken.id)["text"]
+    assert "approve the channel again" in said
+
+
 def test_of_two_people_who_undo_at_once_the_first_is_recorded_and_the_other_told(plant):
     row = new_level(plant, "both").adaptation.alarm_row
     done, refusal = at_once(

@@ -54,7 +54,15 @@ def record(site: Site, who: str, alarms: Ids, cause: Note, action: Note) -> Plan
     if not (cause or action):
         raise RefusalError("give a cause or an action")
     found = _alarms(site, alarms)
-    return Plan([_about(s, "record", who, cause=cause, action=action) for s in found], "Recorded.")
+    done = "Recorded."
+    if cause and any(_is_taken_as_normal(site, stored) for stored in found):
+        done += " It has been taken as normal since; if it is a fault, undo that under Categories."
+    return Plan([_about(s, "record", who, cause=cause, action=action) for s in found], done)
+
+
+def _is_taken_as_normal(site: Site, stored: StoredAlarm) -> bool:
+    taken = site.reader.adaptations(channel=stored.alarm.channel, alarm_row=stored.alarm.row)
+    return any(each.alarm_id == stored.id and not each.undone_by for each in taken)
 
 
 def moved_level(stored: StoredAlarm) -> bool:

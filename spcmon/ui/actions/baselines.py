@@ -67,4 +67,7 @@ def undo_adaptation(site: Site, who: str, adaptation: Id) -> Plan:
         return Plan([], f"Already undone by {stored.undone_by}.")
     taken = stored.adaptation
     undo = UndoAdaptation(taken.channel, taken.product, taken.alarm_row, who, now())
-    return Plan([undo], "Undone. It is no longer normal, and alarms again.")
+    done = "Undone. It is no longer normal, and alarms again."
+    if channel_named(site, taken.channel).approved_by:
+        done += " That changes what was approved, so approve the channel again."
+    return Plan([undo], done)
