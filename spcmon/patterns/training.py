@@ -61,7 +61,7 @@ class Scenario(NamedTuple):
 
 SCENARIOS = (
     Scenario(0.55, True, Watch(300, budget=10_000), 360, 100, (6, 24, 32, 44, 100)),
-    Scenario(0.04, True, Watch(300, budget=10_000), 360, 400, (100, 200, 300, 400)),
+    Scenario(0.1, True, Watch(300, budget=10_000), 360, 400, (100, 150, 200, 300, 400)),
     Scenario(0.04, True, Watch(budget=1000), 1200, 100, (6, 24, 40, 100)),
     Scenario(0.05, False, Watch(300, budget=10_000), 360, 100, (6, 24, 60, 100)),
     Scenario(0.32, False, Watch(budget=1000), 1200, 100, (6, 24, 60, 100)),

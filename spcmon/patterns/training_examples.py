@@ -152,7 +152,7 @@ def faulty(
             bend = random.uniform(0.8, 1.3) if size > 3 else 1
             fault = size * (3 if steady else level) * (age / (length if slow else 50)) ** bend
         case "cycle":
-            period = _scale(random, 40, 200) if slow else _scale(random, 2.5, 40)
+            period = _scale(random, 4, 200) if slow else _scale(random, 2.5, 40)
             fault = 1.3 * size * swing * np.sin(2 * np.pi * (age / period + random.random()))
         case "systematic":
             fault = size * swing * (-1.0) ** age

@@ -126,3 +126,8 @@ def test_a_code_for_no_value_on_a_fine_gauge_is_told_at_its_true_size(points, wo
     values[2000 : 2000 + points] = -99_999
     [alarm] = Run(values + 0.001 * white(np.random.default_rng(2), 2080), baseline=None).alarms
     assert words in alarm.explanation
+
+
+def test_a_cycle_keeps_its_name_over_many_turns():
+    streams, _ = faulty(np.random.default_rng(1), {"": FAULTS["cycle"]}, 100, 240)
+    assert np.mean(Run(streams, budget=10**5).last() == "cycle") > 0.95
