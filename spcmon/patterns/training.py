@@ -41,8 +41,8 @@ from spcmon.patterns.training_examples import faulty
 from spcmon.records import NO_TIME, Flags, Ints
 
 SEED = 1987
-CHANNELS = 5000  # simulated for each pattern
-ROUNDS = 80
+CHANNELS = 5000  # about as many are simulated for each pattern
+ROUNDS = 110
 SAMPLE = 8000  # examples that ARTMAP sees in a round
 CANDIDATES = 250  # of a round's templates, the most used are tried
 VIGILANCES = (0.72, 0.78, 0.66)  # of ARTMAP, in turn
@@ -51,7 +51,7 @@ LEAST_GAIN = 1 / 20_000  # of the examples, which a template must put right
 
 
 class Scenario(NamedTuple):
-    share: float  # of the simulated channels
+    share: float  # of CHANNELS
     steady: bool
     watch: Watch
     before: int  # healthy readings
@@ -60,7 +60,7 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = (
-    Scenario(0.55, True, Watch(300, budget=10_000), 360, 100, (6, 24, 32, 44, 100)),
+    Scenario(0.7, True, Watch(300, budget=10_000), 360, 100, (6, 24, 32, 44, 64, 100)),
     Scenario(0.1, True, Watch(300, budget=10_000), 360, 400, (100, 150, 200, 300, 400)),
     Scenario(0.04, True, Watch(budget=1000), 1200, 100, (6, 24, 40, 100)),
     Scenario(0.05, False, Watch(300, budget=10_000), 360, 100, (6, 24, 60, 100)),
