@@ -239,8 +239,8 @@ def accept_if_lasting(track: Track, row: int, report: Any) -> bool:
     normal, episode = track.normal, track.episode
     age = normal.history - episode.history
     is_away = _is_far(track) | _is_leaving(track)  # both follow the episode at every review
-    if age < SHORTEST_STAND:
-        episode.review_at = episode.history + SHORTEST_STAND
+    if track.count - track.began < SHORTEST_STAND:  # which holds for a further fault too
+        episode.review_at = normal.history + SHORTEST_STAND - (track.count - track.began)
         return False
     episode.review_at = normal.history + max(SHORTEST_STAND, age // 8)
     for k in range(FEATURES):
