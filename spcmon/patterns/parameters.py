@@ -5,7 +5,7 @@ alarm, sigma is a channel's normal standard deviation, and evidence is a log-lik
 """
 
 # --- The learned normal ---------------------------------------------------------------------------
-# Fitted to six of the plant records in docs/recognition.md, half of NAB and simulated signals.
+# Fitted to seven of the plant records in docs/recognition.md, half of NAB and simulated signals.
 
 # History.
 BLOCK_SHARE = 0.63  # of a budget period: the length that a block of history grows to
@@ -124,7 +124,7 @@ SURE_EFFECT = 0.6  # of the minimum effect, which a change must surely reach
 SURELY = (4.0, 2.5)  # standard errors that make it sure: for a new alarm, and for a standing one
 
 # --- Naming ---------------------------------------------------------------------------------------
-# Fitted to simulated faults, and to faults planted in the same six plant records. A step is one of
+# Fitted to simulated faults, and to faults planted in the same plant records. A step is one of
 # the 32 levels of a feature's thermometer code.
 
 # Features. The built-in templates must be trained again after a change to one of these.
