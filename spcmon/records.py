@@ -144,7 +144,7 @@ class Baseline:
     frozen: bool  # False while the channel keeps learning its normal
     problem: str | None = None  # why the channel cannot be watched yet; sigma is then 0
     caution: str | None = None  # why the baseline deserves a look, though it is in use
-    low: float | None = None  # the expected band of a learned normal; None for a stated baseline
+    low: float | None = None  # the expected band; None where a noise model judges the channel
     high: float | None = None
     states: tuple[OperatingState, ...] = ()  # the most common first
 

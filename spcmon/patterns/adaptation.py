@@ -82,6 +82,7 @@ ADAPTATION = np.dtype(
 
 LEVEL_MEAN = 5  # of the exponential means, the one that stands for the level: that of 32 readings
 _SLOW_SCALE = MIDDLE_SCALE + 1  # of the levels: means of 64 readings
+_SLOW_LEVELS = HIGHEST + _SLOW_SCALE, LOWEST + _SLOW_SCALE
 # In a match, each kind of feature counts by the root of its number, so that the waves do not rule.
 _WEIGHTS = 1 / np.sqrt(np.bincount(KIND)[KIND])
 # What a lasting change goes on showing. The slow changes only remember how it began.
@@ -107,7 +108,7 @@ def _is_fault(track: Track) -> bool:
     for past in normal.past:
         if past.status != FAULT:
             continue
-        for k in (HIGHEST + _SLOW_SCALE, LOWEST + _SLOW_SCALE):  # the same level, however reached
+        for k in _SLOW_LEVELS:  # the same level, however reached
             if min(past.peak[k], episode.peak[k]) > normal.standing[k]:
                 return True
         if _resonates(normal, past.peak, episode.peak):
@@ -136,7 +137,7 @@ def _remember(track: Track, status: int, row: int) -> Any:
 def _report(track: Track, accepted: Code, lasting: bool, report: Any) -> None:
     normal = track.normal
     feature, ratio = strongest_feature(normal, accepted)
-    for k in (HIGHEST + _SLOW_SCALE, LOWEST + _SLOW_SCALE):  # a new level says more than the rest
+    for k in _SLOW_LEVELS:  # a new level says more than the rest
         if lasting and accepted[k] > normal.standing[k]:
             feature = k
     report.step = normal.mean_step * normal.unit
@@ -173,7 +174,10 @@ def _steady_for(track: Track) -> float:
 
 @inline
 def _is_leaving(track: Track) -> bool:
-    """Whether the level has moved further out in the episode's last third, and is still there."""
+    """Whether the level has moved further out in the episode's last third, and is still there.
+
+    Call it once at each review, as it keeps the episode's farthest level.
+    """
     normal, episode, level = track.normal, track.episode, track.normal.filters.means[LEVEL_MEAN]
     side = HIGHEST if level > normal.centre else LOWEST
     height = height_of((level - normal.origin) / normal.unit * (1 if side == HIGHEST else -1))
@@ -194,8 +198,9 @@ def _is_leaving(track: Track) -> bool:
 def _is_far(track: Track) -> bool:
     """Whether the level lies far outside all that has ever been usual.
 
-    Far is beside the usual range. But a channel that was constant or still has none to speak of,
-    so after a budget period it is also beside how much more the level has come to move about.
+    The distance is compared with the usual range. A channel that was constant has almost none, so
+    after a budget period it is also compared with how far the level has moved in this episode.
+    Call it once at each review, as it keeps the running means for that.
     """
     normal, episode, level = track.normal, track.episode, track.normal.filters.means[LEVEL_MEAN]
     episode.reviews += 1
@@ -329,6 +334,19 @@ def learn_from_episode(track: Track, row: int, lasted: bool, report: Any) -> boo
     return not lasted
 
 
+@inline
+def _forget_totals_at_level(normal: Normal, past: Any) -> None:
+    """Leaves the blocks that ran at an accepted level out of the mean and sigma."""
+    for k in _SLOW_LEVELS:
+        if past.peak[k] <= past.before[k]:
+            continue
+        clear_totals(normal.new_totals)
+        halfway = (magnitude_of(past.before[k]) + magnitude_of(past.peak[k])) / 2
+        for block in range(normal.blocks):
+            if magnitude_of(normal.templates[block, k]) > halfway:
+                clear_totals(normal.totals[block])
+
+
 @kernel
 def undo(track: Track, alarm_row: int) -> bool:
     """Takes back what was accepted after an alarm, and all of it that has been learned since."""
@@ -341,14 +359,7 @@ def undo(track: Track, alarm_row: int) -> bool:
         high = level_of(normal, past.before, HIGHEST + 1)
         operating_states.keep_within(normal.states, low, high)
         normal.lowest, normal.highest = np.inf, -np.inf
-        for block in range(normal.blocks + 1):  # the mean and sigma leave out those at its level
-            for k in (HIGHEST + _SLOW_SCALE, LOWEST + _SLOW_SCALE):
-                halfway = (magnitude_of(past.before[k]) + magnitude_of(past.peak[k])) / 2
-                shown = magnitude_of(normal.templates[block, k]) > halfway
-                if past.peak[k] > past.before[k] and (shown or block == normal.blocks):
-                    clear_totals(
-                        normal.totals[block] if block < normal.blocks else normal.new_totals
-                    )
+        _forget_totals_at_level(normal, past)
         for k in range(LEARNED):
             if past.peak[k] <= past.before[k]:
                 continue

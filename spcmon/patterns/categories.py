@@ -43,7 +43,7 @@ from spcmon.patterns.parameters import (
 from spcmon.records import Category, time_or_none
 
 MOST_FORMED = 256  # unnamed categories
-_OF_STEPS = ("step skew", "step peakedness")
+_STEP_FEATURES = ("step skew", "step peakedness")
 
 
 @dataclass(frozen=True)
@@ -231,9 +231,9 @@ class Catalogue:
         if not encoding.repeats(box):
             # It may repeat to any degree short of that, and its steps are a matter of chance.
             most = max(box.get("repetition", (0, 0))[1], encoding.REPEATING_STEP + 1)
-            box = {name: span for name, span in box.items() if name not in _OF_STEPS}
+            box = {name: span for name, span in box.items() if name not in _STEP_FEATURES}
             box["repetition"], reach = (0, most), IRREGULAR * reach
-            widest = reach + len(_OF_STEPS) * STEPS + encoding.REPEATING_STEP
+            widest = reach + len(_STEP_FEATURES) * STEPS + encoding.REPEATING_STEP
         widths = encoding.widths(encoding.bits_of(box))
         allowed = np.maximum(np.minimum(widths + GROWTH * reach, widest), widths)
         vigilance = encoding.vigilance_for(allowed)[SHAPE_FIELD]

@@ -25,7 +25,8 @@ def is_reached(track: Track, recent: Recent) -> bool:
     """
     smallest = in_sigmas(track)
     enough = STANDING_SHARE * smallest if track.in_episode else smallest
-    surely, most = SURELY[1] if track.in_episode else SURELY[0], SURE_EFFECT * smallest
+    surely = SURELY[1] if track.in_episode else SURELY[0]
+    floor = SURE_EFFECT * smallest
     since = track.last_abnormal if track.in_episode else track.window_from
     longest, span = min(track.count - since, LONGEST_SPAN), 1
     total = squares = 0.0
@@ -36,9 +37,9 @@ def is_reached(track: Track, recent: Recent) -> bool:
             span += 1 + span // 2
             level, rms, error = abs(total) / points, np.sqrt(squares / points), surely / points**0.5
             if (
-                (points > 3 and level >= max(enough, most + error))
-                or rms >= max(np.hypot(1, enough), np.hypot(1, most) + error)
-                or 1 - rms >= max(enough, most + error * rms)
+                (points > 3 and level >= max(enough, floor + error))
+                or rms >= max(np.hypot(1, enough), np.hypot(1, floor) + error)
+                or 1 - rms >= max(enough, floor + error * rms)
             ):
                 return True
     return False

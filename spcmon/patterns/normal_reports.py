@@ -37,8 +37,8 @@ def adaptation_record(report: Any, labels: Labels, row: int, time: int | None) -
     channel, product, unit = labels
     _, _, alarm_row, lasting, feature, size, step = report.item()
     is_level = lasting and magnitudes.IS_LEVEL[feature]
-    fine = int(np.clip(np.log10(max(abs(size / step), 1)) + 2, 2, 10)) if step else 7
-    level, amount = (f"{float(f'{size:.{n}g}'):,.10g} {unit}".rstrip() for n in (fine, 2))
+    digits = int(np.clip(np.log10(max(abs(size / step), 1)) + 2, 2, 10)) if step else 7
+    level, amount = (f"{float(f'{size:.{n}g}'):,.10g} {unit}".rstrip() for n in (digits, 2))
     span = int(magnitudes.SPAN[feature])
     match magnitudes.KIND[feature]:
         case _ if is_level:
