@@ -33,11 +33,11 @@ def test_a_drift_soon_after_a_steady_start_alarms_and_stands(slope):
 
 def test_a_fault_soon_after_the_start_alarms():
     values = noise(1200)
-    values[80:130] += 5
+    values[80:300] += 5
     run = Run(values, baseline=None, budget=None)
     [alarm] = run.alarms
     assert (alarm.pattern, alarm.onset_row) == ("shift_up", 80)
-    assert abs(run.baselines[-1].centre) < 0.3
+    assert abs(run.baselines[-1].centre) < 0.2
 
 
 def test_a_lone_outlier_in_the_baseline_does_not_blunt_the_watch():
